@@ -103,7 +103,7 @@ def _check_objects(root: pathlib.Path) -> bool:
         objects = set()
         for one in (compiler, dataclasses.replace(compiler, plugin=None)):
             with tempfile.TemporaryDirectory() as scratch:
-                done = one.compile(item, pathlib.Path(scratch), children)
+                done = one.compile(item, pathlib.Path(scratch), children, logs=True)
                 assert done.log.exists() == bool(one.plugin)
                 objects.add(done.object_file.read_bytes())
         if len(objects) > 1:

@@ -5,11 +5,13 @@ import pathlib
 import shlex
 import subprocess
 
+from compiler_opt.llvm import corpus, processes
 from tests import helpers
 
 SOURCES = helpers.ROOT / "tests" / "sources"
 PRESSURE = SOURCES / "pressure.c"
 VECTORS = SOURCES / "vectors.cpp"
+ROUND_TRIP = SOURCES / "round_trip.c"
 
 
 def run(compiler, *arguments, **options):
@@ -66,3 +68,10 @@ def processes_naming(path):
         except OSError:
             continue
     return found
+
+
+def build(compiler, folder, advisor, source=PRESSURE, **options):
+    """Compiles one source, with `advisor` deciding."""
+    (module,) = corpus.load(source).modules
+    folder.mkdir(exist_ok=True)
+    return compiler.compile(module, folder, processes.Processes(), advisor, **options)

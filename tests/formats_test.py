@@ -7,8 +7,12 @@ import shutil
 import numpy as np
 import pytest
 
+from compiler_opt import api
+from compiler_opt.runtime import policy as policy_lib
+from compiler_opt.runtime import policy_files
+from compiler_opt.schema import features
 from compiler_opt.trace import index
-from tests import helpers
+from tests import compiling, helpers
 
 RUN = helpers.FIXTURES / "run_v1"
 
@@ -62,3 +66,41 @@ def test_the_documented_example_runs_a_version_1_export(tmp_path):
     assert result.returncode == 0, result.stderr
     encoding = np.array(re.sub(r"[][]", "", result.stdout).split(), float)
     assert encoding[:3] == pytest.approx([0.91636, -0.06545, 1.06578], abs=1e-4)
+
+
+def test_a_version_1_policy_decides_as_it_did():
+    policy = policy_lib.Policy(policy_files.find(helpers.POLICY))
+    function = max(api.read_trace(helpers.COMPACT), key=lambda f: f.decisions)
+    types = {n: "i8" if n in features.INTEGER_STATE else "f4" for n in function.state}
+    fields = [(n, t, (1 if n == "progress" else 33,)) for n, t in types.items()]
+    state = np.zeros(1, [("mask", "i8", (33,)), *fields])[0]
+    state["mask"] = function.legal[0]
+    for name, values in function.state.items():
+        state[name] = values[0, : state[name].size]
+    rows = np.rec.fromarrays(
+        list(function.instructions.values()), names=list(function.instructions)
+    )
+    runner = policy_lib.Runner(policy, function.numbering, state.dtype, rows.dtype)
+    assert runner.choose(state, function.counts[0], rows) == 13
+    assert runner.logits()[[0, 32]] == pytest.approx([-17.619, -14.077], abs=1e-2)
+
+
+def test_a_version_1_policy_run_resumes(compiler, tmp_path):
+    root = shutil.copytree(helpers.POLICY_RUN, tmp_path / "run")
+    shutil.copytree(helpers.ENCODER, root / "start_encoder")
+    # Another build of clang may score the sources otherwise, which a resume refuses.
+    description = json.loads((root / "policy_run.json").read_text())
+    del description["fixed"]["--data_path"], description["fixed"]["--eval_data_path"]
+    (root / "policy_run.json").write_text(json.dumps(description))
+    status = helpers.command(
+        *("train_policy", f"--root_dir={root}", f"--gin_files={root / 'config.gin'}"),
+        *(f"--encoder={helpers.ENCODER}", f"--trace={helpers.COMPACT}"),
+        f"--data_path={compiling.ROUND_TRIP}",
+        f"--eval_data_path={compiling.PRESSURE}",
+        *helpers.bind("improvement.rounds=2"),
+    )
+    assert status == 0
+    *earlier, last = helpers.metrics(root)
+    assert earlier == helpers.metrics(helpers.POLICY_RUN)
+    assert last["round"] == 2
+    assert last["train"]["action_accuracy"] > last["train"]["action_majority_accuracy"]

@@ -19,6 +19,10 @@ FIXTURES = ROOT / "tests" / "fixtures"
 COMPACT = FIXTURES / "trace_v1" / "compact.tfrecord.gz"
 DENSE = FIXTURES / "trace_v1" / "dense.tfrecord.gz"
 STOCK = FIXTURES / "trace_v1" / "stock.tfrecord.gz"
+COLLECTED = FIXTURES / "trace_v1" / "collected.tfrecord.gz"
+ENCODER = FIXTURES / "run_v1" / "encoder" / "best"
+POLICY_RUN = FIXTURES / "policy_run_v1"
+POLICY = POLICY_RUN / "saved_policy"
 # How the `trained` fixture differs from tiny.gin. An epoch has three steps.
 TRAINED = ("train.epochs=3", "train.checkpoint_every_steps=2")
 

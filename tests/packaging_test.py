@@ -16,12 +16,13 @@ LAYERS = {
     "runtime": {"schema"},
     "llvm": {"schema"},
     "trace": {"schema"},
-    "driver": {"schema", "llvm", "trace"},
+    "driver": {"schema", "llvm", "trace", "runtime"},
     "data": {"schema", "trace"},
     "model": {"schema", "data"},
     "training": {"schema", "trace", "data", "model"},
     "export": {"schema", "trace", "data", "model", "runtime"},
 }
+LAYERS["policy"] = set(LAYERS)
 
 
 def imports(package):

@@ -113,6 +113,18 @@ def _remove(path: pathlib.Path) -> None:
         path.unlink()
 
 
+def copy_folder(source: pathlib.Path, target: urls.Path) -> None:
+    """Replaces `target`. Copytree would report a full disk as a list of every file."""
+
+    def copy(folder: pathlib.Path, new: pathlib.Path) -> None:
+        new.mkdir()
+        for path in folder.iterdir():
+            (copy if path.is_dir() else shutil.copyfile)(path, new / path.name)
+
+    with replacing(target) as temporary:
+        copy(source, temporary)
+
+
 def append(path: urls.Path, data: bytes) -> None:
     with _writing(path), path.open("ab") as file:
         file.write(data)

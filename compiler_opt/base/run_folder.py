@@ -1,5 +1,6 @@
 """Where a run keeps its files."""
 
+import abc
 import contextlib
 import dataclasses
 import pathlib
@@ -9,28 +10,21 @@ from compiler_opt.base import errors, files, locks, urls
 
 
 @dataclasses.dataclass(frozen=True)
-class RunFolder:
+class _Folder(abc.ABC):
     root: urls.Path
+
+    @property
+    @abc.abstractmethod
+    def description(self) -> urls.Path:
+        """The file that makes the folder a run of this kind."""
 
     @property
     def config(self) -> urls.Path:
         return self.root / "config.gin"
 
     @property
-    def description(self) -> urls.Path:
-        return self.root / "run.json"
-
-    @property
     def metrics(self) -> urls.Path:
         return self.root / "metrics.jsonl"
-
-    @property
-    def vocabulary(self) -> urls.Path:
-        return self.root / "vocab"
-
-    @property
-    def sample(self) -> urls.Path:
-        return self.root / "sample.npz"
 
     @property
     def train_events(self) -> urls.Path:
@@ -41,27 +35,8 @@ class RunFolder:
         return self.root / "validation"
 
     @property
-    def hparams_events(self) -> urls.Path:
-        return self.root / "hparams"
-
-    @property
     def log(self) -> urls.Path:
         return self.root / "train.log"
-
-    @property
-    def checkpoints(self) -> urls.Path:
-        return self.root / "policy"
-
-    @property
-    def exports(self) -> urls.Path:
-        return self.root / "encoder"
-
-    @property
-    def best_export(self) -> urls.Path:
-        return self.exports / "best"
-
-    def export(self, epoch: int) -> urls.Path:
-        return self.exports / f"epoch{epoch}"
 
     @property
     def _start_mark(self) -> urls.Path:
@@ -95,10 +70,9 @@ class RunFolder:
             if isinstance(folder, pathlib.Path):
                 files.remove_leftovers(folder)
 
+    @abc.abstractmethod
     def _parts(self) -> list[urls.Path]:
-        stored = [self.config, self.metrics, self.vocabulary, self.sample]
-        events = [self.train_events, self.validation_events, self.hparams_events]
-        return [*stored, *events, self.checkpoints, self.exports]
+        """Returns what a run of this kind may overwrite."""
 
     def _lock(self, root: pathlib.Path, stack: contextlib.ExitStack) -> None:
         # A run that never starts leaves no folder.
@@ -123,6 +97,89 @@ class RunFolder:
                     f"be resumed (it has no {self.description.name}), and is never "
                     "overwritten. Choose another --root_dir, or remove that folder."
                 )
+
+
+class RunFolder(_Folder):
+    """That of train_semisupervised."""
+
+    @property
+    def description(self) -> urls.Path:
+        return self.root / "run.json"
+
+    @property
+    def vocabulary(self) -> urls.Path:
+        return self.root / "vocab"
+
+    @property
+    def sample(self) -> urls.Path:
+        return self.root / "sample.npz"
+
+    @property
+    def hparams_events(self) -> urls.Path:
+        return self.root / "hparams"
+
+    @property
+    def checkpoints(self) -> urls.Path:
+        return self.root / "policy"
+
+    @property
+    def exports(self) -> urls.Path:
+        return self.root / "encoder"
+
+    @property
+    def best_export(self) -> urls.Path:
+        return self.exports / "best"
+
+    def export(self, epoch: int) -> urls.Path:
+        return self.exports / f"epoch{epoch}"
+
+    def _parts(self) -> list[urls.Path]:
+        stored = [self.config, self.metrics, self.vocabulary, self.sample]
+        events = [self.train_events, self.validation_events, self.hparams_events]
+        return [*stored, *events, self.checkpoints, self.exports]
+
+
+class PolicyFolder(_Folder):
+    """That of train_policy."""
+
+    root: pathlib.Path
+
+    @property
+    def description(self) -> pathlib.Path:
+        return self.root / "policy_run.json"
+
+    @property
+    def checkpoint(self) -> pathlib.Path:
+        return self.root / "checkpoint.npz"
+
+    @property
+    def saved_policy(self) -> pathlib.Path:
+        return self.root / "saved_policy"
+
+    @property
+    def imitation_policy(self) -> pathlib.Path:
+        return self.root / "imitation_policy"
+
+    @property
+    def start_encoder(self) -> pathlib.Path:
+        return self.root / "start_encoder"
+
+    @property
+    def excerpts(self) -> pathlib.Path:
+        return self.root / "excerpts"
+
+    @property
+    def trials(self) -> pathlib.Path:
+        return self.root / "trials"
+
+    def round_trials(self, number: int) -> pathlib.Path:
+        return self.trials / f"round{number:04d}.npz"
+
+    def _parts(self) -> list[urls.Path]:
+        stored = [self.config, self.metrics, self.checkpoint, self.trials]
+        policies = [self.saved_policy, self.imitation_policy]
+        events = [self.train_events, self.validation_events]
+        return [*stored, *policies, *events, self.start_encoder]
 
 
 def _remove_if_empty(folder: pathlib.Path) -> None:

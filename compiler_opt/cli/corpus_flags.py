@@ -1,29 +1,42 @@
 """The flags that say what to compile, and with what."""
 
+import collections
 import math
+import pathlib
 import re
 import shlex
+from collections.abc import Sequence
 
 from absl import flags
 
-from compiler_opt.base import files
+from compiler_opt.base import errors, files
+from compiler_opt.driver import workers
+from compiler_opt.llvm import compile_commands, corpus, mlgo_corpus, module, sources
 from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import corpus, module
 
 _SHARD = re.compile(r"([0-9]{1,9})/([0-9]{1,9})")
 
 
-def define(values: flags.FlagValues) -> None:
+def define(
+    values: flags.FlagValues, several: bool = False, required: bool = True
+) -> None:
     def text(name: str, purpose: str) -> None:
         flags.DEFINE_string(name, None, purpose, flag_values=values)
 
-    text(
+    (flags.DEFINE_multi_string if several else flags.DEFINE_string)(
         "data_path",
+        None,
         "What to compile: a compile_commands.json or its folder, an ml-compiler-opt "
         "corpus, or a file, folder or quoted glob of .c, .cc, .cpp, .ll and .bc "
-        "files. Required.",
+        "files." + " Required." * required + " Repeat it for each project." * several,
+        flag_values=values,
     )
-    flags.register_validator("data_path", bool, "a path is required", values)
+    flags.register_validator(
+        "data_path",
+        lambda paths: bool(paths and all(paths)) or (paths is None and not required),
+        "a path is required",
+        values,
+    )
     text("clang_path", "The compiler. The default is the newest suitable one on PATH.")
     flags.DEFINE_multi_string(
         "cflags",
@@ -58,6 +71,40 @@ def define(values: flags.FlagValues) -> None:
     )
 
 
+def define_naming(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "project",
+        None,
+        "The project's name. The default is that of its folder.",
+        flag_values=values,
+    )
+    flags.DEFINE_string(
+        "key_filter",
+        None,
+        "A regular expression that a function's mangled name must start with.",
+        flag_values=values,
+    )
+
+
+def check_output(path: pathlib.Path, flag: str, example: str) -> None:
+    files.check_output_file(path)
+    is_json = path.suffix.lower() == ".json" and not example.endswith(".json")
+    databases = compile_commands.FILE_NAME, mlgo_corpus.FILE_NAME
+    if (
+        is_json
+        or path.name in databases
+        or path.name.lower().endswith(sources.SUFFIXES)
+    ):
+        raise errors.UserError(
+            f"--{flag}={path} is named like an input, which it would replace. Name it "
+            f"such as {example}."
+        )
+
+
+def num_workers(values: flags.FlagValues) -> int:
+    return values.num_workers or workers.default_count()
+
+
 def pattern(values: flags.FlagValues, name: str) -> re.Pattern[str] | None:
     text = values[name].value
     try:
@@ -69,7 +116,10 @@ def pattern(values: flags.FlagValues, name: str) -> re.Pattern[str] | None:
         ) from error
 
 
-def load_corpus(values: flags.FlagValues) -> module.Corpus:
+def load_corpora(
+    values: flags.FlagValues, paths: Sequence[str], project: str | None = None
+) -> list[module.Corpus]:
+    """Opens each path once. Projects of the same name are numbered."""
     shard = _SHARD.fullmatch(values.shard or "0/1")
     if not shard or int(shard[1]) >= int(shard[2]):
         raise flags.Error(
@@ -81,8 +131,15 @@ def load_corpus(values: flags.FlagValues) -> module.Corpus:
         int(shard[1]),
         int(shard[2]),
     )
-    whole = corpus.load(files.local_path(values.data_path))
-    return module.Corpus(whole.project, selection.apply(whole.modules))
+    names: collections.Counter[str] = collections.Counter()
+    corpora = []
+    for path in {p.resolve(): p for p in map(files.local_path, paths)}.values():
+        whole = corpus.load(path)
+        name = project or whole.project
+        names[name] += 1
+        name += f"#{names[name]}" * (names[name] > 1)
+        corpora.append(module.Corpus(name, selection.apply(whole.modules)))
+    return corpora
 
 
 def find_compiler(values: flags.FlagValues) -> compiler_lib.Compiler:

@@ -4,10 +4,9 @@ import logging
 
 from absl import flags
 
-from compiler_opt.base import errors, files
-from compiler_opt.cli import corpus_flags
-from compiler_opt.driver import collection, recording, workers
-from compiler_opt.llvm import sources
+from compiler_opt.base import files
+from compiler_opt.cli import corpus_flags, policy_flags
+from compiler_opt.driver import advisors, collection, recording
 from compiler_opt.trace import writing
 
 _log = logging.getLogger(__name__)
@@ -22,12 +21,7 @@ def define_flags(values: flags.FlagValues) -> None:
         flag_values=values,
     )
     flags.register_validator("output_path", bool, "a file is required", values)
-    flags.DEFINE_string(
-        "project",
-        None,
-        "The project's name in the trace. The default is that of its folder.",
-        flag_values=values,
-    )
+    corpus_flags.define_naming(values)
     flags.DEFINE_enum(
         "layout",
         "compact",
@@ -35,32 +29,24 @@ def define_flags(values: flags.FlagValues) -> None:
         "How instructions are stored; the default is compact.",
         flag_values=values,
     )
-    flags.DEFINE_string(
-        "key_filter",
-        None,
-        "A regular expression that a function's mangled name must start with.",
-        flag_values=values,
-    )
+    policy_flags.define(values, "A policy to decide instead of LLVM", required=False)
 
 
 def run(values: flags.FlagValues) -> None:
     output = files.local_path(values.output_path)
-    files.check_output_file(output)
-    if output.name.lower().endswith((*sources.SUFFIXES, ".json")):
-        raise errors.UserError(
-            f"--output_path={output} is named like an input, which it would replace. "
-            "Name it such as my.tfrecord.gz."
-        )
+    corpus_flags.check_output(output, "output_path", "my.tfrecord.gz")
     key_filter = corpus_flags.pattern(values, "key_filter")
-    corpus = corpus_flags.load_corpus(values)
+    policy = advisors.load(values.policy_path) if values.policy_path else None
+    (corpus,) = corpus_flags.load_corpora(values, [values.data_path], values.project)
     recorder = recording.Recorder(
         compiler=corpus_flags.find_compiler(values),
-        project=values.project or corpus.project,
+        project=corpus.project,
         layout=values.layout,
         compress=output.suffix == ".gz",
         key_filter=key_filter,
+        policy=policy,
     )
-    count = values.num_workers or workers.default_count()
+    count = corpus_flags.num_workers(values)
     _log.info(
         "Compiling %d module(s) with %s, %d at a time.",
         *(len(corpus.modules), recorder.compiler.clang.path, count),

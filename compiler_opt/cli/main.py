@@ -1,11 +1,13 @@
 """Finds the command, parses its flags, and turns errors into one message."""
 
 import contextlib
+import importlib
 import io
 import logging
 import os
 import signal
 import sys
+import types
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
@@ -13,24 +15,21 @@ from absl import flags
 
 from compiler_opt import __version__
 from compiler_opt.base import errors
-from compiler_opt.cli import (
-    evaluate,
-    export_encoder,
-    generate_default_trace,
-    generate_vocab,
-    inspect_trace,
-    train_semisupervised,
-)
 
-# Each module has define_flags(values) and run(values).
-_COMMANDS = {
-    "generate_default_trace": generate_default_trace,
-    "train_semisupervised": train_semisupervised,
-    "evaluate": evaluate,
-    "export_encoder": export_encoder,
-    "inspect_trace": inspect_trace,
-    "generate_vocab": generate_vocab,
-}
+# Each is a module with define_flags(values) and run(values). One that has OPERANDS
+# also gets what follows "--". Only the one that runs is imported: a build starts
+# `cc` for every file.
+_COMMANDS = (
+    "generate_default_trace",
+    "train_semisupervised",
+    "evaluate",
+    "export_encoder",
+    "train_policy",
+    "evaluate_policy",
+    "cc",
+    "inspect_trace",
+    "generate_vocab",
+)
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 _FAILED = 1
@@ -88,11 +87,16 @@ def _dispatch(arguments: Sequence[str]) -> None:
         problem = f"there is no command {name!r}" if name else "no command was given"
         raise flags.Error(f"{problem}.\n\n{_usage()}")
 
-    command = _COMMANDS[name]
+    command = _load(name)
+    usage, operands = f"compiler-opt {name} FLAGS", []
+    if hasattr(command, "OPERANDS"):
+        usage += f" {command.OPERANDS}"
+        end = [*arguments, "--"].index("--")
+        arguments, operands = arguments[:end], [list(arguments[end + 1 :])]
     values = flags.FlagValues()
     command.define_flags(values)
     if _HELP.intersection(arguments):
-        print(f"usage: compiler-opt {name} FLAGS\n\n{command.__doc__}\n")
+        print(f"usage: {usage}\n\n{command.__doc__}\n")
         for flag in values:
             print(f"  --{flag}\n{flags.text_wrap(values[flag].help, 80, ' ' * 6)}")
         return
@@ -100,17 +104,24 @@ def _dispatch(arguments: Sequence[str]) -> None:
         _, *rest = values(list(arguments))
     except flags.Error as error:
         cause = str(error).partition("\n")[0].rstrip(".")
-        raise flags.Error(f"{cause}. See compiler-opt {name} --help.") from None
+        hint = f"Write: {usage}" if operands else f"See compiler-opt {name} --help."
+        raise flags.Error(f"{cause}. {hint}") from None
+    if rest and operands:
+        raise flags.Error(f"{rest[0]!r} belongs to no flag. Write: {usage}")
     if rest:
         raise flags.Error(
             f"{rest[0]!r} belongs to no flag. Put quotes around a glob, or a path "
             "with spaces: --trace='traces/*.tfrecord.gz'."
         )
-    command.run(values)
+    command.run(values, *operands)
+
+
+def _load(name: str) -> types.ModuleType:
+    return importlib.import_module(f"compiler_opt.cli.{name}")
 
 
 def _usage() -> str:
-    lines = [f"  {name:24}{command.__doc__}" for name, command in _COMMANDS.items()]
+    lines = [f"  {name:24}{_load(name).__doc__}" for name in _COMMANDS]
     return "\n".join(
         [
             "usage: compiler-opt COMMAND FLAGS",

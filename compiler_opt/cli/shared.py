@@ -1,6 +1,9 @@
 """Flags and start-up that several commands share."""
 
 import os
+import pathlib
+import shlex
+import sys
 from collections.abc import Sequence
 
 from absl import flags
@@ -24,6 +27,15 @@ def define_traces(values: flags.FlagValues, name: str, purpose: str) -> None:
     )
 
 
+def define_eval_trace(values: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string(
+        "eval_trace",
+        [],
+        "The traces to validate on. Without it, about a tenth of --trace is held out.",
+        flag_values=values,
+    )
+
+
 def define_folder(values: flags.FlagValues, name: str, purpose: str) -> None:
     flags.DEFINE_string(name, None, f"{purpose} Required.", flag_values=values)
     flags.register_validator(name, bool, "a folder is required", flag_values=values)
@@ -39,12 +51,12 @@ def define_checkpoint(values: flags.FlagValues, verb: str) -> None:
     )
 
 
-def define_gin(values: flags.FlagValues) -> None:
+def define_gin(values: flags.FlagValues, default: str = "default.gin") -> None:
     flags.DEFINE_multi_string(
         "gin_files",
-        ["default.gin"],
+        [default],
         "A gin file: a path, or the name of a bundled one. May be repeated. The "
-        "default is default.gin.",
+        f"default is {default}.",
         flag_values=values,
     )
     flags.DEFINE_multi_string(
@@ -70,3 +82,10 @@ def parse_gin(values: flags.FlagValues, bindings: Sequence[str] = ()) -> None:
     from compiler_opt.training import configuration
 
     configuration.parse(values.gin_files, [*values.gin_bindings, *bindings])
+
+
+def say_how_to_see_curves(root: object) -> None:
+    # Beside this Python, because its environment may not be activated.
+    tensorboard = pathlib.Path(sys.executable).with_name("tensorboard")
+    command = [str(tensorboard) if tensorboard.exists() else "tensorboard"]
+    print(f"To see the curves: {shlex.join([*command, '--logdir', str(root)])}")

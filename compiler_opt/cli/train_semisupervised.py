@@ -1,9 +1,6 @@
 """Pretrains the encoder, and exports it every epoch."""
 
 import contextlib
-import pathlib
-import shlex
-import sys
 import time
 import typing
 
@@ -18,12 +15,7 @@ if typing.TYPE_CHECKING:
 
 def define_flags(values: flags.FlagValues) -> None:
     shared.define_traces(values, "trace", "The traces to train on")
-    flags.DEFINE_multi_string(
-        "eval_trace",
-        [],
-        "The traces to validate on. Without it, about a tenth of --trace is held out.",
-        flag_values=values,
-    )
+    shared.define_eval_trace(values)
     shared.define_folder(
         values, "root_dir", "The run's folder: a new one, or one to resume."
     )
@@ -89,7 +81,8 @@ def run(values: flags.FlagValues) -> None:
         ) as connected:
             _train(values, folder, connected, log, started)
     if workers.is_chief:
-        _say_where(folder)
+        print(f"The encoder is {folder.best_export / 'model.tflite'}.")
+        shared.say_how_to_see_curves(folder.root)
 
 
 def _train(
@@ -127,11 +120,3 @@ def _train(
         if training.team.is_chief:
             log.start(folder.log)
         loop.run()
-
-
-def _say_where(folder: run_folder.RunFolder) -> None:
-    # Beside this Python, because its environment may not be activated.
-    tensorboard = pathlib.Path(sys.executable).with_name("tensorboard")
-    command = [str(tensorboard) if tensorboard.exists() else "tensorboard"]
-    print(f"The encoder is {folder.best_export / 'model.tflite'}.")
-    print(f"To see the curves: {shlex.join([*command, '--logdir', str(folder.root)])}")

@@ -7,14 +7,15 @@ import collections
 import dataclasses
 import hashlib
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TypeVar
 
 from compiler_opt.trace import index
 
+_T = TypeVar("_T")
 _GROUPS: dict[str, Callable[[index.Entry], Hashable]] = {
     "project": lambda entry: entry.project,
-    # a.c#2 is a.c under other flags.
-    "module": lambda entry: (entry.project, re.sub(r"#\d+$", "", entry.module)),
+    "module": lambda entry: source_of(entry.project, entry.module),
     # By content, so that copies of a function stay on one side.
     "function": lambda entry: entry.fingerprint,
 }
@@ -27,6 +28,11 @@ class Split:
     description: str
 
 
+def source_of(project: str, module: str) -> tuple[str, str]:
+    """a.c#2 is a.c under other flags, so they stay on one side."""
+    return project, re.sub(r"#\d+$", "", module)
+
+
 def hold_out(entries: Sequence[index.Entry], fraction: float) -> Split:
     """Holds out about `fraction` of the decisions, in the largest units that allow it.
 
@@ -34,26 +40,42 @@ def hold_out(entries: Sequence[index.Entry], fraction: float) -> Split:
     """
     if not fraction:
         return Split(entries, [], "data.validation_fraction is 0")
-    target = fraction * index.count_decisions(entries)
-    for unit, group_of in _GROUPS.items():
+    kept, held_out, description = divide(
+        entries, fraction, lambda entry: entry.decisions, _GROUPS
+    )
+    return Split(kept, held_out, description or "the trace has a single function")
+
+
+def divide(
+    items: Sequence[_T],
+    fraction: float,
+    size_of: Callable[[_T], int],
+    groups: Mapping[str, Callable[[_T], Hashable]],
+) -> tuple[Sequence[_T], Sequence[_T], str]:
+    """Returns what is kept, what is held out, and in what units, if any will do.
+
+    `groups` go from the largest unit to the smallest, which is taken at any size.
+    """
+    target = fraction * sum(map(size_of, items))
+    for unit, group_of in groups.items() if fraction else ():
         sizes: collections.Counter[Hashable] = collections.Counter()
-        for entry in entries:
-            sizes[group_of(entry)] += entry.decisions
+        for item in items:
+            sizes[group_of(item)] += size_of(item)
         if len(sizes) < 2:
             continue
         chosen = _choose(sizes, target)
         size = sum(sizes[group] for group in chosen)
-        if unit == "function" or target / 2 <= size <= target * 2:
+        if unit == list(groups)[-1] or target / 2 <= size <= target * 2:
             description = f"{len(chosen)} of {len(sizes)} {unit}s held out"
             if unit == "project":
                 names = sorted(str(group) or "(unnamed)" for group in chosen)
                 description += ": " + ", ".join(names)
-            return Split(
-                [entry for entry in entries if group_of(entry) not in chosen],
-                [entry for entry in entries if group_of(entry) in chosen],
+            return (
+                [item for item in items if group_of(item) not in chosen],
+                [item for item in items if group_of(item) in chosen],
                 description,
             )
-    return Split(entries, [], "the trace has a single function")
+    return items, [], ""
 
 
 def _choose(sizes: dict[Hashable, int], target: float) -> set[Hashable]:

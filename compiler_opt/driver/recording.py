@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from compiler_opt.driver import advisors
 from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.llvm import module as module_lib
 from compiler_opt.llvm import plugin_log, processes
@@ -55,6 +56,7 @@ class Recorder:
     layout: str = "compact"
     compress: bool = True
     key_filter: re.Pattern[str] | None = None
+    policy: advisors.Source | None = None
 
     def record(
         self,
@@ -66,7 +68,10 @@ class Recorder:
         outcome = Outcome(module.name)
         try:
             with tempfile.TemporaryDirectory(dir=part.parent) as folder:
-                done = self.compiler.compile(module, pathlib.Path(folder), children)
+                advisor = self.policy.new() if self.policy else None
+                done = self.compiler.compile(
+                    module, pathlib.Path(folder), children, advisor, logs=True
+                )
                 outcome.dropped_flags = done.dropped_flags
                 if not done.log.exists():
                     outcome.obstacle = "-flto" if done.uses_lto else "no code"
@@ -113,6 +118,8 @@ class Recorder:
             "score": np.array([function.score]),
             **writing.describe(function.numbering),
         }
+        if self.policy:
+            context["policy"] = [self.policy.identity.encode()]
         payload = writing.encode(context, function.lists, self.layout)
         if len(payload) > records.MAX_RECORD_BYTES:
             raise module_lib.ModuleError(

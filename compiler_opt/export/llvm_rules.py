@@ -5,18 +5,26 @@ tensor instead.
 """
 
 import json
+import math
 import pathlib
 
 from ai_edge_litert import schema_py_generated as flatbuffer
 
-MODEL = "model.tflite"
-OUTPUT_SPEC = "output_spec.json"
+from compiler_opt.runtime import policy_files
+from compiler_opt.runtime.export_files import MODEL, OUTPUT_SPEC
+from compiler_opt.schema import features
 
 _TYPES = {
     "float": flatbuffer.TensorType.FLOAT32,
     "int32_t": flatbuffer.TensorType.INT32,
     "int64_t": flatbuffer.TensorType.INT64,
 }
+COLUMNS = 33
+# The bytes of each input that LLVM 22's eviction advisor offers.
+_OFFERED = {
+    name: COLUMNS * (8 if name in features.INTEGER_STATE else 4)
+    for name in (features.MASK, *features.STATE)
+} | dict.fromkeys(("progress", "discount", "reward", "step_type"), 4)
 
 
 def violations(folder: pathlib.Path) -> list[str]:
@@ -52,4 +60,22 @@ def violations(folder: pathlib.Path) -> list[str]:
             spec["shape"],
         ):
             found.append(f"{OUTPUT_SPEC} has the wrong type or shape for {name}")
+    return found
+
+
+def policy_violations(folder: pathlib.Path) -> list[str]:
+    """The same for the further rules of -regalloc-model."""
+    model = flatbuffer.ModelT.InitFromPackedBuf((folder / MODEL).read_bytes())
+    graph = model.subgraphs[0]
+    offered = {f"{policy_files.SIGNATURE}_{n}:0": size for n, size in _OFFERED.items()}
+    found = []
+    for tensor in (graph.tensors[i] for i in graph.inputs):
+        size = math.prod(tensor.shape) * (8 if tensor.type == _TYPES["int64_t"] else 4)
+        if offered.get(tensor.name.decode()) != size:
+            found.append(f"LLVM offers no {tensor.name.decode()} of {size} bytes")
+    first, *_ = json.loads((folder / OUTPUT_SPEC).read_text(encoding="utf-8"))
+    spec = first["tensor_spec"]
+    described = first["logging_name"], spec["type"], math.prod(spec["shape"])
+    if described != (features.ACTION, "int64_t", 1):
+        found.append(f"{OUTPUT_SPEC} does not start with one int64 {features.ACTION}")
     return found

@@ -5,10 +5,9 @@ import numpy as np
 from compiler_opt.data import normalization
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.export import serving
 from compiler_opt.model import encoder as encoder_lib
 from compiler_opt.model import layouts
-from compiler_opt.runtime import tflite
+from compiler_opt.runtime import export_files, tflite
 from compiler_opt.schema import features, opcodes
 
 TOLERANCE = 1e-4
@@ -42,13 +41,13 @@ class Check:
         for i, expected in enumerate(self._expected(encoder)):
             decision = {name: values[i] for name, values in self._inputs.items()}
             whole = model({name: values[None] for name, values in decision.items()})
-            differences.append(whole[serving.OUTPUT][0] - expected)
+            differences.append(whole[export_files.OUTPUT][0] - expected)
 
             present = decision[features.OPCODE] != features.PADDING_OPCODE
             if (rows := present.any(axis=1)).any():
                 length = present.sum(axis=1).max()
                 part = columns({n: v[rows, :length] for n, v in decision.items()})
-                differences.append(part[serving.OUTPUT] - expected[rows])
+                differences.append(part[export_files.OUTPUT] - expected[rows])
         return float(np.abs(np.concatenate(differences)).max())
 
     def _expected(self, encoder: encoder_lib.Encoder) -> np.ndarray:

@@ -9,10 +9,9 @@ from compiler_opt.data import normalization
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.model import encoder as encoder_lib
 from compiler_opt.model import layouts
-from compiler_opt.runtime import tflite
+from compiler_opt.runtime import export_files, tflite
 from compiler_opt.schema import features, opcodes
 
-OUTPUT = "encoding"
 COLUMNS_SIGNATURE = "columns"
 
 
@@ -57,11 +56,15 @@ class Serving:
     def _decision(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         shape = [self._schema.columns, self._schema.max_instructions]
         encodings = self._encode({n: tf.reshape(v, shape) for n, v in inputs.items()})
-        return {OUTPUT: tf.expand_dims(encodings, 0)}
+        return {export_files.OUTPUT: tf.expand_dims(encodings, 0)}
 
     def _columns(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         limit = self._schema.max_instructions
-        return {OUTPUT: self._encode({n: v[:, :limit] for n, v in inputs.items()})}
+        return {
+            export_files.OUTPUT: self._encode(
+                {n: v[:, :limit] for n, v in inputs.items()}
+            )
+        }
 
     def _encode(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """Maps [columns, instructions] inputs to [columns, encoding size]."""

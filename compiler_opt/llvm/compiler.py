@@ -1,14 +1,17 @@
-"""Compiles one module, with the collector plugin or without."""
+"""Compiles one module, with the plugin or without."""
 
 import dataclasses
 import pathlib
 import re
 import signal
 import tempfile
+import time
 from collections.abc import Sequence
 
 from compiler_opt.base import errors
 from compiler_opt.llvm import arguments as arguments_lib
+from compiler_opt.llvm import host as host_lib
+from compiler_opt.llvm import jobs as jobs_lib
 from compiler_opt.llvm import module as module_lib
 from compiler_opt.llvm import plugin_cache, processes, toolchain
 
@@ -30,15 +33,21 @@ class Compilation:
 
     Attributes:
         object_file: Or whatever else the command makes.
-        log: The plugin's. There is none if no machine code was generated.
+        log: The plugin's, if one was asked for and machine code was generated.
         uses_lto: Whether the command has -flto.
         dropped_flags: Those of the module's own that clang does not have.
+        allocations: The functions that the advisor, if any, was asked about.
+        output: What the compiler printed.
+        seconds: How long it ran.
     """
 
     object_file: pathlib.Path
     log: pathlib.Path
     uses_lto: bool
     dropped_flags: tuple[str, ...]
+    allocations: list[host_lib.Allocation]
+    output: str
+    seconds: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,20 +64,28 @@ class Compiler:
         module: module_lib.Module,
         folder: pathlib.Path,
         children: processes.Processes,
+        advisor: host_lib.Advisor | None = None,
+        logs: bool = False,
     ) -> Compilation:
         """Writes only into `folder`, an absolute path. Raises ModuleError."""
         object_file, log = folder / "module.o", folder / "log"
-        environment = {_LOG_VARIABLE: str(log), "TMPDIR": str(folder)}
+        environment = {"TMPDIR": str(folder)}
+        environment |= {_LOG_VARIABLE: str(log)} if logs else {}
         own = module.arguments()
         dropped: list[str] = []
         while True:
             arguments = [word for word in own if word not in dropped]
             arguments += self.cflags
+            started = time.monotonic()
             try:
-                command = self._command(arguments, object_file)
-                result = children.run(
-                    command, self.timeout, environment, module.directory
-                )
+                with host_lib.serving(advisor) as host:
+                    result = children.run(
+                        self._command(arguments, object_file),
+                        self.timeout,
+                        environment | host.environment,
+                        module.directory,
+                        host.descriptors,
+                    )
             except (OSError, ValueError) as error:
                 raise module_lib.ModuleError(
                     f"cannot run the compiler in {module.directory}: {error}."
@@ -83,16 +100,30 @@ class Compiler:
                 break
             dropped += further
         self._check(result)
-        lto = arguments_lib.uses_lto(arguments)
-        return Compilation(object_file, log, lto, tuple(dropped))
+        return Compilation(
+            *(object_file, log, arguments_lib.uses_lto(arguments), tuple(dropped)),
+            *(host.allocations, result.output, time.monotonic() - started),
+        )
+
+    def jobs(
+        self,
+        module: module_lib.Module,
+        folder: pathlib.Path,
+        children: processes.Processes,
+    ) -> list[jobs_lib.Job]:
+        """Returns what the driver would run for a module, without the plugin."""
+        if (own := module.arguments())[:1] == ["-cc1"]:
+            return [[*own, *self.cflags]]
+        asking = dataclasses.replace(self, plugin=None, cflags=[*self.cflags, "-###"])
+        return jobs_lib.parse(asking.compile(module, folder, children).output)
 
     def _command(self, arguments: list[str], output: pathlib.Path) -> list[str]:
         if arguments[:1] == ["-cc1"]:
-            ours = ["-load", str(self.plugin)] if self.plugin else []
-            ours += ["-w"]
+            ours = ["-w"]
         else:
-            ours = [f"-fplugin={self.plugin}"] if self.plugin else []
-            ours += ["-c", "-fno-crash-diagnostics", *_QUIET]
+            ours = ["-c", "-fno-crash-diagnostics", *_QUIET]
+        if self.plugin:
+            ours += loading(self.plugin, arguments)
         return [self.clang.path, *arguments, *ours, "-o", str(output)]
 
     def _check(self, result: processes.Result) -> None:
@@ -111,6 +142,12 @@ class Compiler:
             raise module_lib.ModuleError(f"the compiler failed:{result.excerpt()}")
 
 
+def loading(plugin: pathlib.Path, arguments: Sequence[str]) -> list[str]:
+    """Returns the flags that add the plugin to a command of the driver, or of -cc1."""
+    is_cc1 = list(arguments[:1]) == ["-cc1"]
+    return ["-load", str(plugin)] if is_cc1 else [f"-fplugin={plugin}"]
+
+
 def find(clang_path: str | None, cflags: Sequence[str], timeout: float) -> Compiler:
     """Returns the given clang, or the newest suitable one, with its plugin."""
     try:
@@ -119,14 +156,14 @@ def find(clang_path: str | None, cflags: Sequence[str], timeout: float) -> Compi
         raise errors.UserError(f"--cflags: {error}") from error
     flags = arguments_lib.without_outputs(expanded)
     return toolchain.choose(
-        clang_path, lambda clang: Compiler(clang, _plugin(clang), flags, timeout)
+        clang_path, lambda clang: Compiler(clang, plugin_for(clang), flags, timeout)
     )
 
 
-def _plugin(clang: toolchain.Clang) -> pathlib.Path:
+def plugin_for(clang: toolchain.Clang) -> pathlib.Path:
     if clang.version[0] < _OLDEST:
         raise errors.UserError(
-            f"{clang.path} is version {clang.version[0]}, which is too old: collecting "
+            f"{clang.path} is version {clang.version[0]}, which is too old: the plugin "
             f"takes {_OLDEST} or later. {toolchain.INSTALL}"
         )
 

@@ -47,6 +47,10 @@ def use(clang: toolchain.Clang, name: str, attempt: Callable[[pathlib.Path], _T]
     """Returns `attempt` of a built plugin. It raises ProbeError if that is faulty."""
     flags = [*clang.plugin_flags(), *_FLAGS]
     path = _folder() / f"{name}-{_key(clang, flags)}.so"
+    if path.exists():
+        # Without the lock, for which all the compilers of a build would queue.
+        with contextlib.suppress(ProbeError):
+            return attempt(path)
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(locks.holding(path.with_suffix(".lock"), wait=True))

@@ -26,7 +26,10 @@ class Result:
 
     def excerpt(self) -> str:
         """Returns the start of the output, indented, to end a message with."""
-        lines = self.output.strip().splitlines() or ["(it printed nothing)"]
+        text = self.output.encode(errors="surrogateescape").decode(
+            errors="backslashreplace"
+        )
+        lines = text.strip().splitlines() or ["(it printed nothing)"]
         if len(lines) > _LINES_SHOWN:
             lines[_LINES_SHOWN:] = [f"({len(lines) - _LINES_SHOWN} more lines)"]
         return "".join(f"\n    {line[:_CHARACTERS_SHOWN]}" for line in lines)
@@ -63,12 +66,15 @@ class Processes:
         timeout: float,
         environment: Mapping[str, str],
         directory: pathlib.Path | None = None,
+        descriptors: Sequence[int] = (),
     ) -> Result:
         """Runs a command with further environment variables. May raise OSError."""
         expired = threading.Event()
         # A file, since a pipe stays open for as long as any grandchild holds it.
         with tempfile.TemporaryFile() as output:
-            process = self._start(command, environment, directory, output.fileno())
+            process = self._start(
+                command, environment, directory, output.fileno(), descriptors
+            )
 
             def expire() -> None:
                 expired.set()
@@ -87,7 +93,7 @@ class Processes:
                 process.wait()
             self.check_running()
             output.seek(0)
-            text = output.read(_MAX_OUTPUT_BYTES).decode(errors="backslashreplace")
+            text = output.read(_MAX_OUTPUT_BYTES).decode(errors="surrogateescape")
         timed_out = expired.is_set() and process.returncode != 0
         return Result(process.returncode, timed_out, text)
 
@@ -97,6 +103,7 @@ class Processes:
         environment: Mapping[str, str],
         directory: pathlib.Path | None,
         output: int,
+        descriptors: Sequence[int],
     ) -> subprocess.Popen[bytes]:
         with self._lock:
             self.check_running()
@@ -111,6 +118,7 @@ class Processes:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                pass_fds=descriptors,
                 start_new_session=True,  # So that its children can be killed with it.
             )
             self._running.add(process)

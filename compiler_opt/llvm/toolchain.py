@@ -13,9 +13,10 @@ from typing import TypeVar
 from compiler_opt.base import errors, files
 from compiler_opt.llvm import processes
 
+OR_ANOTHER = "or give --clang_path"
 INSTALL = (
     "Install clang 22 and its headers (on Debian: sudo apt-get install clang-22 "
-    "llvm-22-dev), or give --clang_path."
+    f"llvm-22-dev), {OR_ANOTHER}."
 )
 
 _log = logging.getLogger(__name__)
@@ -59,6 +60,15 @@ class Clang:
             f"{self.path} lacks its LLVM headers, or {config} to find them with. On "
             f"Debian: sudo apt-get install llvm-{self.version[0]}-dev"
         )
+
+    def tool(self, name: str) -> str:
+        """Returns the path of another program of this LLVM, such as llvm-size."""
+        if not (self.folder / name).exists():
+            raise errors.UserError(
+                f"there is no {name} in {self.folder}, beside {self.path}. On Debian: "
+                f"sudo apt-get install llvm-{self.version[0]}"
+            )
+        return str(self.folder / name)
 
 
 def _numbers(version: str) -> tuple[int, ...]:

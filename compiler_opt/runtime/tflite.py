@@ -6,6 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 from ai_edge_litert import interpreter as litert
 
+from compiler_opt.base import errors, native_logs
+
 SIGNATURE = "serving_default"
 
 
@@ -18,6 +20,25 @@ class Model:
         """Returns the outputs by name. Inputs of a dynamic shape resize the model."""
         return self._runner(**inputs)
 
-    def raw_output_name(self, output: str) -> str:
-        """Returns the name of an output's tensor, such as "PartitionedCall:0"."""
-        return self._runner.get_output_details()[output]["name"]
+
+def read(path: pathlib.Path) -> bytes:
+    """Returns a file that has been tried, so later interpreters start in silence."""
+    try:
+        content = path.read_bytes()
+        with native_logs.silenced():
+            start(content)
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise errors.UserError(
+            f"cannot load {path}: {cause}. Restore it from a copy, or make it again."
+        ) from error
+    return content
+
+
+def start(content: bytes, shape: list[int] | None = None) -> litert.Interpreter:
+    """Returns an interpreter for one thread, with every input of `shape` if given."""
+    interpreter = litert.Interpreter(model_content=content, num_threads=1)
+    for details in interpreter.get_input_details() if shape else ():
+        interpreter.resize_tensor_input(details["index"], shape)
+    interpreter.allocate_tensors()
+    return interpreter

@@ -44,6 +44,8 @@ STATE = (
     "use_def_density",
     "progress",
 )
+# LLVM holds the rest as floats.
+INTEGER_STATE = (MASK, *STATE_FLAGS, *STAGES, "is_local")
 
 # Flags that describe the operand and do not tell which opcode holds it.
 OPERAND_FLAGS = (

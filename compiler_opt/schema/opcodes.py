@@ -36,6 +36,14 @@ class Numbering:
         """The architecture and the version, which are all that numbers depend on."""
         return self.target.partition("-")[0], self.llvm_version
 
+    @property
+    def has_names(self) -> bool:
+        return any(not name.startswith("#") for name in self.names.values())
+
+    def is_for_another_target(self, other: "Numbering") -> bool:
+        ours, theirs = self.compiler[0], other.compiler[0]
+        return bool(ours and theirs and ours != theirs)
+
     def name(self, number: int) -> str:
         return self.names.get(number) or _numeric_name(number)
 

@@ -86,7 +86,7 @@ def prepare(
 
     entries = index_cache.build(traces.training, traces.skip_bad_records, cache_dir)
     schema = selection.choose_schema(entries, data)
-    split = _split(entries, traces, data.validation_fraction, cache_dir)
+    split = split_traces(entries, traces, data.validation_fraction, cache_dir)
     selection.check_schema(split.validation, schema)
     _check_validation(split, settings, plateau)
     counted = statistics.Statistics(split.training, schema, cache_dir)
@@ -188,11 +188,11 @@ def _step(
     )
 
 
-def _split(
+def split_traces(
     entries: Sequence[index.Entry],
     traces: Traces,
     fraction: float,
-    cache_dir: pathlib.Path | None,
+    cache_dir: pathlib.Path | None = None,
 ) -> split_lib.Split:
     if not traces.validation:
         return split_lib.hold_out(entries, fraction)

@@ -4,6 +4,7 @@ import gin
 import pytest
 
 from compiler_opt.base import errors, gin_files
+from compiler_opt.policy import settings as policy_settings
 from compiler_opt.training import configuration
 from tests import helpers
 
@@ -64,6 +65,7 @@ def test_mistakes_get_one_line(tmp_path, text, message):
 @pytest.mark.parametrize("path", sorted(gin_files.bundled_folder().glob("*.gin")))
 def test_every_setting_of_a_bundled_file_is_documented(path):
     helpers.prepare(helpers.COMPACT, f"include '{path}'")
+    policy_settings.load()
     manual = (helpers.ROOT / "docs" / "configuration.md").read_text()
     settings = re.findall(r"^(?:\w+/)?(\w+\.\w+) =", gin.operative_config_str(), re.M)
     assert len(settings) > 40

@@ -12,7 +12,7 @@ from tests import compiling
 def log(compiler, tmp_path_factory):
     [module] = corpus.load(compiling.PRESSURE).modules
     done = compiler.compile(
-        module, tmp_path_factory.mktemp("log"), processes.Processes()
+        module, tmp_path_factory.mktemp("log"), processes.Processes(), logs=True
     )
     return done.log.read_bytes()
 

@@ -41,7 +41,7 @@ def test_the_object_file_is_byte_identical(compiler, tmp_path, target, flags):
     flags = [*flags, *TARGETS[target]]
     for module in corpus.load(compiling.SOURCES).modules:
         done = dataclasses.replace(compiler, cflags=flags).compile(
-            module, tmp_path, processes.Processes()
+            module, tmp_path, processes.Processes(), logs=True
         )
         assert done.log.stat().st_size > 100_000  # It did make decisions.
         plain = tmp_path / "plain.o"

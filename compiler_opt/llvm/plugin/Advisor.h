@@ -1,12 +1,11 @@
-// An eviction advisor that decides as LLVM's default does, and logs it.
+// An eviction advisor that puts each decision to the session.
 
 #ifndef COMPILER_OPT_ADVISOR_H
 #define COMPILER_OPT_ADVISOR_H
 
 #include "Columns.h"
 #include "Instructions.h"
-#include "Log.h"
-#include "StateChannel.h"
+#include "Session.h"
 #include "llvm/CodeGen/RegAllocEvictionAdvisor.h"
 
 namespace llvm {
@@ -15,17 +14,16 @@ extern cl::opt<unsigned> EvictInterferenceCutoff;
 
 namespace compiler_opt {
 
-class LoggingAdvisor final : public llvm::RegAllocEvictionAdvisor {
+class Advisor final : public llvm::RegAllocEvictionAdvisor {
 public:
-  LoggingAdvisor(const llvm::MachineFunction &MF, const llvm::RAGreedy &RA,
-                 const llvm::MachineBlockFrequencyInfo &Frequencies,
-                 const llvm::MachineLoopInfo &Loops,
-                 std::unique_ptr<RegAllocEvictionAdvisor> Observer,
-                 StateChannel &Channel, Log &Out)
+  Advisor(const llvm::MachineFunction &MF, const llvm::RAGreedy &RA,
+          const llvm::MachineBlockFrequencyInfo &Frequencies,
+          const llvm::MachineLoopInfo &Loops,
+          std::unique_ptr<RegAllocEvictionAdvisor> Observer, Session &Ours)
       : RegAllocEvictionAdvisor(MF, RA),
         Heuristic(std::make_unique<llvm::DefaultEvictionAdvisor>(MF, RA)),
-        Observer(std::move(Observer)), Channel(Channel), Out(Out),
-        Instructions(Out, *MRI, *LIS, Frequencies, Loops) {}
+        Observer(std::move(Observer)), Ours(Ours),
+        Instructions(*MRI, *LIS, Frequencies, Loops) {}
 
   bool
   canEvictHintInterference(const llvm::LiveInterval &Range,
@@ -39,7 +37,10 @@ public:
       uint8_t CostLimit, const llvm::SmallVirtRegSet &Fixed) const override {
     llvm::MCRegister Choice =
         Heuristic->tryFindEvictionCandidate(Range, Order, CostLimit, Fixed);
+    if (Ours.isUnattended())
+      return Choice;
 
+    StateChannel &Channel = Ours.channel();
     Columns Layout(Range.reg(), Channel.columns() - 1, *VRM, *Matrix,
                    RegClassInfo);
     // No register stands for the last column, and for those that are unused.
@@ -47,48 +48,53 @@ public:
     Registers.resize(Channel.columns());
 
     llvm::MCRegister Echo;
-    std::optional<int64_t> Answer;
+    std::optional<int64_t> Told;
+    Answer Given;
     Channel.exchange(
         [&] {
           Echo = Observer->tryFindEvictionCandidate(Range, Layout.fit(Order),
                                                     CostLimit, Fixed);
         },
         [&](llvm::ArrayRef<Tensor> State, const Tensor &Mask) {
-          Answer = logDecision(Range, Registers, Choice, State, Mask);
-          return *Answer;
+          Told = decide(Range, Registers, Choice, State, Mask, Given);
+          return *Told;
         });
-    if (Answer && Echo != Registers[*Answer])
+    if (Told && Echo != Registers[*Told])
       fail("this LLVM orders its columns differently from the plugin");
-    if (!Answer && Choice)
-      Out.noteUnobserved();
-    return Choice;
+    if (!Told && Choice)
+      Ours.noteUnobserved();
+    int32_t Column = Ours.tryOut(Given);
+    return Column == Answer::Heuristic ? Choice : Registers[Column];
   }
 
 private:
-  static constexpr int64_t NoLabel = -1;
+  static constexpr int32_t NoLabel = -1;
 
-  /// Returns the column to tell the ML advisor, which needs a legal one.
-  int64_t logDecision(const llvm::LiveInterval &Range,
-                      llvm::ArrayRef<llvm::MCRegister> Registers,
-                      llvm::MCRegister Choice, llvm::ArrayRef<Tensor> State,
-                      const Tensor &Mask) const {
-    int64_t Label = NoLabel, LastLegal = NoLabel;
+  /// Sets \p Given, and returns a column for the ML advisor, which needs a
+  /// legal one even if the heuristic's register has none.
+  int64_t decide(const llvm::LiveInterval &Range,
+                 llvm::ArrayRef<llvm::MCRegister> Registers,
+                 llvm::MCRegister Choice, llvm::ArrayRef<Tensor> State,
+                 const Tensor &Mask, Answer &Given) const {
+    bool NeedsInstructions = Ours.beginDecision(MF, State);
+    int32_t Label = NoLabel, LastLegal = NoLabel;
+    UseDefs Columns;
     for (auto [Column, Register] : llvm::enumerate(Registers)) {
-      if (!Mask.at<int64_t>(Column)) {
-        Instructions.logColumn({});
-        continue;
-      }
-      if (Register)
-        Instructions.logColumn(occupants(Register, Range));
+      bool IsLegal = Mask.at<int64_t>(Column);
+      if (!IsLegal || !NeedsInstructions)
+        Instructions.addColumn({}, Columns);
+      else if (Register)
+        Instructions.addColumn(occupants(Register, Range), Columns);
       else
-        Instructions.logColumn(Range.reg());
-      LastLegal = Column;
-      if (Label == NoLabel && Register == Choice)
+        Instructions.addColumn(Range.reg(), Columns);
+      if (IsLegal)
+        LastLegal = Column;
+      if (IsLegal && Label == NoLabel && Register == Choice)
         Label = Column;
     }
-    for (const Tensor &Feature : State)
-      Out.add(Feature);
-    Out.add("index_to_evict", Label);
+    Given = Ours.decide(Label, State, Mask, Columns);
+    if (Given.Column != Answer::Heuristic)
+      return Given.Column;
     return Label == NoLabel ? LastLegal : Label;
   }
 
@@ -108,33 +114,31 @@ private:
   const std::unique_ptr<RegAllocEvictionAdvisor> Heuristic;
   /// LLVM's ML advisor. It only computes the state; its choice is ours.
   const std::unique_ptr<RegAllocEvictionAdvisor> Observer;
-  StateChannel &Channel;
-  Log &Out;
-  const InstructionLogger Instructions;
+  Session &Ours;
+  const InstructionReader Instructions;
 };
 
-class LoggingProvider final : public llvm::RegAllocEvictionAdvisorProvider {
+class AdvisorProvider final : public llvm::RegAllocEvictionAdvisorProvider {
 public:
-  LoggingProvider(llvm::LLVMContext &Context, const std::string &ChannelBase,
-                  Log &Out)
+  AdvisorProvider(llvm::LLVMContext &Context, Session &Ours)
       : RegAllocEvictionAdvisorProvider(AdvisorMode::Default, Context),
-        Channel(ChannelBase),
-        Observers(llvm::createReleaseModeAdvisorProvider(Context)), Out(Out) {}
+        Observers(llvm::createReleaseModeAdvisorProvider(Context)), Ours(Ours) {
+  }
 
   std::unique_ptr<llvm::RegAllocEvictionAdvisor>
   getAdvisor(const llvm::MachineFunction &MF, const llvm::RAGreedy &RA,
              llvm::MachineBlockFrequencyInfo *Frequencies,
              llvm::MachineLoopInfo *Loops) override {
-    auto Observer = Observers->getAdvisor(MF, RA, Frequencies, Loops);
-    Channel.listen();
-    return std::make_unique<LoggingAdvisor>(MF, RA, *Frequencies, *Loops,
-                                            std::move(Observer), Channel, Out);
+    std::unique_ptr<llvm::RegAllocEvictionAdvisor> Observer;
+    Ours.channel().beginFunction(
+        [&] { Observer = Observers->getAdvisor(MF, RA, Frequencies, Loops); });
+    return std::make_unique<Advisor>(MF, RA, *Frequencies, *Loops,
+                                     std::move(Observer), Ours);
   }
 
 private:
-  StateChannel Channel;
   const std::unique_ptr<RegAllocEvictionAdvisorProvider> Observers;
-  Log &Out;
+  Session &Ours;
 };
 
 } // namespace compiler_opt

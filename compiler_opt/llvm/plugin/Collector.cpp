@@ -1,15 +1,15 @@
-// A clang plugin that logs eviction decisions to the file that the environment
-// variable COMPILER_OPT_LOG names. It changes no decision.
+// A clang plugin that logs eviction decisions to the file COMPILER_OPT_LOG, and
+// takes them from a policy on the socket COMPILER_OPT_HOST. Either environment
+// variable may be unset. Without a policy, it changes no decision.
 
 #include "Advisor.h"
-#include "Log.h"
+#include "Session.h"
 #include "llvm/CodeGen/MachineFunctionPass.h"
 #include "llvm/CodeGen/Passes.h"
 #include "llvm/CodeGen/TargetPassConfig.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Target/RegisterTargetPassConfigCallback.h"
-#include <cstdlib>
 
 namespace llvm {
 // libLLVM exports these, but their header is not installed. The class is a few
@@ -30,37 +30,34 @@ namespace compiler_opt {
 namespace {
 
 /// Takes the place of LLVM's analysis, so the allocator asks our provider.
-class LoggingAnalysis final : public RegAllocEvictionAdvisorAnalysisLegacy {
+class Analysis final : public RegAllocEvictionAdvisorAnalysisLegacy {
 public:
-  LoggingAnalysis(std::string Path, const TargetMachine &TM)
-      : RegAllocEvictionAdvisorAnalysisLegacy(AdvisorMode::Default), Path(Path),
-        Optimizes(TM.getOptLevel() != CodeGenOptLevel::None), Out(Path, TM) {}
+  explicit Analysis(const TargetMachine &TM)
+      : RegAllocEvictionAdvisorAnalysisLegacy(AdvisorMode::Default),
+        Optimizes(TM.getOptLevel() != CodeGenOptLevel::None), Ours(TM) {}
 
   bool doInitialization(Module &M) override {
-    Provider = std::make_unique<LoggingProvider>(M.getContext(), Path, Out);
+    Provider = std::make_unique<AdvisorProvider>(M.getContext(), Ours);
     return false;
   }
 
   bool doFinalization(Module &M) override {
-    if (Out.hasDecisions())
-      fail("this target's allocator left a function unscored");
     // Bitcode that was made at -O0 is marked so, whatever the flags are now.
     auto Bodies = count_if(M, std::not_fn(&Function::isDeclaration));
     auto Marked = count_if(M, std::mem_fn(&Function::hasOptNone));
-    Out.endModule(/*Unoptimized=*/!Optimizes || 2 * Marked > Bodies);
+    Ours.endModule(/*Unoptimized=*/!Optimizes || 2 * Marked > Bodies);
     Provider.reset();
     return false;
   }
 
-  Log &log() { return Out; }
+  Session &session() { return Ours; }
 
 private:
-  const std::string Path;
   const bool Optimizes;
-  Log Out;
+  Session Ours;
 };
 
-/// Scores a function once it has its registers, and ends its part of the log.
+/// Scores a function once it has its registers.
 class Scorer final : public MachineFunctionPass {
 public:
   static char ID;
@@ -74,14 +71,14 @@ public:
   }
 
   bool runOnMachineFunction(MachineFunction &MF) override {
-    Log &Out = static_cast<LoggingAnalysis &>(
-                   getAnalysis<RegAllocEvictionAdvisorAnalysisLegacy>())
-                   .log();
+    Session &Ours = static_cast<Analysis &>(
+                        getAnalysis<RegAllocEvictionAdvisorAnalysisLegacy>())
+                        .session();
     // RISC-V allocates in two rounds, and virtual registers outlive the first.
-    if (Out.hasDecisions() && !MF.getRegInfo().getNumVirtRegs()) {
+    if (Ours.hasDecisions() && !MF.getRegInfo().getNumVirtRegs()) {
       auto &Frequencies =
           getAnalysis<MachineBlockFrequencyInfoWrapperPass>().getMBFI();
-      Out.endFunction(MF, calculateRegAllocScore(MF, Frequencies).getScore());
+      Ours.endFunction(MF, calculateRegAllocScore(MF, Frequencies).getScore());
     }
     return false;
   }
@@ -93,8 +90,8 @@ RegisterPass<Scorer> ScorerRegistration("compiler-opt-score",
 
 RegisterTargetPassConfigCallback Hook([](TargetMachine &TM, PassManagerBase &PM,
                                          TargetPassConfig *Config) {
-  if (const char *Path = std::getenv("COMPILER_OPT_LOG")) {
-    PM.add(new LoggingAnalysis(Path, TM));
+  if (Session::isWanted()) {
+    PM.add(new Analysis(TM));
     Config->insertPass(&VirtRegRewriterID, &Scorer::ID);
   }
 });

@@ -3,29 +3,58 @@
 #ifndef COMPILER_OPT_INSTRUCTIONS_H
 #define COMPILER_OPT_INSTRUCTIONS_H
 
-#include "Log.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/CodeGen/CalcSpillWeights.h"
 #include "llvm/CodeGen/LiveIntervals.h"
 #include "llvm/CodeGen/MachineBlockFrequencyInfo.h"
 #include "llvm/CodeGen/MachineLoopInfo.h"
 #include "llvm/CodeGen/MachineRegisterInfo.h"
+#include <vector>
 
 namespace compiler_opt {
 
-class InstructionLogger {
+/// Hosts get these as they lie in memory, so the fields leave no gaps.
+struct Instruction {
+  int32_t Opcode, Distance, OperandIndex, LoopDepth;
+  float Frequency;
+  int32_t Read, Write, IsUse, IsDef, IsImplicit, IsIndVarUpdate, IsHint;
+
+  /// Calls \p Visit with each field's name and value, in the order above.
+  template <typename Visitor> void visit(Visitor Visit) const {
+    Visit("use_def_opcode", Opcode);
+    Visit("use_def_distance", Distance);
+    Visit("use_def_operand_index", OperandIndex);
+    Visit("use_def_loop_depth", LoopDepth);
+    Visit("use_def_freq", Frequency);
+    Visit("use_def_read", Read);
+    Visit("use_def_write", Write);
+    Visit("use_def_is_use", IsUse);
+    Visit("use_def_is_def", IsDef);
+    Visit("use_def_is_implicit", IsImplicit);
+    Visit("use_def_is_ind_var_update", IsIndVarUpdate);
+    Visit("use_def_is_hint", IsHint);
+  }
+};
+
+/// The instructions of a decision's columns, end to end.
+struct UseDefs {
+  std::vector<int32_t> Counts;
+  std::vector<Instruction> Instructions;
+};
+
+class InstructionReader {
 public:
   static constexpr size_t MaxInstructions = 64;
 
-  InstructionLogger(Log &Out, const llvm::MachineRegisterInfo &MRI,
+  InstructionReader(const llvm::MachineRegisterInfo &MRI,
                     const llvm::LiveIntervals &LIS,
                     const llvm::MachineBlockFrequencyInfo &Frequencies,
                     const llvm::MachineLoopInfo &Loops)
-      : Out(Out), MRI(MRI), LIS(LIS), Frequencies(Frequencies), Loops(Loops) {}
+      : MRI(MRI), LIS(LIS), Frequencies(Frequencies), Loops(Loops) {}
 
-  /// Logs the first instructions that use or define any of \p Ranges. One that
-  /// touches two of the ranges appears once for each.
-  void logColumn(llvm::ArrayRef<llvm::Register> Ranges) const {
+  /// Adds a column of the first instructions that use or define any of
+  /// \p Ranges. One that touches two of the ranges appears once for each.
+  void addColumn(llvm::ArrayRef<llvm::Register> Ranges, UseDefs &Out) const {
     llvm::SmallVector<Access, MaxInstructions> Accesses;
     for (llvm::Register Range : Ranges)
       for (const llvm::MachineInstr &MI : MRI.reg_nodbg_instructions(Range))
@@ -34,14 +63,14 @@ public:
     Accesses.erase(llvm::unique(Accesses), Accesses.end());
     Accesses.truncate(std::min(Accesses.size(), MaxInstructions));
 
-    Out.add<int32_t>("instruction_count", Accesses.size());
+    Out.Counts.push_back(Accesses.size());
     llvm::SlotIndex Previous;
     for (const auto &[Index, Range, MI] : Accesses) {
-      Out.add<int32_t>("use_def_distance",
-                       Previous ? Previous.getApproxInstrDistance(Index) : 0);
+      Instruction &Row = Out.Instructions.emplace_back();
+      Row.Distance = Previous ? Previous.getApproxInstrDistance(Index) : 0;
       Previous = Index;
-      logOperands(*MI, Range);
-      logInstruction(*MI, Range);
+      readOperands(*MI, Range, Row);
+      readInstruction(*MI, Range, Row);
     }
   }
 
@@ -49,42 +78,38 @@ private:
   using Access =
       std::tuple<llvm::SlotIndex, unsigned, const llvm::MachineInstr *>;
 
-  void logOperands(const llvm::MachineInstr &MI, llvm::Register Range) const {
+  void readOperands(const llvm::MachineInstr &MI, llvm::Register Range,
+                    Instruction &Row) const {
     llvm::SmallVector<unsigned, 4> Operands;
     auto [Reads, Writes] = MI.readsWritesVirtualRegister(Range, &Operands);
     auto Any = [&](bool (llvm::MachineOperand::*Is)() const) {
       return llvm::any_of(Operands,
                           [&](unsigned I) { return (MI.getOperand(I).*Is)(); });
     };
-    Out.add<int8_t>("use_def_read", Reads);
-    Out.add<int8_t>("use_def_write", Writes);
-    Out.add<int8_t>("use_def_is_use", Any(&llvm::MachineOperand::isUse));
-    Out.add<int8_t>("use_def_is_def", Any(&llvm::MachineOperand::isDef));
-    Out.add<int8_t>("use_def_is_implicit",
-                    Any(&llvm::MachineOperand::isImplicit));
-    Out.add<int32_t>("use_def_operand_index", Operands.front());
+    Row.Read = Reads;
+    Row.Write = Writes;
+    Row.IsUse = Any(&llvm::MachineOperand::isUse);
+    Row.IsDef = Any(&llvm::MachineOperand::isDef);
+    Row.IsImplicit = Any(&llvm::MachineOperand::isImplicit);
+    Row.OperandIndex = Operands.front();
 
     const llvm::MachineBasicBlock *Block = MI.getParent();
     const llvm::MachineLoop *Loop = Loops.getLoopFor(Block);
-    Out.add<int8_t>("use_def_is_ind_var_update",
-                    Writes && Loop && Loop->isLoopExiting(Block) &&
-                        LIS.isLiveOutOfMBB(LIS.getInterval(Range), Block));
+    Row.IsIndVarUpdate = Writes && Loop && Loop->isLoopExiting(Block) &&
+                         LIS.isLiveOutOfMBB(LIS.getInterval(Range), Block);
   }
 
-  void logInstruction(const llvm::MachineInstr &MI,
-                      llvm::Register Range) const {
-    Out.noteOpcode(MI.getOpcode());
-    Out.add<int32_t>("use_def_opcode", MI.getOpcode());
-    Out.add<int8_t>("use_def_is_hint",
-                    MI.isCopy() &&
-                        llvm::VirtRegAuxInfo::copyHint(
-                            &MI, Range, *MRI.getTargetRegisterInfo(), MRI));
-    Out.add<float>("use_def_freq", Frequencies.getBlockFreqRelativeToEntryBlock(
-                                       MI.getParent()));
-    Out.add<int32_t>("use_def_loop_depth", Loops.getLoopDepth(MI.getParent()));
+  void readInstruction(const llvm::MachineInstr &MI, llvm::Register Range,
+                       Instruction &Row) const {
+    Row.Opcode = MI.getOpcode();
+    Row.IsHint =
+        MI.isCopy() && llvm::VirtRegAuxInfo::copyHint(
+                           &MI, Range, *MRI.getTargetRegisterInfo(), MRI);
+    Row.Frequency =
+        Frequencies.getBlockFreqRelativeToEntryBlock(MI.getParent());
+    Row.LoopDepth = Loops.getLoopDepth(MI.getParent());
   }
 
-  Log &Out;
   const llvm::MachineRegisterInfo &MRI;
   const llvm::LiveIntervals &LIS;
   const llvm::MachineBlockFrequencyInfo &Frequencies;

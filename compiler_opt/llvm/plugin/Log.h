@@ -3,6 +3,7 @@
 #ifndef COMPILER_OPT_LOG_H
 #define COMPILER_OPT_LOG_H
 
+#include "Instructions.h"
 #include "Tensor.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
@@ -29,26 +30,21 @@ public:
            {"llvm_version", LLVM_VERSION_STRING}});
   }
 
-  /// Adds a value to one of the current function's lists.
-  template <typename T> void add(llvm::StringRef Name, T Value) {
-    auto [Entry, IsNew] = Lists.try_emplace(Name);
-    if (IsNew)
-      Entry->second = Tensor::of<T>(Name);
-    Entry->second.append(Value);
+  void addDecision(llvm::ArrayRef<Tensor> State, const UseDefs &Columns,
+                   int64_t Action) {
+    for (int32_t Count : Columns.Counts)
+      add("instruction_count", Count);
+    for (const Instruction &Row : Columns.Instructions) {
+      Opcodes.insert(Row.Opcode);
+      Row.visit([&](llvm::StringRef Name, auto Value) { add(Name, Value); });
+    }
+    for (const Tensor &Feature : State)
+      add(Feature);
+    add("index_to_evict", Action);
   }
-
-  void add(const Tensor &Values) {
-    auto [Entry, IsNew] = Lists.try_emplace(Values.Name, Values);
-    if (!IsNew)
-      Entry->second.Bytes += Values.Bytes;
-  }
-
-  void noteOpcode(unsigned Opcode) { Opcodes.insert(Opcode); }
 
   /// Counts an eviction for which the ML advisor had no column at all.
   void noteUnobserved() { ++Unobserved; }
-
-  bool hasDecisions() const { return !Lists.empty(); }
 
   void endFunction(const llvm::MachineFunction &MF, float Score) {
     add("score", Score);
@@ -75,6 +71,20 @@ public:
   }
 
 private:
+  /// Adds a value to one of the current function's lists.
+  template <typename T> void add(llvm::StringRef Name, T Value) {
+    auto [Entry, IsNew] = Lists.try_emplace(Name);
+    if (IsNew)
+      Entry->second = Tensor::of<T>(Name);
+    Entry->second.append(Value);
+  }
+
+  void add(const Tensor &Values) {
+    auto [Entry, IsNew] = Lists.try_emplace(Values.Name, Values);
+    if (!IsNew)
+      Entry->second.Bytes += Values.Bytes;
+  }
+
   void write(std::initializer_list<llvm::json::Object::KV> Line) {
     std::string Text;
     llvm::raw_string_ostream(Text)

@@ -11,8 +11,10 @@
 #include "Tensor.h"
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
+#include "llvm/ADT/SmallString.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Errno.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/JSON.h"
 #include <atomic>
 #include <cstdio>
@@ -31,9 +33,9 @@ public:
       llvm::function_ref<int64_t(llvm::ArrayRef<Tensor>, const Tensor &Mask)>;
 
   /// Must come before LLVM's provider is created.
-  explicit StateChannel(const std::string &Base)
-      : Answers(openPipe(Base + ".in")), Questions(openPipe(Base + ".out")),
-        Stream(fdopen(Questions, "rb")) {
+  StateChannel() {
+    llvm::sys::fs::createUniquePath("compiler-opt-%%%%%%%%%%%%%%%%", Base,
+                                    /*MakeAbsolute=*/true);
     llvm::StringRef Name = "regalloc-evict-interactive-channel-base";
     llvm::cl::Option *Option = llvm::cl::getRegisteredOptions().lookup(Name);
     if (!Option || Option->addOccurrence(0, Name, Base))
@@ -41,20 +43,37 @@ public:
   }
 
   ~StateChannel() {
+    pause();
+    if (Stream) {
+      fclose(Stream);
+      close(Answers);
+    }
+  }
+
+  /// Runs \p MakeAdvisor. The first ML advisor opens the channel.
+  void beginFunction(llvm::function_ref<void()> MakeAdvisor) {
+    if (Stream) {
+      listen(); // LLVM names each function, which would fill an unread pipe.
+      MakeAdvisor();
+      return;
+    }
+    // The pipes have names only for this moment, so a kill leaves none behind.
+    std::string In = (Base + ".in").str(), Out = (Base + ".out").str();
+    Answers = openPipe(In);
+    Questions = openPipe(Out);
+    Stream = fdopen(Questions, "rb");
+    MakeAdvisor();
+    unlink(In.c_str());
+    unlink(Out.c_str());
+    readHeader();
+  }
+
+  /// Ends the thread, until it is next needed.
+  void pause() {
     if (Listener.joinable()) {
       send(Questions, Goodbye.data(), Goodbye.size());
       Listener.join();
     }
-    fclose(Stream);
-    close(Answers);
-  }
-
-  /// Call it once LLVM has made an advisor, which opens the channel.
-  void listen() {
-    if (Listener.joinable())
-      return;
-    readHeader();
-    Listener = std::thread([this] { serve(); });
   }
 
   size_t columns() const { return Mask->size<int64_t>(); }
@@ -62,6 +81,7 @@ public:
   /// Runs \p Ask, which calls the ML advisor. \p Respond runs at most once, and
   /// only while \p Ask is blocked, so it may read the allocator's data.
   void exchange(llvm::function_ref<void()> Ask, Responder Respond) {
+    listen();
     Current = &Respond;
     Ask();
     Current = nullptr;
@@ -71,7 +91,6 @@ private:
   static constexpr llvm::StringLiteral Goodbye = "goodbye\n";
 
   static int openPipe(const std::string &Path) {
-    unlink(Path.c_str());
     // Holding both ends means that neither our open nor LLVM's can block.
     int File = mkfifo(Path.c_str(), 0600)
                    ? -1
@@ -84,6 +103,11 @@ private:
   static void send(int File, const void *Data, size_t Size) {
     if (llvm::sys::RetryAfterSignal(-1, write, File, Data, Size) < 0)
       fail("cannot write to the advisor: " + llvm::sys::StrError());
+  }
+
+  void listen() {
+    if (!Listener.joinable())
+      Listener = std::thread([this] { serve(); });
   }
 
   std::string readLine() {
@@ -133,9 +157,10 @@ private:
     }
   }
 
-  const int Answers;
-  const int Questions;
-  FILE *const Stream;
+  llvm::SmallString<128> Base;
+  int Answers = -1;
+  int Questions = -1;
+  FILE *Stream = nullptr;
   std::vector<Tensor> State;
   const Tensor *Mask = nullptr;
   std::atomic<const Responder *> Current = nullptr;

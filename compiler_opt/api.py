@@ -1,0 +1,49 @@
+"""The public Python API: an exported encoder, for your own policy.
+
+The rest of the package is private. docs/api.md has an example.
+"""
+
+import os
+import typing
+from collections.abc import Iterator
+
+from compiler_opt.base import files
+from compiler_opt.base.errors import UserError
+from compiler_opt.runtime import export_files
+from compiler_opt.runtime.encoder import Encoder
+from compiler_opt.schema.function import Function
+
+if typing.TYPE_CHECKING:
+    import keras
+
+__all__ = [
+    "Encoder",
+    "Function",
+    "UserError",
+    "load_encoder",
+    "load_layer",
+    "read_trace",
+]
+
+
+def load_encoder(path: str | os.PathLike[str]) -> Encoder:
+    """Opens an export, or a run's best one, without TensorFlow."""
+    return Encoder(export_files.find(files.local_path(os.fspath(path))))
+
+
+def load_layer(
+    path: str | os.PathLike[str], trainable: bool = True
+) -> "keras.layers.Layer":
+    """Opens the same as a Keras layer, which takes what `Encoder.encode` takes."""
+    from compiler_opt.export import layer
+
+    export = export_files.find(files.local_path(os.fspath(path)))
+    return layer.EncoderLayer(export, trainable)
+
+
+def read_trace(path: str | os.PathLike[str]) -> Iterator[Function]:
+    """Yields the functions in a file, a folder or a glob. It imports TensorFlow."""
+    from compiler_opt.trace import finding, reading
+
+    for _, function in reading.Reader(finding.find([os.fspath(path)]), False):
+        yield function

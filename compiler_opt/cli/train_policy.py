@@ -1,0 +1,77 @@
+"""Trains an eviction policy: it imitates traces, then improves in the compiler."""
+
+import signal
+
+from absl import flags
+
+from compiler_opt.base import errors, files, run_folder, run_log
+from compiler_opt.cli import corpus_flags, shared
+from compiler_opt.runtime import export_files
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "encoder",
+        "none",
+        "The encoder that the policy reads: an export or its run's folder, the word "
+        "untrained, or none, which is the default.",
+        flag_values=values,
+    )
+    flags.register_validator("encoder", bool, "give a folder, or none", values)
+    shared.define_traces(values, "trace", "The traces to imitate")
+    shared.define_eval_trace(values)
+    shared.define_folder(
+        values, "root_dir", "The run's folder: a new one, or one to resume."
+    )
+    shared.define_gin(values, "policy.gin")
+    corpus_flags.define(values, several=True, required=False)
+    flags.DEFINE_multi_string(
+        "eval_data_path",
+        [],
+        "The projects that choose the best policy. Without it, about a tenth of "
+        "--data_path is held out.",
+        flag_values=values,
+    )
+
+
+def run(values: flags.FlagValues) -> None:
+    if values.eval_data_path and not values.data_path:
+        raise flags.Error("--eval_data_path needs --data_path, the code to improve on.")
+    folder = run_folder.PolicyFolder(files.local_path(values.root_dir))
+    if values.encoder not in ("none", "untrained"):
+        export_files.find(files.local_path(values.encoder))
+    with folder.taken(), run_log.recording() as log:
+        training = corpus_flags.load_corpora(values, values.data_path or [])
+        validation = corpus_flags.load_corpora(values, values.eval_data_path)
+        compiler = corpus_flags.find_compiler(values) if training else None
+        shared.start_tensorflow()
+        from compiler_opt.policy import improvement, rollouts
+        from compiler_opt.policy import run as run_lib
+        from compiler_opt.training import setup
+
+        shared.parse_gin(values)
+        code = None
+        if compiler:
+            runner = rollouts.Rollouts(compiler, corpus_flags.num_workers(values))
+            code = run_lib.Code(training, validation, runner)
+        traces = setup.Traces(values.trace, values.eval_trace, values.skip_bad_records)
+        try:
+            state = run_lib.train(folder, values.encoder, traces, code, log)
+        except KeyboardInterrupt:
+            raise errors.StoppedError(
+                "Stopped. The same command resumes the run.", signal.SIGINT
+            ) from None
+    if state.rounds:
+        best = improvement.best_round(state.rounds)
+        ratio = best["eval"]["score_ratio_geomean"]
+        print(
+            f"The policy is {folder.saved_policy}, from round {best['round']}. On the "
+            f"validation code it scores {ratio:.4f} times "
+            "the default; evaluate_policy on other code gives an unbiased figure."
+        )
+    else:
+        print(
+            f"The policy is {folder.saved_policy}. It only imitates the traces; "
+            "--data_path improves it."
+        )
+    shared.say_how_to_see_curves(folder.root)

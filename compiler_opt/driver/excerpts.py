@@ -1,0 +1,223 @@
+"""Cuts a corpus down to what a rollout needs, so that it compiles fast.
+
+An excerpt is a few functions that make decisions, as optimised bitcode. Compiling it
+repeats only their code generation, in a process that is small and quick to fork.
+"""
+
+import dataclasses
+import hashlib
+import logging
+import os
+import pathlib
+import tempfile
+from collections.abc import Iterator, Sequence
+
+from compiler_opt.base import errors, files, progress
+from compiler_opt.driver import advisors, workers
+from compiler_opt.llvm import arguments as arguments_lib
+from compiler_opt.llvm import compiler as compiler_lib
+from compiler_opt.llvm import host, jobs, processes
+from compiler_opt.llvm import module as module_lib
+
+FORMAT_VERSION = 1
+
+_log = logging.getLogger(__name__)
+_INDEX = "excerpts.json"
+_FUNCTIONS = 16
+_DECISIONS = 1000
+# Debug information changes no decision, and the rest is of the whole module.
+_SLOW_OR_STALE = ("-debug-info-kind=", "-fembed-bitcode", "-fthinlto-index=")
+
+
+@dataclasses.dataclass(frozen=True)
+class Excerpt:
+    """Functions of one module.
+
+    Attributes:
+        project: The corpus's name.
+        module: Compiles the excerpt, and is named as the module that it is from.
+        default: Each function's allocation by the heuristic, under its name.
+    """
+
+    project: str
+    module: module_lib.Module
+    default: dict[bytes, host.Allocation]
+
+
+def prepare(
+    corpora: Sequence[module_lib.Corpus],
+    compiler: compiler_lib.Compiler,
+    folder: pathlib.Path,
+    num_workers: int,
+) -> list[Excerpt]:
+    """Makes the excerpts in `folder`, but for those that are there already."""
+    items = [(c.project, module) for c in corpora for module in c.modules]
+
+    def work(
+        item: tuple[str, module_lib.Module], children: processes.Processes
+    ) -> list[Excerpt] | str:
+        project, module = item
+        try:
+            own = folder.absolute() / _key(module, compiler)
+            if not own.exists():
+                with files.replacing(own) as temporary:
+                    temporary.mkdir()
+                    _Cutter(module, compiler, temporary, children).cut()
+            return _load(own, project, module)
+        except module_lib.ModuleError as error:
+            return f"{project}: {module.name} is left out: {error}"
+
+    files.remove_leftovers(folder)
+    found: list[Excerpt] = []
+    with (
+        progress.Progress("preparing", len(items), "modules") as bar,
+        workers.in_order(work, items, num_workers) as results,
+    ):
+        for result in results:
+            if isinstance(result, str):
+                with bar.paused():
+                    _log.warning("%s", result)
+            else:
+                found += result
+            bar.advance(1, f"{sum(len(e.default) for e in found):,} functions")
+    if not found:
+        raise errors.UserError(
+            f"no function of {', '.join(c.project for c in corpora)} makes an eviction "
+            "decision. Use more code, built with optimisation and without -flto; "
+            "generate_default_trace says why a corpus has none."
+        )
+    return found
+
+
+def _key(module: module_lib.Module, compiler: compiler_lib.Compiler) -> str:
+    parts = module.name, module.arguments(), compiler.cflags, compiler.clang.identity
+    return hashlib.sha256(ascii((str(module.directory), parts)).encode()).hexdigest()[
+        :32
+    ]
+
+
+def _load(
+    folder: pathlib.Path, project: str, module: module_lib.Module
+) -> list[Excerpt]:
+    with files.reading_json(folder / _INDEX, FORMAT_VERSION) as stored:
+        return [
+            Excerpt(
+                project,
+                _from_bitcode(module, stored["flags"], folder / name),
+                {
+                    os.fsencode(n): host.Allocation(os.fsencode(n), score, decisions)
+                    for n, score, decisions in functions
+                },
+            )
+            for name, functions in stored["excerpts"].items()
+        ]
+
+
+def _with_arguments(module: module_lib.Module, words: list[str]) -> module_lib.Module:
+    return dataclasses.replace(module, arguments=lambda: words)
+
+
+def _from_bitcode(
+    module: module_lib.Module, flags: list[str], bitcode: pathlib.Path
+) -> module_lib.Module:
+    words = [*flags, "-emit-obj", "-disable-llvm-passes", "-x", "ir", str(bitcode)]
+    return _with_arguments(module, words)
+
+
+def for_excerpts(compiler: compiler_lib.Compiler) -> compiler_lib.Compiler:
+    """An excerpt's command has the cflags in it."""
+    return dataclasses.replace(compiler, cflags=())
+
+
+@dataclasses.dataclass(frozen=True)
+class _Cutter:
+    module: module_lib.Module
+    compiler: compiler_lib.Compiler
+    folder: pathlib.Path
+    children: processes.Processes
+
+    def cut(self) -> None:
+        flags: list[str] = []
+        excerpts = {}
+        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as name:
+            scratch = pathlib.Path(name).absolute()
+            if job := self._job(scratch):
+                bitcode, flags = self._optimize(job, scratch)
+                groups = _groups(self._allocate(flags, bitcode, scratch))
+                for number, group in enumerate(groups):
+                    path = self.folder / f"{number}.bc"
+                    self._extract(bitcode, group, path)
+                    # Heard again, since a function's neighbours can sway its score.
+                    excerpts[path.name] = [
+                        [os.fsdecode(a.name), a.score, a.decisions]
+                        for a in self._allocate(flags, path, scratch)
+                    ]
+        files.write_json(
+            self.folder / _INDEX,
+            {
+                "format_version": FORMAT_VERSION,
+                "flags": flags,
+                "excerpts": {name: f for name, f in excerpts.items() if f},
+            },
+        )
+
+    def _job(self, scratch: pathlib.Path) -> jobs.Job | None:
+        found = self.compiler.jobs(self.module, scratch, self.children)
+        return next(filter(jobs.can_evict, found), None)
+
+    def _optimize(
+        self, job: jobs.Job, scratch: pathlib.Path
+    ) -> tuple[pathlib.Path, list[str]]:
+        """Returns the optimised module, and the job without its input and action."""
+        words = arguments_lib.without_outputs(job)
+        words = [word for word in words if word not in jobs.MACHINE_CODE]
+        # The order of a value's uses sways code generation.
+        emit = [*words, "-emit-llvm-bc", "-emit-llvm-uselists"]
+        emit = [word for word in emit if not word.startswith(_SLOW_OR_STALE[:2])]
+        plain = dataclasses.replace(self.compiler, plugin=None, cflags=())
+        done = plain.compile(_with_arguments(self.module, emit), scratch, self.children)
+        if "-x" not in words:
+            raise module_lib.ModuleError("its command names no language with -x.")
+        start = len(words) - 1 - words[::-1].index("-x")
+        del words[start : start + 3]
+        flags = [word for word in words if not word.startswith(_SLOW_OR_STALE)]
+        return done.object_file.rename(scratch / "module.bc"), flags
+
+    def _allocate(
+        self, flags: list[str], bitcode: pathlib.Path, scratch: pathlib.Path
+    ) -> list[host.Allocation]:
+        return (
+            for_excerpts(self.compiler)
+            .compile(
+                _from_bitcode(self.module, flags, bitcode),
+                scratch,
+                self.children,
+                advisors.Heuristic(),
+            )
+            .allocations
+        )
+
+    def _extract(
+        self, bitcode: pathlib.Path, group: list[host.Allocation], path: pathlib.Path
+    ) -> None:
+        command = [self.compiler.clang.tool("llvm-extract"), "--keep-const-init"]
+        command += [f"--func={os.fsdecode(function.name)}" for function in group]
+        command += [str(bitcode), "-o", str(path)]
+        result = self.children.run(command, self.compiler.timeout, {})
+        if result.status:
+            raise module_lib.ModuleError(f"llvm-extract failed:{result.excerpt()}")
+
+
+def _groups(functions: list[host.Allocation]) -> Iterator[list[host.Allocation]]:
+    """Puts functions of like size together, so the large ones can be passed over."""
+    group: list[host.Allocation] = []
+    for function in sorted(functions, key=lambda function: function.decisions):
+        held = sum(member.decisions for member in group)
+        if group and (
+            len(group) == _FUNCTIONS or held + function.decisions > _DECISIONS
+        ):
+            yield group
+            group = []
+        group.append(function)
+    if group:
+        yield group

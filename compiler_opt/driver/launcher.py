@@ -1,0 +1,98 @@
+"""Runs one command of a real build, with a policy in the compiler if it can act."""
+
+import contextlib
+import logging
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+from compiler_opt.base import errors, signals
+from compiler_opt.llvm import arguments, jobs, processes, toolchain
+
+_log = logging.getLogger(__name__)
+_SECONDS = 60
+# Their caches know nothing of the policy, and their servers cannot reach its host.
+_WRAPPERS = ("ccache", "sccache", "distcc", "icecc", "buildcache")
+
+
+def needs_policy(command: Sequence[str]) -> bool:
+    """Asks clang what it would do, since only it knows what its flags mean."""
+    if command[1:2] == ["-cc1"]:
+        planned = [list(command[1:])]
+    else:
+        asking = [command[0], "-###", *command[1:]]
+        result = processes.run(asking, _SECONDS)
+        # If it refuses the command, it will say so again when it is run.
+        planned = (
+            [] if result.status or "-###" in command else jobs.parse(result.output)
+        )
+    links_bitcode = not planned and arguments.uses_lto(command)
+    if links_bitcode or any(map(jobs.defers_to_linker, planned)):
+        _log.warning(
+            "with -flto the linker allocates registers, so the policy is not applied. "
+            "Build with -fno-lto to apply it."
+        )
+    return any(map(jobs.can_evict, planned))
+
+
+def find_clang(command: Sequence[str]) -> toolchain.Clang:
+    if os.path.basename(command[0]) in _WRAPPERS:
+        raise errors.UserError(
+            f"{command[0]} would keep the policy from the compiler. Name clang itself "
+            "after --."
+        )
+    with _remedies_for_cc():
+        return toolchain.inspect(command[0])
+
+
+def with_plugin(command: Sequence[str], clang: toolchain.Clang) -> list[str]:
+    from compiler_opt.llvm import compiler  # It brings NumPy, which linking can spare.
+
+    with _remedies_for_cc():
+        loading = compiler.loading(compiler.plugin_for(clang), command[1:])
+    # Early, since what follows "--" in a command is all inputs.
+    place = 1 + (command[1] == "-cc1")
+    return [*command[:place], *loading, *command[place:]]
+
+
+@contextlib.contextmanager
+def _remedies_for_cc() -> Iterator[None]:
+    try:
+        yield
+    except errors.UserError as error:
+        message = error.message.replace(toolchain.OR_ANOTHER, "and name it after --")
+        raise errors.UserError(message) from error
+
+
+def become(command: Sequence[str]) -> NoReturn:
+    """Replaces this process with the command."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them.
+        signal.signal(number, signal.SIG_DFL)
+    os.execvp(command[0], list(command))
+
+
+def run(
+    command: Sequence[str], descriptors: Sequence[int], environment: dict[str, str]
+) -> int:
+    """Runs the command on our own input and output, and hands it our signals."""
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, True)
+    # Where clang is a link to ccache, a hit would skip the policy.
+    variables = {**os.environ, "CCACHE_DISABLE": "1", **environment}
+    # Other descriptors stay open too: make's job server, or an output in /dev/fd.
+    with (
+        subprocess.Popen(command, env=variables, close_fds=False) as process,
+        signals.handled_by(lambda number, _: process.send_signal(number)),
+    ):
+        return process.wait()
+
+
+def end_as(status: int) -> NoReturn:
+    """Ends this process as a child with that status ended."""
+    if status < 0:
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to set.
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    raise SystemExit(status if status >= 0 else 128 - status)

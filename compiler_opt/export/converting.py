@@ -1,0 +1,59 @@
+"""From a SavedModel to the files that LiteRT and LLVM load."""
+
+import contextlib
+import pathlib
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import tensorflow as tf
+from tensorflow.lite.tools import flatbuffer_utils
+
+from compiler_opt.base import errors, files, native_logs, urls
+from compiler_opt.runtime import export_files, tflite
+
+_LLVM_TYPES = {"float32": "float", "int64": "int64_t"}
+
+
+@contextlib.contextmanager
+def staging(destinations: Sequence[urls.Path]) -> Iterator[pathlib.Path]:
+    """Yields a name for a folder, which is then copied to each destination."""
+    # TensorFlow reads a SavedModel's path as a glob, so a "[" would defeat it.
+    with tempfile.TemporaryDirectory() as scratch, native_logs.silenced():
+        folder = pathlib.Path(scratch, "export")
+        try:
+            yield folder
+        except (OSError, tf.errors.OpError) as error:
+            cause = str(error).partition("\n")[0][-200:]
+            raise errors.UserError(
+                f"cannot make {destinations[0]} in {scratch}: {cause}. Check the "
+                "free space there, or set TMPDIR."
+            ) from error
+        for destination in destinations:
+            files.copy_folder(folder, destination)
+
+
+def convert(folder: pathlib.Path, signature: str, file_name: str) -> None:
+    converter = tf.lite.TFLiteConverter.from_saved_model(
+        str(folder), signature_keys=[signature]
+    )
+    converted = converter.convert()
+    if signature != tflite.SIGNATURE:
+        # Each file has one signature, so all can have the name that callers try first.
+        model = flatbuffer_utils.convert_bytearray_to_object(converted)
+        model.signatureDefs[0].signatureKey = tflite.SIGNATURE
+        converted = flatbuffer_utils.convert_object_to_bytearray(model)
+    (folder / file_name).write_bytes(converted)
+
+
+def write_output_spec(folder: pathlib.Path, outputs: Sequence[str]) -> None:
+    """Lists these outputs of model.tflite, in this order, as LLVM reads them."""
+    interpreter = tflite.start((folder / export_files.MODEL).read_bytes())
+    tensors = interpreter.get_signature_runner().get_output_details()
+    entries = []
+    for output in outputs:
+        name, _, port = tensors[output]["name"].rpartition(":")
+        spec = {"name": name, "port": int(port)}
+        spec["type"] = _LLVM_TYPES[tensors[output]["dtype"].__name__]
+        spec["shape"] = tensors[output]["shape"].tolist()
+        entries.append({"logging_name": output, "tensor_spec": spec})
+    files.write_json(folder / export_files.OUTPUT_SPEC, entries)

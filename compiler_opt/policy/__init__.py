@@ -1,0 +1,1 @@
+"""Eviction policies: the network, imitation, and improvement in the compiler."""

@@ -1,0 +1,103 @@
+"""Lays examples out for the network."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from compiler_opt.policy import examples as examples_lib
+from compiler_opt.schema import features
+
+# An encoder reads columns in groups of like length.
+LENGTHS = (8, 16, 32, features.MAX_INSTRUCTIONS)
+
+
+class Batch(NamedTuple):
+    """B decisions of C places; the fields are those of Examples, and of Network."""
+
+    legal: np.ndarray
+    teacher: np.ndarray
+    weight: np.ndarray
+    state: np.ndarray
+    outcome: np.ndarray
+    column: np.ndarray
+    position: np.ndarray
+
+
+def positions(columns: int) -> np.ndarray:
+    return np.linspace(0, 1, columns, dtype=np.float32)
+
+
+class View:
+    """Finds any decision or column of some examples.
+
+    Attributes:
+        widths: How many legal columns each decision has.
+        encodings: Of each distinct column, once a frozen encoder has made them.
+    """
+
+    def __init__(self, examples: examples_lib.Examples) -> None:
+        self.examples = examples
+        self.encodings: np.ndarray | None = None
+        self.widths = widths = examples.legal.sum(axis=1)
+        self._first_columns = widths.cumsum() - widths
+        self._first_rows = examples.counts.cumsum() - examples.counts
+
+    def batch(self, chosen: np.ndarray, compact: bool = True) -> Batch:
+        """With `compact`, legal registers move up; the last column stays last."""
+        examples = self.examples
+        legal, teacher = examples.legal[chosen], examples.teacher[chosen]
+        rank = legal.cumsum(axis=1) - 1
+        places = np.broadcast_to(np.arange(legal.shape[1]), legal.shape)
+        if compact:
+            places = rank.copy()
+            places[:, -1] = max(rank[:, -2].max(), 0) + 1
+        decisions, columns = legal.nonzero()
+        source = self._first_columns[chosen][decisions] + rank[legal]
+        target = decisions, places[legal]
+
+        def spread(values: np.ndarray, filler: float) -> np.ndarray:
+            shape = len(chosen), places[0, -1] + 1, *values.shape[1:]
+            result = np.full(shape, filler, values.dtype)
+            result[target] = values
+            return result
+
+        moved = places[np.arange(len(chosen)), teacher]
+        return Batch(
+            legal=spread(legal[legal], False),
+            teacher=np.where(teacher < 0, teacher, moved).astype(np.int32),
+            weight=examples.weight[chosen],
+            state=spread(examples.state[source], 0),
+            outcome=spread(examples.outcome[source], np.nan),
+            column=spread(examples.column[source], examples.column[source[0]]),
+            position=spread(positions(legal.shape[1])[columns], 0),
+        )
+
+    def rows(self, column: int) -> np.ndarray:
+        start = self._first_rows[column]
+        return self.examples.rows[start : start + self.examples.counts[column]]
+
+    def padded(self, columns: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        """Returns [R, length, inputs] for each of LENGTHS, and each column's row."""
+        distinct, inverse = np.unique(columns, return_inverse=True)
+        counts = np.minimum(self.examples.counts[distinct], LENGTHS[-1])
+        kinds = np.searchsorted(LENGTHS, counts)
+        groups, row_of, rows = [], np.zeros(distinct.size, np.int32), 0
+        for kind, length in enumerate(LENGTHS):
+            (members,) = (kinds == kind).nonzero()
+            present = np.arange(length) < counts[members, None]
+            source = self._first_rows[distinct[members], None] + np.arange(length)
+            # One spare row, as the encoder cannot take none.
+            shape = members.size + 1, length, self.examples.rows.shape[1]
+            groups.append(np.zeros(shape, np.float32))
+            groups[-1][:-1][present] = self.examples.rows[source[present]]
+            row_of[members] = rows + np.arange(members.size)
+            rows += members.size + 1
+        return groups, row_of[inverse].reshape(columns.shape)
+
+
+def join(views: Sequence[View]) -> View:
+    joined = View(examples_lib.join([view.examples for view in views]))
+    encodings = [view.encodings for view in views if view.encodings is not None]
+    joined.encodings = np.concatenate(encodings) if encodings else None
+    return joined

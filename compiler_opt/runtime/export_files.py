@@ -1,0 +1,58 @@
+"""The files of an exported encoder. docs/exports.md describes them."""
+
+import dataclasses
+import pathlib
+
+from compiler_opt.base import errors, files, run_folder
+from compiler_opt.schema import opcodes
+
+FORMAT_VERSION = 1
+
+MODEL = "model.tflite"
+COLUMNS_MODEL = "columns.tflite"
+OUTPUT_SPEC = "output_spec.json"
+METADATA = "metadata.json"
+
+OUTPUT = "encoding"
+
+
+@dataclasses.dataclass(frozen=True)
+class Export:
+    """An exported encoder, as its metadata describes it.
+
+    Attributes:
+        folder: Where it is.
+        numbering: The opcodes that it knows, under the numbers that it expects.
+        inputs: Each input's type, the opcode's first.
+    """
+
+    folder: pathlib.Path
+    numbering: opcodes.Numbering
+    inputs: dict[str, str]
+    columns: int
+    max_instructions: int
+    encoding_size: int
+
+
+def find(path: pathlib.Path) -> Export:
+    """Takes an export, or a pretraining run for its best one."""
+    best = pathlib.Path(str(run_folder.RunFolder(path).best_export))
+    folder = next((f for f in (path, best) if (f / COLUMNS_MODEL).is_file()), None)
+    if not folder:
+        raise errors.UserError(
+            f"{path} is not an exported encoder (it has no {COLUMNS_MODEL}). Give the "
+            "--root_dir of train_semisupervised, or a folder in its encoder/."
+        )
+    with files.reading_json(folder / METADATA, FORMAT_VERSION) as stored:
+        return Export(
+            folder,
+            opcodes.Numbering(
+                stored["target"] or "",
+                stored["llvm_version"] or "",
+                {int(n): name for name, n in stored["opcode_numbers"].items()},
+            ),
+            dict(stored["inputs"]),
+            int(stored["columns"]),
+            int(stored["max_instructions"]),
+            int(stored["encoding_size"]),
+        )

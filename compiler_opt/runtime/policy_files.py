@@ -1,0 +1,93 @@
+"""The files of an exported policy. docs/policy.md describes them."""
+
+import dataclasses
+import hashlib
+import pathlib
+
+from compiler_opt.base import errors, files, run_folder
+from compiler_opt.runtime import export_files
+from compiler_opt.schema import features, opcodes
+
+FORMAT_VERSION = 1
+
+# In place of a path: any legal column.
+RANDOM = "random"
+
+ENCODER = "encoder"
+# LLVM looks for inputs under the names that this signature gives them.
+SIGNATURE = "action"
+ENCODING = "encoding"
+LOGITS = "logits"
+
+_REMEDY = "Restore the policy from a copy, or train it again"
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedPolicy:
+    """A policy's folder.
+
+    Attributes:
+        folder: Where it is.
+        numbering: The compiler that it was trained for, as far as that is known.
+        outputs: The name of each output's tensor, by its logging name.
+        encoder: The one that it reads, if any.
+    """
+
+    folder: pathlib.Path
+    numbering: opcodes.Numbering
+    outputs: dict[str, str]
+    encoder: export_files.Export | None
+
+
+def checksums(folder: pathlib.Path) -> dict[str, str]:
+    """Returns the SHA-256 of each file that a decision depends on."""
+    names = [export_files.MODEL, export_files.OUTPUT_SPEC]
+    names += [
+        f"{ENCODER}/{name}"
+        for name in (export_files.COLUMNS_MODEL, export_files.METADATA)
+    ]
+    return {
+        name: hashlib.sha256((folder / name).read_bytes()).hexdigest()
+        for name in names
+        if (folder / name).is_file()
+    }
+
+
+def find(path: pathlib.Path) -> SavedPolicy:
+    """Takes a policy, ours or ml-compiler-opt's, or a run of train_policy."""
+    places = path, run_folder.PolicyFolder(path).saved_policy
+    folder = next((f for f in places if (f / export_files.MODEL).is_file()), None)
+    if not folder:
+        raise errors.UserError(
+            f"{path} is not a policy (it has no {export_files.MODEL}). Give "
+            "--policy_path the saved_policy folder that train_policy leaves."
+        )
+    outputs = _outputs(folder)
+    if not (folder / export_files.METADATA).exists():
+        return SavedPolicy(folder, opcodes.Numbering(), outputs, None)
+    with files.reading_json(folder / export_files.METADATA, FORMAT_VERSION) as stored:
+        if changed := sorted(stored["sha256"].items() ^ checksums(folder).items()):
+            raise errors.UserError(
+                f"{folder / changed[0][0]} is damaged or missing: it does not match "
+                f"{export_files.METADATA}. {_REMEDY}."
+            )
+        target, version = (str(stored[n] or "") for n in ("target", "llvm_version"))
+        encoder = export_files.find(folder / ENCODER) if stored["encoder"] else None
+    return SavedPolicy(folder, opcodes.Numbering(target, version), outputs, encoder)
+
+
+def _outputs(folder: pathlib.Path) -> dict[str, str]:
+    path = folder / export_files.OUTPUT_SPEC
+    try:
+        outputs = {
+            entry["logging_name"]: "{name}:{port}".format_map(entry["tensor_spec"])
+            for entry in files.read_json(path, _REMEDY)
+        }
+    except (KeyError, TypeError) as error:
+        raise errors.UserError(f"{path} is damaged. {_REMEDY}.") from error
+    if features.ACTION not in outputs:
+        raise errors.UserError(
+            f"{folder} is not a policy: it has no output {features.ACTION}. If it is "
+            "an encoder, make a policy of it with train_policy --encoder."
+        )
+    return outputs

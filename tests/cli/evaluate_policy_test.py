@@ -1,0 +1,78 @@
+import json
+
+import numpy as np
+import pytest
+
+from compiler_opt.driver import ratios
+from tests import compiling, helpers
+
+
+def scores(examples):
+    return {
+        compiling.text(e, "function"): e.context.feature["score"].float_list.value[0]
+        for e in examples
+    }
+
+
+def test_the_figures_are_those_of_traces_with_and_without_the_policy(
+    compiler, collect, tmp_path, capsys
+):
+    compiling.put(tmp_path / "one" / "a.c")
+    compiling.put(tmp_path / "one" / "easy.c", "int f(int x) { return x; }")
+    compiling.put(tmp_path / "one" / "broken.c", "int f(")
+    compiling.put(tmp_path / "two" / "b.c", compiling.ROUND_TRIP.read_text())
+    policy = f"--policy_path={helpers.POLICY_RUN}"
+    status = helpers.command(
+        *("evaluate_policy", policy, f"--output={tmp_path / 'out.json'}"),
+        *(f"--data_path={tmp_path / name}" for name in ("one", "two")),
+    )
+    assert status == 0
+    printed = capsys.readouterr().out
+    figures = json.loads((tmp_path / "out.json").read_text())
+
+    for side, flags in (("default", []), ("policy", [policy])):
+        trace = collect(tmp_path, *flags)
+        found = {f["function"]: f[f"{side}_score"] for f in figures["functions"]}
+        assert found == pytest.approx(scores(trace))
+        assert figures[f"{side}_decisions"] == helpers.count_decisions(trace)
+        assert ("policy" in trace[0].context.feature) == bool(flags)
+        assert figures[f"{side}_code_size"] > 1000
+    each = np.array(
+        [f["policy_score"] / f["default_score"] for f in figures["functions"]]
+    )
+    geomean = each.prod() ** (1 / each.size)
+    assert figures["score_ratio_geomean"] == pytest.approx(geomean) != 1
+    low, high = figures["score_ratio_interval"]
+    own = sorted(p["score_ratio_geomean"] for p in figures["projects"].values())
+    assert [low, high] == pytest.approx(own)
+    assert (figures["wins"], figures["losses"]) == ((each < 1).sum(), (each > 1).sum())
+    assert [m["module"] for m in figures["failed_modules"]] == ["broken.c"]
+    assert f"{geomean:.4f}" in printed and "1 of 4 module(s) failed" in printed
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--cflags=-O0", "made an eviction decision"),
+        ("--key_filter=nothing", "--key_filter"),
+        ("--cflags=--target=aarch64-linux-gnu", "is a policy for x86_64"),
+        ("--output=compile_commands.json", "named like an input"),
+    ],
+)
+def test_nothing_to_compare_is_one_error(compiler, capsys, flag, message):
+    flags = f"--policy_path={helpers.POLICY}", f"--data_path={compiling.PRESSURE}"
+    assert helpers.command("evaluate_policy", *flags, flag) == 1
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_the_interval_draws_whole_modules():
+    noise = np.exp(np.random.default_rng(0).normal(0, 0.1, 400))
+    low, high = ratios.interval([[ratio] for ratio in noise])
+    assert np.log(high / low) == pytest.approx(2 * 1.96 * 0.1 / 20, rel=0.1)
+    copies = ratios.interval([[ratio] * 9 for ratio in noise])
+    assert copies == pytest.approx((low, high))
+
+
+def test_a_score_of_zero_has_a_finite_ratio():
+    assert ratios.ratio(0, 0) == 1
+    assert ratios.ratio(0.2, 0) == 1 / ratios.ratio(0, 0.2) == 2

@@ -1,0 +1,45 @@
+import dataclasses
+
+import pytest
+
+from compiler_opt.base import errors
+from compiler_opt.driver import advisors, excerpts
+from compiler_opt.llvm import corpus, jobs, processes
+from tests import compiling
+
+
+def test_excerpts_allocate_as_their_module_does_without_its_source(compiler, tmp_path):
+    source = compiling.put(tmp_path / "src" / "a b.c")
+    compiler = dataclasses.replace(compiler, cflags=["-g", "-fno-omit-frame-pointer"])
+    whole = compiling.build(compiler, tmp_path, advisors.Heuristic(), source)
+    loaded = corpus.load(source)
+    [excerpt] = excerpts.prepare([loaded], compiler, tmp_path / "kept", 1)
+    assert list(excerpt.default.values()) == whole.allocations
+
+    source.unlink()
+    [again] = excerpts.prepare([loaded], compiler, tmp_path / "kept", 1)
+    done = excerpts.for_excerpts(compiler).compile(
+        again.module, tmp_path, processes.Processes(), advisors.Heuristic()
+    )
+    assert done.allocations == whole.allocations
+    assert b"easy" not in done.object_file.read_bytes()
+
+
+def test_an_ml_compiler_opt_corpus_has_excerpts(compiler, tmp_path):
+    compiling.run(
+        compiler, "-O2", "-c", "-emit-llvm", compiling.PRESSURE, "-o", tmp_path / "a.bc"
+    )
+    triple = "-triple", compiler.clang.target
+    compiling.put(tmp_path / "a.cmd", "\0".join(["-cc1", *triple, "-emit-obj", "-O2"]))
+    compiling.put(tmp_path / "corpus_description.json", {"modules": ["a"]})
+    [excerpt] = excerpts.prepare([corpus.load(tmp_path)], compiler, tmp_path / "out", 1)
+    assert list(excerpt.default) == [b"mix_integers", b"mix_doubles"]
+    assert jobs.can_evict(excerpt.module.arguments())
+
+
+def test_failures_are_told_and_no_decisions_is_an_error(compiler, tmp_path, caplog):
+    compiling.put(tmp_path / "src" / "broken.c", "int f(")
+    compiling.put(tmp_path / "src" / "easy.c", "int f(void) { return 1; }")
+    with pytest.raises(errors.UserError, match="no function of src makes"):
+        excerpts.prepare([corpus.load(tmp_path / "src")], compiler, tmp_path / "out", 2)
+    assert "broken.c is left out" in caplog.text
