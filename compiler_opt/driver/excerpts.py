@@ -25,8 +25,8 @@ _log = logging.getLogger(__name__)
 _INDEX = "excerpts.json"
 _FUNCTIONS = 16
 _DECISIONS = 1000
-# Debug information changes no decision, and the rest is of the whole module.
-_SLOW_OR_STALE = ("-debug-info-kind=", "-fembed-bitcode", "-fthinlto-index=")
+# These cost time, and change no decision.
+_NEEDLESS = ("-debug-info-kind=", "-fembed-bitcode")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,16 +171,16 @@ class _Cutter:
         """Returns the optimised module, and the job without its input and action."""
         words = arguments_lib.without_outputs(job)
         words = [word for word in words if word not in jobs.MACHINE_CODE]
+        words = [word for word in words if not word.startswith(_NEEDLESS)]
         # The order of a value's uses sways code generation.
         emit = [*words, "-emit-llvm-bc", "-emit-llvm-uselists"]
-        emit = [word for word in emit if not word.startswith(_SLOW_OR_STALE[:2])]
         plain = dataclasses.replace(self.compiler, plugin=None, cflags=())
         done = plain.compile(_with_arguments(self.module, emit), scratch, self.children)
         if "-x" not in words:
             raise module_lib.ModuleError("its command names no language with -x.")
         start = len(words) - 1 - words[::-1].index("-x")
         del words[start : start + 3]
-        flags = [word for word in words if not word.startswith(_SLOW_OR_STALE)]
+        flags = [word for word in words if not word.startswith("-fthinlto-index=")]
         return done.object_file.rename(scratch / "module.bc"), flags
 
     def _allocate(

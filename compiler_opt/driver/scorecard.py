@@ -1,6 +1,7 @@
 """Sums up a comparison as JSON, and as text. docs/policy.md lists the fields."""
 
 import collections
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from compiler_opt.llvm import host
 
 FORMAT_VERSION = 1
 
+_log = logging.getLogger(__name__)
 # Scores are sums of floats, whose order may differ between equal allocations.
 _TIE = 1e-6
 
@@ -23,6 +25,16 @@ def functions(
     policy: Sequence[host.Allocation],
 ) -> list[Figures]:
     """Pairs the allocations. A function's first decision arises whoever decides."""
+    if [one.name for one in default] != [one.name for one in policy]:
+        # Unless one function's registers sway another's, as with -enable-ipra.
+        both = {one.name for one in default} & {one.name for one in policy}
+        _log.warning(
+            "%s: %d function(s) make decisions in only one of the builds, and are left "
+            "out.",
+            *(module, len(default) + len(policy) - 2 * len(both)),
+        )
+        default = [one for one in default if one.name in both]
+        policy = [one for one in policy if one.name in both]
     return [
         {
             "project": project,

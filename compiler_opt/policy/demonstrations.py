@@ -1,5 +1,6 @@
 """Turns traces into examples of what the heuristic does."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,11 +16,11 @@ def read(
     entries: Sequence[index.Entry],
     export: export_files.Export | None,
     per_function: int,
+    enough: float = math.inf,
 ) -> examples.Examples:
-    """Takes up to `per_function` labelled decisions of each function."""
+    """Takes up to `per_function` labelled decisions a function, until `enough`."""
     builder = examples.Builder(len(export.inputs) if export else 0)
     for entry, parsed in zip(entries, index.read(entries), strict=True):
-        check(entry, entries[0])
         (labelled,) = (parsed.actions != features.NO_LABEL).nonzero()
         random = np.random.default_rng(entry.fingerprint)
         steps = np.sort(random.permutation(labelled)[:per_function])
@@ -29,6 +30,8 @@ def read(
                 export, parsed.numbering, parsed.instructions, entry.place
             )
         _add(builder, parsed, steps, translator)
+        if (enough := enough - steps.size) <= 0:
+            break
     if not (built := builder.build()):
         raise errors.UserError(
             f"{entries[0].place.path} has no decision with a label. Use a trace from "
@@ -59,6 +62,7 @@ def _add(
 
 
 def check(entry: index.Entry, first: index.Entry) -> None:
+    """Fails unless a policy can learn from both."""
     if missing := sorted(set(features.STATE) - entry.contents.state):
         raise errors.UserError(
             f"{entry.place}: it lacks {', '.join(missing)}, and a policy reads all of "

@@ -51,12 +51,12 @@ class Explorer(advisors.Learned):
 
     def advise(self, question: host.Question) -> host.Answer:
         answer = super().advise(question)
-        if question.step is None or question.legal.sum() < 2:
+        default = self._default.get(question.function)
+        if question.step is None or question.legal.sum() < 2 or not default:
             return answer
         # Each function counts the same in the score, so each gets about the same
         # number of trials.
-        length = self._default[question.function].decisions
-        rate = min(self._settings.forks_per_function / length, 1)
+        rate = min(self._settings.forks_per_function / default.decisions, 1)
         if self._random.random() >= rate:
             return answer
         self._forks.append(_Fork(question, answer.column, 1 / rate))

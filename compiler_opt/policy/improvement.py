@@ -110,8 +110,9 @@ class Improver:
         is_best = best_round(journal.state.rounds)["round"] == number
         if is_best:
             files.copy_folder(self._latest, journal.folder.saved_policy)
-        journal.train_events.add(journal.state.step + number, _scalars(train))
-        journal.validation_events.add(journal.state.step + number, _scalars(measured))
+        step = journal.state.step + 1 + number
+        journal.train_events.add(step, _scalars(train))
+        journal.validation_events.add(step, _scalars(measured))
         journal.arrays[_LATEST] = self.model.get_weights()
         journal.save()
         _log.info(

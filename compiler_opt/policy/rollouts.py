@@ -58,8 +58,8 @@ class Rollouts:
             trials += sum(len(allocation.trials) for allocation in allocations)
         if not trials:
             raise errors.UserError(
-                f"round {number} found no decision with a choice to try. Give "
-                "--data_path more code, or raise improvement.functions_per_round."
+                f"round {number} found no decision with a choice to try. Start again "
+                "in another --root_dir, with more code in --data_path."
             )
         figures = scorecard.scores(rows) | {"functions": len(rows), "trials": trials}
         return examples.join([part for part in parts if part]), figures
@@ -98,7 +98,7 @@ class Rollouts:
                 if must_pass:
                     raise errors.UserError(
                         f"{problem}\nRounds cannot be compared without this validation "
-                        "module. Mend that, or leave it out with --module_filter."
+                        "module. Mend that, or leave it out in another --root_dir."
                     )
                 with bar.paused():
                     _log.warning("%s", problem)

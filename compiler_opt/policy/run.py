@@ -17,6 +17,7 @@ from compiler_opt.llvm import module
 from compiler_opt.policy import (
     demonstrations,
     encoders,
+    examples,
     exporting,
     imitation,
     improvement,
@@ -58,36 +59,13 @@ def train(
     journal = journal_lib.Journal(folder)
     entries = index.build(traces.training, traces.skip_bad_records)
     parts = setup.split_traces(entries, traces, fraction)
-
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-        export = encoders.provide(
-            encoder, parts.training, settings.train.seed, pathlib.Path(scratch, "new")
-        )
-        in_force = configuration.in_force(vars(settings))
-        later = {n: v for n, v in in_force.items() if _is_of_improvement(n)}
-        facts = {n: v for n, v in in_force.items() if n not in later} | {
-            "--trace": _hash([entry.digest for entry in parts.training]),
-            "--eval_trace": _hash([entry.digest for entry in parts.validation]),
-            "--encoder": encoders.identify(encoder, export),
-        }
-        journal.check(facts | later)
-        limit = settings.policy.decisions_per_function
-        # Once imitation is over, only the checks of exports need any decisions.
-        needed = parts.training[:8] if journal.state.imitated else parts.training
-        training = demonstrations.read(needed, export, limit)
-        validation = None
-        if parts.validation and not journal.state.imitated:
-            demonstrations.check(parts.validation[0], parts.training[0])
-            validation = demonstrations.read(parts.validation, export, limit)
-        if not folder.holds_run():
-            with folder.starting():
-                if export:
-                    files.copy_folder(export.folder, folder.start_encoder)
-                journal.fix(facts)
+    training, validation = _start(journal, encoder, parts, settings)
     folder.tidy()
     log.start(folder.log)
 
-    start = export and export_files.find(folder.start_encoder)
+    start = (
+        None if encoder == encoders.NONE else export_files.find(folder.start_encoder)
+    )
     keras.utils.set_random_seed(settings.train.seed % 2**32)
     model = model_lib.Model(start, settings.policy)
     numbering = selection.choose_numbering(parts.training)
@@ -107,13 +85,57 @@ def train(
         improver = improvement.Improver(
             model, exporter, code.rollouts, own, held_out, settings, journal
         )
-        facts = later | {
-            "--data_path": _identify(own),
-            "--eval_data_path": _identify(held_out),
-        }
-        journal.fix(facts)
+        journal.fix(
+            _in_force(settings)
+            | {"--data_path": _identify(own), "--eval_data_path": _identify(held_out)}
+        )
         improver.run()
     return journal.state
+
+
+def _start(
+    journal: journal_lib.Journal,
+    encoder: str,
+    parts: split.Split,
+    settings: settings_lib.Settings,
+) -> tuple[examples.Examples, examples.Examples | None]:
+    """Reads what to imitate. Only if all is well does the folder become a run."""
+    folder, limit = journal.folder, settings.policy.decisions_per_function
+    for entry in (*parts.training, *parts.validation):
+        demonstrations.check(entry, parts.training[0])
+    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+        export = encoders.provide(
+            encoder, parts.training, settings.train.seed, pathlib.Path(scratch, "new")
+        )
+        if export:
+            selection.announce_numbering(parts.training, export.numbering)
+        facts = _in_force(settings) | {
+            "--trace": _hash([entry.digest for entry in parts.training]),
+            "--eval_trace": _hash([entry.digest for entry in parts.validation]),
+            "--encoder": encoders.identify(encoder, export),
+        }
+        journal.check(facts)
+        if journal.state.imitated:  # Only the checks of exports need decisions now.
+            return demonstrations.read(
+                parts.training, export, limit, enough=limit
+            ), None
+        training = demonstrations.read(parts.training, export, limit)
+        validation = None
+        if parts.validation:
+            validation = demonstrations.read(parts.validation, export, limit)
+        if not folder.holds_run():
+            with folder.starting():
+                if export:
+                    files.copy_folder(export.folder, folder.start_encoder)
+                # Those stay open until improvement starts, perhaps in a later command.
+                journal.fix(
+                    {n: v for n, v in facts.items() if not _is_of_improvement(n)}
+                )
+    return training, validation
+
+
+def _in_force(settings: settings_lib.Settings) -> configuration.Settings:
+    return configuration.in_force(vars(settings))
 
 
 def _is_of_improvement(setting: str) -> bool:

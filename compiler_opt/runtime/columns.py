@@ -34,10 +34,15 @@ class Translator:
         self._table = None
         if numbering.names and export.numbering.has_names:
             ours = {name: number for number, name in export.numbering.names.items()}
+            names = {
+                number: name
+                for number, name in numbering.names.items()
+                if 0 <= number < opcodes.NUMBER_LIMIT
+            }
             # The last entry stands for every number that has no name.
-            self._table = np.full(max(numbering.names) + 2, _UNKNOWN, np.float32)
-            self._table[list(numbering.names)] = [
-                ours.get(name, _UNKNOWN) for name in numbering.names.values()
+            self._table = np.full(max(names, default=0) + 2, _UNKNOWN, np.float32)
+            self._table[list(names)] = [
+                ours.get(name, _UNKNOWN) for name in names.values()
             ]
             self._table[features.PADDING_OPCODE] = features.PADDING_OPCODE
 

@@ -3,7 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from compiler_opt.driver import ratios
+from compiler_opt.driver import ratios, scorecard
+from compiler_opt.llvm import host
 from tests import compiling, helpers
 
 
@@ -76,3 +77,10 @@ def test_the_interval_draws_whole_modules():
 def test_a_score_of_zero_has_a_finite_ratio():
     assert ratios.ratio(0, 0) == 1
     assert ratios.ratio(0.2, 0) == 1 / ratios.ratio(0, 0.2) == 2
+
+
+def test_a_function_that_only_one_build_decides_for_is_left_out(caplog):
+    default = [host.Allocation(b"f", 1), host.Allocation(b"g", 2)]
+    [row] = scorecard.functions("p", "m.c", default, [host.Allocation(b"g", 3)])
+    assert (row["function"], row["score_ratio"]) == ("g", 1.5)
+    assert "m.c: 1 function(s)" in caplog.text

@@ -122,7 +122,9 @@ def check_llvms_rules(folder):
         for name, spec in specs.items()
     }
     inputs["mask"][0, 5] = 1
-    chosen = action(**{n: tf.cast(v, specs[n].dtype) for n, v in inputs.items()})
+    # A release build compiles it with XLA.
+    compiled = tf.function(action, jit_compile=True, autograph=False)
+    chosen = compiled(**{n: tf.cast(v, specs[n].dtype) for n, v in inputs.items()})
     assert chosen["index_to_evict"].dtype == tf.int64
     assert chosen["index_to_evict"].numpy().tolist() == [5]
 
