@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 INSTALLED_FOR_TESTS := .venv/.installed-for-tests
 
-.PHONY: install train test benchmark corpus traces
+.PHONY: install train test benchmark corpus traces pretrained
 
 install: $(INSTALLED)
 
@@ -32,6 +32,13 @@ corpus: $(INSTALLED_FOR_TESTS)
 traces: $(INSTALLED_FOR_TESTS)
 	$(BIN)/python -m scripts.build_corpus --projects=zstd,brotli,lz4,stb,lua
 	$(BIN)/python -m scripts.bundle_traces
+
+# It resumes if it is stopped. Remove runs/encoder and runs/policy to start afresh.
+pretrained: corpus
+	$(BIN)/compiler-opt train_semisupervised --trace=corpus/train \
+	  --eval_trace=corpus/validation --gin_bindings=train.epochs=2 --root_dir=runs/encoder
+	$(BIN)/python -m scripts.train_on_corpus --encoder=runs/encoder --root_dir=runs/policy
+	$(BIN)/python -m scripts.bundle_pretrained runs/encoder runs/policy
 
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("error: this needs Python 3.11 or later. Name one: make PYTHON=python3.12 ...")'

@@ -7,7 +7,6 @@ import os
 import typing
 from collections.abc import Iterator
 
-from compiler_opt.base import files
 from compiler_opt.base.errors import UserError
 from compiler_opt.runtime import export_files
 from compiler_opt.runtime.encoder import Encoder
@@ -28,7 +27,7 @@ __all__ = [
 
 def load_encoder(path: str | os.PathLike[str]) -> Encoder:
     """Opens an export, or a run's best one, without TensorFlow."""
-    return Encoder(export_files.find(files.local_path(os.fspath(path))))
+    return Encoder(export_files.named(os.fspath(path)))
 
 
 def load_layer(
@@ -37,7 +36,7 @@ def load_layer(
     """Opens the same as a Keras layer, which takes what `Encoder.encode` takes."""
     from compiler_opt.export import layer
 
-    export = export_files.find(files.local_path(os.fspath(path)))
+    export = export_files.named(os.fspath(path))
     return layer.EncoderLayer(export, trainable)
 
 

@@ -65,3 +65,12 @@ def test_the_example_trains_the_encoder(monkeypatch):
     assert left["losses"][-1] < left["losses"][0]
     trained = left["model"].get_layer("encoder")(left["inputs"])
     assert np.abs(trained - left["encodings"]).max() > 0.01
+
+
+def test_the_pretrained_encoder_is_found_unless_a_folder_has_its_name(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assert len(api.load_encoder("pretrained").opcode_numbers) > 500
+    (tmp_path / "pretrained").symlink_to(helpers.ENCODER)
+    assert len(api.load_encoder("pretrained").opcode_numbers) < 100

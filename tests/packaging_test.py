@@ -17,6 +17,7 @@ LAYERS = {
     "llvm": {"schema"},
     "trace": {"schema"},
     "driver": {"schema", "llvm", "trace", "runtime"},
+    "report": {"schema", "trace", "runtime"},
     "data": {"schema", "trace"},
     "model": {"schema", "data"},
     "training": {"schema", "trace", "data", "model"},
@@ -85,6 +86,7 @@ def test_the_installed_command_trains_outside_the_checkout(tmp_path):
         "--root_dir=run",
         "--gin_bindings=train.max_steps=1",
         "--gin_bindings=data.row_kinds=1",
+        "--warm_start=pretrained",
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(site)},
     )
@@ -92,9 +94,12 @@ def test_the_installed_command_trains_outside_the_checkout(tmp_path):
     assert (
         "@warmup_cosine" in (tmp_path / "run" / "config.gin").read_text()
     )  # default.gin
+    assert f"weights of {site / 'compiler_opt/pretrained/run'}" in result.stderr
     assert (tmp_path / "run" / "encoder" / "epoch0" / "model.tflite").exists()
     shipped, written = (
         sorted(path.name for path in (top / "compiler_opt/llvm/plugin").iterdir())
         for top in (site, helpers.ROOT)
     )
     assert shipped == written
+    for name in ("pretrained/run/policy/best.npz", "report/page.html"):
+        assert (site / "compiler_opt" / name).exists()

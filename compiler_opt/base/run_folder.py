@@ -123,6 +123,14 @@ class RunFolder(_Folder):
         return self.root / "policy"
 
     @property
+    def best_checkpoint(self) -> urls.Path:
+        return self.checkpoints / "best.npz"
+
+    @property
+    def findings(self) -> urls.Path:
+        return self.root / "findings.json"
+
+    @property
     def exports(self) -> urls.Path:
         return self.root / "encoder"
 
@@ -136,7 +144,7 @@ class RunFolder(_Folder):
     def _parts(self) -> list[urls.Path]:
         stored = [self.config, self.metrics, self.vocabulary, self.sample]
         events = [self.train_events, self.validation_events, self.hparams_events]
-        return [*stored, *events, self.checkpoints, self.exports]
+        return [*stored, *events, self.checkpoints, self.exports, self.findings]
 
 
 class PolicyFolder(_Folder):
@@ -161,6 +169,10 @@ class PolicyFolder(_Folder):
         return self.root / "imitation_policy"
 
     @property
+    def scores(self) -> pathlib.Path:
+        return self.root / "scores.json"
+
+    @property
     def start_encoder(self) -> pathlib.Path:
         return self.root / "start_encoder"
 
@@ -179,7 +191,7 @@ class PolicyFolder(_Folder):
         stored = [self.config, self.metrics, self.checkpoint, self.trials]
         policies = [self.saved_policy, self.imitation_policy]
         events = [self.train_events, self.validation_events]
-        return [*stored, *policies, *events, self.start_encoder]
+        return [*stored, *policies, *events, self.start_encoder, self.scores]
 
 
 def _remove_if_empty(folder: pathlib.Path) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from compiler_opt.base import files
 from compiler_opt.cli import policy_flags
 from compiler_opt.driver import launcher
 from compiler_opt.runtime import policy_files
@@ -24,7 +23,7 @@ def run(values: flags.FlagValues, command: Sequence[str]) -> None:
         )
     if values.policy_path != policy_files.RANDOM:
         # Even where it will not act, so that a wrong path shows at once.
-        policy_files.find(files.local_path(values.policy_path))
+        policy_files.named(values.policy_path)
     clang = launcher.find_clang(command)
     if not launcher.needs_policy(command):
         launcher.become(command)

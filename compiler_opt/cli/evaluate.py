@@ -4,7 +4,7 @@ import pathlib
 
 from absl import flags
 
-from compiler_opt.base import errors, files, run_folder
+from compiler_opt.base import errors, files
 from compiler_opt.cli import shared
 
 FORMAT_VERSION = 1
@@ -39,7 +39,7 @@ def _output(text: str | None) -> pathlib.Path | None:
 
 
 def run(values: flags.FlagValues) -> None:
-    folders = [run_folder.RunFolder(files.any_path(text)) for text in values.root_dir]
+    folders = [shared.trained_run(text) for text in values.root_dir]
     output, csv_path = _output(values.output), _output(values.predictions)
     if output and csv_path and output.resolve() == csv_path.resolve():
         raise errors.UserError(

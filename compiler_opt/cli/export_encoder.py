@@ -2,12 +2,14 @@
 
 import dataclasses
 import logging
+import pathlib
 
 from absl import flags
 
 from compiler_opt.base import errors, files, run_folder
 from compiler_opt.cli import shared
 from compiler_opt.llvm import opcode_table, toolchain
+from compiler_opt.runtime import export_files
 from compiler_opt.schema import opcodes
 
 _log = logging.getLogger(__name__)
@@ -33,12 +35,18 @@ def define_flags(values: flags.FlagValues) -> None:
         "With --clang_path, the target triple. The default is the run's.",
         flag_values=values,
     )
+    flags.DEFINE_boolean(
+        "quantize",
+        False,
+        "Store the TFLite files' larger weights in 8 bits, and say what it costs.",
+        flag_values=values,
+    )
 
 
 def run(values: flags.FlagValues) -> None:
     if values.target and not values.clang_path:
         raise flags.Error("--target needs --clang_path, to look up its opcodes.")
-    folder = run_folder.RunFolder(files.any_path(values.root_dir))
+    folder = shared.trained_run(values.root_dir)
     output = files.local_path(values.output_dir)
     clang = toolchain.inspect(values.clang_path) if values.clang_path else None
     shared.start_tensorflow()
@@ -59,11 +67,25 @@ def run(values: flags.FlagValues) -> None:
         vocabulary = dataclasses.replace(vocabulary, opcodes=renumbered)
         sample = sample_lib.renumbered(sample, own, theirs)
     writer = exporter.Exporter(model.encoder, vocabulary, trained.normalizer, sample)
-    writer.export([output], moment.epoch, moment.step)
+    writer.export([output], moment.epoch, moment.step, values.quantize)
     print(
         f"Wrote the encoder of step {moment.step} to {output}, for the opcode numbers "
         f"of {vocabulary.opcodes.numbering}."
     )
+    if values.quantize:
+        _say_cost(output)
+
+
+def _say_cost(output: pathlib.Path) -> None:
+    path = output / export_files.METADATA
+    with files.reading_json(path, export_files.FORMAT_VERSION) as stored:
+        cost = stored["quantized"]
+        for name, size in cost["bytes"].items():
+            print(f"{name}: {size:,} bytes, from {cost['float_bytes'][name]:,}.")
+        print(
+            f"It costs an error of up to {stored['difference_from_keras']:.2g}, "
+            f"in encodings whose values reach {cost['largest_value']:.2g}."
+        )
 
 
 def _renumber(

@@ -27,6 +27,7 @@ _COMMANDS = (
     "train_policy",
     "evaluate_policy",
     "cc",
+    "report",
     "inspect_trace",
     "generate_vocab",
 )

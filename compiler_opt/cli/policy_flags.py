@@ -8,7 +8,7 @@ def define(values: flags.FlagValues, purpose: str, required: bool) -> None:
         "policy_path",
         None,
         f"{purpose}: train_policy's saved_policy folder, a TFLite policy of "
-        "ml-compiler-opt, or the word random for any legal choice."
+        "ml-compiler-opt, the word pretrained, or random for any legal choice."
         + " Required."
         * required,
         flag_values=values,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from compiler_opt.base import allocator, native_logs
+from compiler_opt.base import allocator, files, native_logs, pretrained, run_folder
 
 
 def define_traces(values: flags.FlagValues, name: str, purpose: str) -> None:
@@ -39,6 +39,13 @@ def define_eval_trace(values: flags.FlagValues) -> None:
 def define_folder(values: flags.FlagValues, name: str, purpose: str) -> None:
     flags.DEFINE_string(name, None, f"{purpose} Required.", flag_values=values)
     flags.register_validator(name, bool, "a folder is required", flag_values=values)
+
+
+def trained_run(text: str) -> run_folder.RunFolder:
+    """Finds a run to read: a path, a URL, or the word for the bundled one."""
+    return run_folder.RunFolder(
+        files.any_path(pretrained.instead_of(text, pretrained.RUN))
+    )
 
 
 def define_checkpoint(values: flags.FlagValues, verb: str) -> None:

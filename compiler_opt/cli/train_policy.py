@@ -13,8 +13,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "encoder",
         "none",
-        "The encoder that the policy reads: an export or its run's folder, the word "
-        "untrained, or none, which is the default.",
+        "The encoder that the policy reads: an export or its run's folder, or the "
+        "word pretrained, untrained or none, which is the default.",
         flag_values=values,
     )
     flags.register_validator("encoder", bool, "give a folder, or none", values)
@@ -39,7 +39,7 @@ def run(values: flags.FlagValues) -> None:
         raise flags.Error("--eval_data_path needs --data_path, the code to improve on.")
     folder = run_folder.PolicyFolder(files.local_path(values.root_dir))
     if values.encoder not in ("none", "untrained"):
-        export_files.find(files.local_path(values.encoder))
+        export_files.named(values.encoder)
     with folder.taken(), run_log.recording() as log:
         training = corpus_flags.load_corpora(values, values.data_path or [])
         validation = corpus_flags.load_corpora(values, values.eval_data_path)

@@ -52,7 +52,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "warm_start",
         None,
-        "Another run's folder, whose best weights a new run starts from.",
+        "Another run's folder, or the word pretrained, whose best weights a new run "
+        "starts from.",
         flag_values=values,
     )
     flags.DEFINE_string(
@@ -98,7 +99,7 @@ def _train(
 
     donor = None
     if values.warm_start and devices.worker == 0 and not folder.holds_run():
-        source = run_folder.RunFolder(files.any_path(values.warm_start))
+        source = shared.trained_run(values.warm_start)
         donor = warm_start.Donor.load(source)
     implied = {
         "vocabulary.directory": values.vocab_dir,

@@ -6,7 +6,6 @@ import hashlib
 import zlib
 from collections.abc import Callable
 
-from compiler_opt.base import files
 from compiler_opt.llvm import host
 from compiler_opt.runtime import policy as policy_lib
 from compiler_opt.runtime import policy_files
@@ -61,7 +60,7 @@ class Source:
 def load(policy_path: str) -> Source:
     if policy_path == policy_files.RANDOM:
         return Source(Random, policy_files.RANDOM)
-    saved = policy_files.find(files.local_path(policy_path))
+    saved = policy_files.named(policy_path)
     digest = hashlib.sha256(ascii(policy_files.checksums(saved.folder)).encode())
     return Source(
         functools.partial(Learned, policy_lib.Policy(saved)), digest.hexdigest()[:16]

@@ -8,8 +8,7 @@ from typing import Any
 
 from compiler_opt.driver import comparison, ratios
 from compiler_opt.llvm import host
-
-FORMAT_VERSION = 1
+from compiler_opt.schema import figures as figures_lib
 
 _log = logging.getLogger(__name__)
 # Scores are sums of floats, whose order may differ between equal allocations.
@@ -115,7 +114,7 @@ def of(compared: Sequence[comparison.Compared], policy: int = 0) -> Figures:
 
     projects = dict.fromkeys(row["project"] for row in rows)
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": figures_lib.SCORES_VERSION,
         **summary(None),
         "projects": {project: summary(project) for project in projects},
         "failed_modules": [

@@ -32,10 +32,13 @@ def staging(destinations: Sequence[urls.Path]) -> Iterator[pathlib.Path]:
             files.copy_folder(folder, destination)
 
 
-def convert(folder: pathlib.Path, signature: str, file_name: str) -> None:
+def convert(
+    folder: pathlib.Path, signature: str, file_name: str, quantize: bool = False
+) -> None:
     converter = tf.lite.TFLiteConverter.from_saved_model(
         str(folder), signature_keys=[signature]
     )
+    converter.optimizations = [tf.lite.Optimize.DEFAULT] * quantize
     converted = converter.convert()
     if signature != tflite.SIGNATURE:
         # Each file has one signature, so all can have the name that callers try first.

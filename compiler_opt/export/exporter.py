@@ -52,26 +52,60 @@ class Exporter:
         self._serving = serving.Serving(encoder, vocabulary, normalizer)
         self._parity = parity.Check(sample, vocabulary, normalizer)
 
-    def export(self, destinations: Sequence[urls.Path], epoch: int, step: int) -> None:
+    def export(
+        self,
+        destinations: Sequence[urls.Path],
+        epoch: int,
+        step: int,
+        quantize: bool = False,
+    ) -> None:
         """Makes copies of one export, which appear only if it passes every check."""
         with converting.staging(destinations) as folder:
             tf.saved_model.save(
                 self._serving.module, str(folder), self._serving.signatures
             )
             convert_encoder(folder)
-            details = {
+            details: dict[str, object] = {
                 "epoch": epoch,
                 "step": step,
                 "difference_from_keras": self._check(folder, destinations[0]),
             }
+            if quantize:
+                details |= self._quantize(folder, destinations[0])
             files.write_json(folder / export_files.METADATA, self._metadata() | details)
 
-    def _check(self, folder: pathlib.Path, destination: urls.Path) -> float:
+    def _quantize(
+        self, folder: pathlib.Path, destination: urls.Path
+    ) -> dict[str, object]:
+        """Replaces the TFLite files, which have passed as floats, and says the cost."""
+
+        def sizes() -> dict[str, int]:
+            return {name: (folder / name).stat().st_size for name in _MODELS}
+
+        before = sizes()
+        convert_encoder(folder, quantize=True)
+        largest = self._parity.largest_value(self._encoder)
+        return {
+            # Rounding is expected, but not an error as large as the values themselves.
+            "difference_from_keras": self._check(folder, destination, largest / 2),
+            "quantized": {
+                "float_bytes": before,
+                "bytes": sizes(),
+                "largest_value": largest,
+            },
+        }
+
+    def _check(
+        self,
+        folder: pathlib.Path,
+        destination: urls.Path,
+        tolerance: float = parity.TOLERANCE,
+    ) -> float:
         """Returns how far the files are from Keras."""
         faults = llvm_rules.violations(folder)
         models = (tflite.Model(folder / n) for n in _MODELS)
         difference = self._parity.largest_difference(self._encoder, *models)
-        if not difference <= parity.TOLERANCE:
+        if not difference <= tolerance:
             faults.append(f"LiteRT and Keras differ by {difference:.2g}")
         if faults:
             raise errors.UserError(
@@ -100,8 +134,10 @@ class Exporter:
         }
 
 
-def convert_encoder(folder: pathlib.Path) -> None:
+def convert_encoder(folder: pathlib.Path, quantize: bool = False) -> None:
     """Adds the TFLite files, and the list of outputs, to an encoder's SavedModel."""
-    converting.convert(folder, tflite.SIGNATURE, export_files.MODEL)
-    converting.convert(folder, serving.COLUMNS_SIGNATURE, export_files.COLUMNS_MODEL)
+    converting.convert(folder, tflite.SIGNATURE, export_files.MODEL, quantize)
+    converting.convert(
+        folder, serving.COLUMNS_SIGNATURE, export_files.COLUMNS_MODEL, quantize
+    )
     converting.write_output_spec(folder, [export_files.OUTPUT])

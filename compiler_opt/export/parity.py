@@ -50,6 +50,9 @@ class Check:
                 differences.append(part[export_files.OUTPUT] - expected[rows])
         return float(np.abs(np.concatenate(differences)).max())
 
+    def largest_value(self, encoder: encoder_lib.Encoder) -> float:
+        return float(np.abs(self._expected(encoder)).max())
+
     def _expected(self, encoder: encoder_lib.Encoder) -> np.ndarray:
         """Encodes as training does: tokens by name, and the packed layout."""
         numbers = self._inputs[features.OPCODE]

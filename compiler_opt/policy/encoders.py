@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import keras
 
-from compiler_opt.base import errors, files
+from compiler_opt.base import errors
 from compiler_opt.data import (
     normalization,
     sample,
@@ -31,7 +31,12 @@ def provide(
     if choice == NONE:
         return None
     if choice != UNTRAINED:
-        export = export_files.find(files.local_path(choice))
+        export = export_files.named(choice)
+        if export.is_quantized:
+            raise errors.UserError(
+                f"{export.folder} is quantised, so a policy would be given other "
+                "encodings than it learned from. Export it without --quantize."
+            )
         if export.columns != entries[0].contents.columns:
             raise errors.UserError(
                 f"{export.folder} is for decisions of {export.columns} columns, and "

@@ -35,6 +35,7 @@ from compiler_opt.policy import rollouts as rollouts_lib
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.runtime import policy as policy_lib
 from compiler_opt.runtime import policy_files
+from compiler_opt.schema import figures as figures_lib
 from compiler_opt.training import schedules
 
 _log = logging.getLogger(__name__)
@@ -104,12 +105,15 @@ class Improver:
             train = self._explore(number)
             train |= self._fit(number)
             self._export(number)
-        measured = self.rollouts.score(self._policy, self.validation)
+        scores = self.rollouts.score(self._policy, self.validation)
+        measured = {name: v for name, v in scores.items() if name != "functions"}
         record = {"round": number, "train": train, "eval": measured}
         journal.state.records.append(record | {"seconds": time.monotonic() - started})
         is_best = best_round(journal.state.rounds)["round"] == number
         if is_best:
             files.copy_folder(self._latest, journal.folder.saved_policy)
+            header = {"format_version": figures_lib.SCORES_VERSION, "round": number}
+            files.write_json(journal.folder.scores, header | scores)
         step = journal.state.step + 1 + number
         journal.train_events.add(step, _scalars(train))
         journal.validation_events.add(step, _scalars(measured))

@@ -33,7 +33,7 @@ class Rollouts:
             "validating", excerpts, lambda _: advisors.Learned(policy), must_pass=True
         ):
             rows += _against_default(excerpt, allocations)
-        return scorecard.scores(rows)
+        return scorecard.scores(rows) | {"functions": rows}
 
     def explore(
         self,

@@ -3,7 +3,7 @@
 import dataclasses
 import pathlib
 
-from compiler_opt.base import errors, files, run_folder
+from compiler_opt.base import errors, files, pretrained, run_folder
 from compiler_opt.schema import opcodes
 
 FORMAT_VERSION = 1
@@ -23,15 +23,23 @@ class Export:
     Attributes:
         folder: Where it is.
         numbering: The opcodes that it knows, under the numbers that it expects.
+        opcode_names: Its vocabulary, in token order.
         inputs: Each input's type, the opcode's first.
     """
 
     folder: pathlib.Path
     numbering: opcodes.Numbering
+    opcode_names: tuple[str, ...]
     inputs: dict[str, str]
     columns: int
     max_instructions: int
     encoding_size: int
+    is_quantized: bool
+
+
+def named(text: str) -> Export:
+    """Finds what a user typed: a path, or the word for the bundled encoder."""
+    return find(files.local_path(pretrained.instead_of(text, pretrained.ENCODER)))
 
 
 def find(path: pathlib.Path) -> Export:
@@ -51,8 +59,10 @@ def find(path: pathlib.Path) -> Export:
                 stored["llvm_version"] or "",
                 {int(n): name for name, n in stored["opcode_numbers"].items()},
             ),
+            tuple(stored["opcode_names"]),
             dict(stored["inputs"]),
             int(stored["columns"]),
             int(stored["max_instructions"]),
             int(stored["encoding_size"]),
+            "quantized" in stored,
         )

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import pathlib
 
-from compiler_opt.base import errors, files, run_folder
+from compiler_opt.base import errors, files, pretrained, run_folder
 from compiler_opt.runtime import export_files
 from compiler_opt.schema import features, opcodes
 
@@ -51,6 +51,11 @@ def checksums(folder: pathlib.Path) -> dict[str, str]:
         for name in names
         if (folder / name).is_file()
     }
+
+
+def named(text: str) -> SavedPolicy:
+    """Finds what a user typed: a path, or the word for the bundled policy."""
+    return find(files.local_path(pretrained.instead_of(text, pretrained.POLICY)))
 
 
 def find(path: pathlib.Path) -> SavedPolicy:

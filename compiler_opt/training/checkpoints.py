@@ -21,7 +21,6 @@ from compiler_opt.training import state as state_lib
 FORMAT_VERSION = 1
 
 _log = logging.getLogger(__name__)
-_BEST = "best.npz"
 _PERIODIC = re.compile(r"step\d{9}\.npz")
 
 Weights = dict[str, np.ndarray]
@@ -145,7 +144,7 @@ def save(folder: run_folder.RunFolder, snapshot: Snapshot, keep: int) -> None:
 
 def save_best(folder: run_folder.RunFolder, weights: Weights, moment: Moment) -> None:
     arrays = moment._asdict() | _named("model/", weights)
-    archives.write(folder.checkpoints / _BEST, FORMAT_VERSION, arrays)
+    archives.write(folder.best_checkpoint, FORMAT_VERSION, arrays)
 
 
 def set_aside(folder: run_folder.RunFolder, from_step: int, suffix: str) -> None:
@@ -171,7 +170,7 @@ def newest(folder: run_folder.RunFolder) -> tuple[urls.Path, Snapshot]:
 
 
 def has_best(folder: run_folder.RunFolder) -> bool:
-    return (folder.checkpoints / _BEST).exists()
+    return folder.best_checkpoint.exists()
 
 
 def find(folder: run_folder.RunFolder, which: str) -> urls.Path:
@@ -183,7 +182,7 @@ def find(folder: run_folder.RunFolder, which: str) -> urls.Path:
             f"{folder.checkpoints} has no best checkpoint. Pass --checkpoint=last, or "
             "let the run finish an epoch."
         )
-    return folder.checkpoints / _BEST
+    return folder.best_checkpoint
 
 
 def restore(path: urls.Path, model: keras.Model) -> Moment:

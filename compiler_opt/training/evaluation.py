@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import pathlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -21,6 +21,8 @@ _SEED = 0
 _BATCH_SIZE = 256
 # More decisions are streamed. This sets their order, so an ensemble needs it fixed.
 _MOST_HELD = 8192
+
+Watcher = Callable[[batch_lib.Batch, pretraining.Predictions], None]
 
 
 class Evaluator:
@@ -51,11 +53,15 @@ class Evaluator:
             autograph=False,
         )
 
-    def __call__(self) -> tuple[metrics.Figures, dict[str, float]]:
+    def __call__(
+        self, watch: Watcher | None = None
+    ) -> tuple[metrics.Figures, dict[str, float]]:
         """Returns the figures that docs/evaluation.md lists, and TensorBoard's."""
         tally = Tally(self._run)
         for batch, predictions in self.predictions():
             tally.add(batch, predictions)
+            if watch:
+                watch(batch, predictions)
         return tally.figures(), tally.totals.scalars()
 
     def predictions(self) -> Iterator[tuple[batch_lib.Batch, pretraining.Predictions]]:

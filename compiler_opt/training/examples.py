@@ -10,14 +10,18 @@ _COLUMNS = 4
 _MOST_INSTRUCTIONS = 16
 
 
+def token_names(vocabulary: opcodes.OpcodeVocabulary) -> dict[int, str]:
+    special = {opcodes.UNKNOWN: "[unknown]", opcodes.MASK: "[mask]"}
+    return special | {vocabulary.token(name): name for name in vocabulary.names}
+
+
 def describe(
     batch: batch_lib.Batch,
     predictions: pretraining.Predictions,
     vocabulary: opcodes.OpcodeVocabulary,
 ) -> str:
     """Picks the same columns at every epoch, from across the batch."""
-    special = {opcodes.UNKNOWN: "[unknown]", opcodes.MASK: "[mask]"}
-    names = special | {vocabulary.token(name): name for name in vocabulary.names}
+    names = token_names(vocabulary)
     shown = batch.instructions.tokens.numpy()
     true = batch.unmasked().instructions.tokens.numpy()
     real = batch.selected.tokens.numpy() != opcodes.PADDING

@@ -7,7 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from compiler_opt.base import files, urls
-from compiler_opt.training import checkpoints, events, examples, metrics, setup, tables
+from compiler_opt.training import (
+    checkpoints,
+    events,
+    examples,
+    findings,
+    metrics,
+    setup,
+    tables,
+)
 from compiler_opt.training import state as state_lib
 
 _log = logging.getLogger(__name__)
@@ -43,7 +51,8 @@ class Reporter:
         training = self._training
         weights = checkpoints.weights_of(training.step.model)
         checkpoints.set_weights(training.local_model, weights)
-        line = self._measure(state)
+        seen = findings.Findings(training.run.vocabulary.opcodes)
+        line = self._measure(state, seen)
         loss, least = line["eval"].get("loss"), state.best_loss
         is_best = loss is None or least is None or loss < least
         moment = checkpoints.Moment(state.step, state.epoch)
@@ -51,6 +60,8 @@ class Reporter:
         folders = [self._folder.export(state.epoch)]
         if is_best:
             self._publish(weights, moment, folders)
+            if seen.first:
+                files.write_json(self._folder.findings, seen.to_json(state.step))
         else:
             self._export(folders, moment.epoch, moment.step)
             assert state.best_line
@@ -66,17 +77,19 @@ class Reporter:
             self.best = weights if is_best else self.best
             self._lower_rate_on_plateau(state)
 
-    def _measure(self, state: state_lib.State) -> dict[str, Any]:
+    def _measure(
+        self, state: state_lib.State, seen: findings.Findings
+    ) -> dict[str, Any]:
         training = self._training
         figures: metrics.Figures = {}
         if evaluator := training.evaluator:
-            figures, scalars = evaluator()
+            figures, scalars = evaluator(seen.add)
             if not all(math.isfinite(value or 0) for value in figures.values()):
                 raise DivergedError
             texts = {}
-            if "mlm" in training.run.objective.weights.heads:
+            if seen.first and "mlm" in training.run.objective.weights.heads:
                 texts["masked_opcodes"] = examples.describe(
-                    *next(evaluator.predictions()), training.run.vocabulary.opcodes
+                    *seen.first, training.run.vocabulary.opcodes
                 )
             self._events.add(state.step, scalars, texts)
             self._events.flush()

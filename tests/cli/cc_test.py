@@ -44,7 +44,7 @@ def one_error(result, *parts):
     assert all(str(part) in lines[0] for part in parts), lines
 
 
-@pytest.mark.parametrize("policy", [helpers.POLICY, "random"])
+@pytest.mark.parametrize("policy", ["pretrained", "random"])
 def test_a_program_built_with_a_policy_is_correct(compiler, launcher, run, policy):
     flags = "-O2", "-mllvm", "-verify-machineinstrs", compiling.ROUND_TRIP
     built = run(*launcher(policy), *flags, "-w", "-lm", "-o", "program")

@@ -1,9 +1,11 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
 
+from compiler_opt import api
 from compiler_opt.runtime import tflite
 from tests import helpers
 
@@ -98,3 +100,29 @@ def test_an_export_replaces_only_an_export(tmp_path, capsys):
         assert export(root, folder) == 1
         assert "Give --output_dir a new folder" in capsys.readouterr().err
     assert (output / "notes.txt").exists()
+
+
+def test_quantizing_reports_its_true_cost(tmp_path, capsys):
+    # The tiny model has no weight that is large enough to be quantised.
+    root, output = tmp_path / "run", tmp_path / "small"
+    wide = "model.encoder=@PooledEncoder", "PooledEncoder.width=256"
+    assert (
+        helpers.train(helpers.COMPACT, root, *helpers.bind(*wide, "train.max_steps=1"))
+        == 0
+    )
+    flags = f"--root_dir={root}", f"--output_dir={output}", "--quantize"
+    assert helpers.command("export_encoder", *flags) == 0
+    printed = capsys.readouterr().out
+    exact, small = (f / "columns.tflite" for f in (root / "encoder/best", output))
+    assert small.stat().st_size < 0.6 * exact.stat().st_size
+    assert f"columns.tflite: {small.stat().st_size:,} bytes" in printed
+    with np.load(root / "sample.npz") as sample:
+        before, after = (api.load_encoder(f).encode(sample) for f in (root, output))
+    stated = float(re.search(r"error of up to (\S+),", printed)[1])
+    assert (
+        1e-4 < np.abs(after - before).max() <= 1.1 * stated < np.abs(before).max() / 10
+    )
+
+    flags = f"--trace={helpers.COMPACT}", f"--root_dir={tmp_path / 'policy'}"
+    assert helpers.command("train_policy", f"--encoder={output}", *flags) == 1
+    assert "without --quantize" in capsys.readouterr().err

@@ -1,0 +1,78 @@
+"""Shows runs and policies' scores as one HTML file, which needs no network."""
+
+import dataclasses
+import typing
+
+from absl import flags
+
+from compiler_opt.base import files, run_folder
+from compiler_opt.cli import shared
+
+if typing.TYPE_CHECKING:
+    from compiler_opt.report import reading
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    for name, purpose in {
+        "root_dir": "The folder of a run of train_semisupervised or train_policy",
+        "scores": "A JSON file from evaluate_policy",
+        "trace": "Traces to measure pretraining runs on, in place of their validation",
+    }.items():
+        flags.DEFINE_multi_string(
+            name, [], f"{purpose}. May be repeated.", flag_values=values
+        )
+    flags.DEFINE_string(
+        "output", None, "The HTML file to write. Required.", flag_values=values
+    )
+    flags.register_validator(
+        "output",
+        lambda name: bool(name) and name.lower().endswith((".html", ".htm")),
+        "name a file such as report.html",
+        flag_values=values,
+    )
+
+
+def run(values: flags.FlagValues) -> None:
+    if not values.root_dir and not values.scores:
+        raise flags.Error("there is nothing to report. Give --root_dir or --scores.")
+    files.check_output_file(output := files.local_path(values.output))
+    from compiler_opt.report import page, reading
+
+    found = [reading.run(files.local_path(text)) for text in values.root_dir]
+    found += [reading.scores(files.local_path(text)) for text in values.scores]
+    runs = [one for one in found if isinstance(one, reading.Pretraining)]
+    if values.trace and not runs:
+        raise flags.Error("--trace needs the --root_dir of a pretraining run.")
+    if values.trace:
+        runs = _measure(runs, values.trace)
+    policies = [one for one in found if isinstance(one, reading.Policy)]
+    files.write_bytes(output, page.render(runs, policies))
+    print(f"Wrote {output}.")
+
+
+def _measure(
+    runs: list["reading.Pretraining"], traces: list[str]
+) -> list["reading.Pretraining"]:
+    shared.start_tensorflow()
+    from compiler_opt.data import selection
+    from compiler_opt.trace import index
+    from compiler_opt.training import ensemble, evaluation, findings
+
+    entries, measured = index.build(traces), []
+    for one in runs:
+        folder = run_folder.RunFolder(files.local_path(one.name))
+        member = ensemble.Member.load(folder, "best")
+        vocabulary = member.run.vocabulary
+        selection.check_schema(entries, vocabulary.schema)
+        selection.announce_numbering(entries, vocabulary.opcodes.numbering)
+        seen = findings.Findings(vocabulary.opcodes)
+        figures, _ = evaluation.Evaluator(member.run, member.model, entries)(seen.add)
+        measured.append(
+            dataclasses.replace(
+                one,
+                figures=figures,
+                measured_on=f"step {member.step}, on {', '.join(traces)}",
+                findings=seen.to_json(member.step),
+            )
+        )
+    return measured

@@ -1,0 +1,1 @@
+"""One HTML page from the files that runs leave. No TensorFlow."""

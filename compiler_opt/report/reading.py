@@ -1,0 +1,144 @@
+"""Reads what runs and evaluate_policy leave behind."""
+
+import dataclasses
+import json
+import pathlib
+from typing import Any
+
+import numpy as np
+
+from compiler_opt.base import archives, errors, files, run_folder
+from compiler_opt.report import curves
+from compiler_opt.runtime import export_files
+from compiler_opt.schema import figures, opcodes
+
+# The newest checkpoints that are known to have the table under this name.
+_CHECKPOINT_VERSION = 1
+_EMBEDDING = "model/encoder/opcode_embedding"
+
+Json = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pretraining:
+    """A run of train_semisupervised.
+
+    Attributes:
+        name: Its folder, as the user gave it.
+        figures: Those of its best epoch.
+        measured_on: What they are of, in words.
+        training: TensorBoard's curves; likewise `validation`.
+        opcodes: The names of the `embeddings`, commonest first.
+        embeddings: None if its encoder has no such table.
+        findings: None if it has had no validation, or predates them.
+    """
+
+    name: str
+    figures: Json
+    measured_on: str
+    training: curves.Curves
+    validation: curves.Curves
+    opcodes: tuple[str, ...]
+    embeddings: np.ndarray | None
+    findings: Json | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """A run of train_policy, or a file from evaluate_policy.
+
+    Attributes:
+        name: As the user gave it.
+        imitation: The validation figures of its best epoch, if any.
+        rounds: Each round's validation figures.
+        scores: With `functions`, if the policy has been in a compiler.
+        measured_on: What those are of, in words.
+    """
+
+    name: str
+    imitation: Json
+    rounds: list[Json]
+    scores: Json | None
+    measured_on: str
+
+
+def run(root: pathlib.Path) -> Pretraining | Policy:
+    if (policy := run_folder.PolicyFolder(root)).holds_run():
+        return _policy(policy)
+    if (pretraining := run_folder.RunFolder(root)).holds_run():
+        return _pretraining(pretraining)
+    raise errors.UserError(
+        f"{root} holds no run. Give the --root_dir that train_semisupervised or "
+        "train_policy was given."
+    )
+
+
+def scores(path: pathlib.Path) -> Policy:
+    return Policy(str(path), {}, [], _scores(path), "the code given to evaluate_policy")
+
+
+def _scores(path: pathlib.Path) -> Json:
+    with files.reading_json(path, figures.SCORES_VERSION) as stored:
+        if "functions" not in stored:
+            raise errors.UserError(
+                f"{path} has no scores of functions. Give evaluate_policy's --output."
+            )
+        return dict(stored)
+
+
+def _lines(folder: run_folder.RunFolder | run_folder.PolicyFolder) -> list[Json]:
+    text = files.read_text(folder.metrics) if folder.metrics.exists() else ""
+    if not text.strip():
+        raise errors.UserError(
+            f"{folder.root} has nothing to report yet. Let the run finish an epoch."
+        )
+    try:
+        lines = [json.loads(line) for line in text.splitlines() if line.strip()]
+        return [line | {"eval": dict(line["eval"])} for line in lines]
+    except (KeyError, TypeError, ValueError) as error:
+        raise errors.UserError(
+            f"{folder.metrics} is damaged. Restore it from a copy."
+        ) from error
+
+
+def _best(lines: list[Json]) -> Json:
+    return min(reversed(lines), key=lambda line: line["eval"].get("loss", 0))
+
+
+def _pretraining(folder: run_folder.RunFolder) -> Pretraining:
+    best = _best(_lines(folder))
+    findings = None
+    if folder.findings.exists():
+        with files.reading_json(folder.findings, figures.FINDINGS_VERSION) as stored:
+            findings = dict(stored)
+    export = export_files.find(pathlib.Path(str(folder.best_export)))
+    remedy = "Restore it from a copy"
+    with archives.reading(
+        folder.best_checkpoint, _CHECKPOINT_VERSION, remedy
+    ) as arrays:
+        table = arrays.get(_EMBEDDING)
+    split = "validation" if best["eval"] else "training"
+    return Pretraining(
+        str(folder.root),
+        best["eval"] or best["train"],
+        f"epoch {best['epoch']}, on its {split} decisions",
+        curves.read(folder.train_events),
+        curves.read(folder.validation_events),
+        export.opcode_names,
+        None if table is None else table[opcodes.FIRST_OPCODE :],
+        findings,
+    )
+
+
+def _policy(folder: run_folder.PolicyFolder) -> Policy:
+    lines = _lines(folder)
+    epochs = [line for line in lines if "epoch" in line]
+    kept = _scores(folder.scores) if folder.scores.exists() else None
+    where = "on the validation code that chose it"
+    return Policy(
+        str(folder.root),
+        _best(epochs)["eval"] if epochs else {},
+        [line["eval"] for line in lines if "round" in line],
+        kept,
+        f"round {kept.get('round')}, {where}" if kept else "",
+    )
