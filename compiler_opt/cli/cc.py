@@ -1,12 +1,12 @@
 """Runs a clang command of your build, with a policy making its evictions."""
 
 from collections.abc import Sequence
+from concurrent import futures
 
 from absl import flags
 
 from compiler_opt.cli import policy_flags
 from compiler_opt.driver import launcher
-from compiler_opt.runtime import policy_files
 
 OPERANDS = "-- CLANG ARGUMENTS"
 
@@ -21,11 +21,17 @@ def run(values: flags.FlagValues, command: Sequence[str]) -> None:
             "no compiler was given. Write its command after --, as in: compiler-opt cc "
             "--policy_path=P -- clang-22 -O2 -c a.c"
         )
-    if values.policy_path != policy_files.RANDOM:
-        # Even where it will not act, so that a wrong path shows at once.
-        policy_files.named(values.policy_path)
-    clang = launcher.find_clang(command)
-    if not launcher.needs_policy(command):
+    # Waiting for clang's answers and importing NumPy take about as long as each other.
+    with futures.ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(launcher.ask, command)
+        launcher.import_numpy()
+        from compiler_opt.runtime import policy_files
+
+        if values.policy_path != policy_files.RANDOM:
+            # Even where it will not act, so that a wrong path shows at once.
+            policy_files.named(values.policy_path)
+    clang, needs_policy = asked.result()
+    if not needs_policy:
         launcher.become(command)
 
     from compiler_opt.driver import advisors

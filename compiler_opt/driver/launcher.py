@@ -1,6 +1,7 @@
 """Runs one command of a real build, with a policy in the compiler if it can act."""
 
 import contextlib
+import importlib
 import logging
 import os
 import signal
@@ -17,7 +18,22 @@ _SECONDS = 60
 _WRAPPERS = ("ccache", "sccache", "distcc", "icecc", "buildcache")
 
 
-def needs_policy(command: Sequence[str]) -> bool:
+def ask(command: Sequence[str]) -> tuple[toolchain.Clang, bool]:
+    """Returns the command's compiler, and whether a policy would act in it."""
+    return _find_clang(command), _needs_policy(command)
+
+
+def import_numpy() -> None:
+    """Without a thread for every core, which each process of a build would start."""
+    name = "OPENBLAS_NUM_THREADS"
+    before, os.environ[name] = os.environ.get(name), "1"
+    importlib.import_module("numpy")
+    del os.environ[name]
+    if before is not None:
+        os.environ[name] = before
+
+
+def _needs_policy(command: Sequence[str]) -> bool:
     """Asks clang what it would do, since only it knows what its flags mean."""
     if command[1:2] == ["-cc1"]:
         planned = [list(command[1:])]
@@ -37,7 +53,7 @@ def needs_policy(command: Sequence[str]) -> bool:
     return any(map(jobs.can_evict, planned))
 
 
-def find_clang(command: Sequence[str]) -> toolchain.Clang:
+def _find_clang(command: Sequence[str]) -> toolchain.Clang:
     if os.path.basename(command[0]) in _WRAPPERS:
         raise errors.UserError(
             f"{command[0]} would keep the policy from the compiler. Name clang itself "
@@ -48,7 +64,7 @@ def find_clang(command: Sequence[str]) -> toolchain.Clang:
 
 
 def with_plugin(command: Sequence[str], clang: toolchain.Clang) -> list[str]:
-    from compiler_opt.llvm import compiler  # It brings NumPy, which linking can spare.
+    from compiler_opt.llvm import compiler  # Linking can spare its imports.
 
     with _remedies_for_cc():
         loading = compiler.loading(compiler.plugin_for(clang), command[1:])
@@ -95,4 +111,5 @@ def end_as(status: int) -> NoReturn:
         with contextlib.suppress(OSError):  # SIGKILL has no handler to set.
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
-    raise SystemExit(status if status >= 0 else 128 - status)
+    # Nothing is left to write, and Python takes a while to put its modules away.
+    os._exit(status if status >= 0 else 128 - status)

@@ -1,6 +1,8 @@
 """Compiles one module, with the plugin or without."""
 
+import contextlib
 import dataclasses
+import hashlib
 import pathlib
 import re
 import signal
@@ -8,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 
-from compiler_opt.base import errors
+from compiler_opt.base import errors, files
 from compiler_opt.llvm import arguments as arguments_lib
 from compiler_opt.llvm import host as host_lib
 from compiler_opt.llvm import jobs as jobs_lib
@@ -168,11 +170,19 @@ def plugin_for(clang: toolchain.Clang) -> pathlib.Path:
         )
 
     def check(plugin: pathlib.Path) -> pathlib.Path:
+        # A build starts `cc` for every file, so these very bytes are tried only once.
+        mark = plugin.with_suffix(".works")
+        digest = hashlib.sha256(plugin.read_bytes()).digest()
+        with contextlib.suppress(OSError):
+            if mark.read_bytes() == digest:
+                return plugin
         with tempfile.TemporaryDirectory() as scratch:
             log = pathlib.Path(scratch, "log")
             result = plugin_cache.probe(clang, plugin, {_LOG_VARIABLE: str(log)})
             if not log.exists():
                 raise plugin_cache.ProbeError(result)
+        with contextlib.suppress(errors.UserError):  # The cache may be read-only.
+            files.write_bytes(mark, digest)
         return plugin
 
     return plugin_cache.use(clang, "Collector", check)

@@ -106,8 +106,10 @@ class Encoder:
         def run(rows: np.ndarray) -> np.ndarray:
             padded = np.zeros((len(places), 1, length), np.float32)
             padded[:, 0, : len(rows)] = rows.T
-            for (index, dtype), values in zip(places, padded, strict=True):
-                interpreter.set_tensor(index, values.astype(dtype))
+            with np.errstate(invalid="ignore"):  # A frequency may be infinite.
+                by_type = {np.float32: padded, np.int64: padded.astype(np.int64)}
+            for channel, (index, dtype) in enumerate(places):
+                interpreter.set_tensor(index, by_type[dtype][channel])
             interpreter.invoke()
             return interpreter.get_tensor(output["index"])[0]
 

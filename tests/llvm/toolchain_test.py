@@ -123,3 +123,14 @@ def test_processes_that_start_at_once_build_once(compiler, tmp_path):
     ]
     assert [rival.communicate(timeout=120)[0] for rival in rivals] == [b"PHI\n"] * 4
     assert calls.read_text().count("--driver-mode=g++") == 1
+
+
+def test_a_plugin_that_once_worked_is_tried_again_if_it_changes(compiler, sources):
+    (sources / "Collector.cpp").write_text(
+        'extern "C" { char *getenv(const char *); int creat(const char *, int); }\n'
+        'int done = creat(getenv("COMPILER_OPT_LOG"), 0600);'
+    )
+    plugin = find(compiler.clang.path).plugin
+    whole = plugin.read_bytes()
+    plugin.write_bytes(whole[:2000])
+    assert len(find(compiler.clang.path).plugin.read_bytes()) == len(whole)
