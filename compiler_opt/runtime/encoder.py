@@ -107,9 +107,10 @@ class Encoder:
             padded = np.zeros((len(places), 1, length), np.float32)
             padded[:, 0, : len(rows)] = rows.T
             with np.errstate(invalid="ignore"):  # A frequency may be infinite.
-                by_type = {np.float32: padded, np.int64: padded.astype(np.int64)}
+                integers = padded.astype(np.int64)
             for channel, (index, dtype) in enumerate(places):
-                interpreter.set_tensor(index, by_type[dtype][channel])
+                values = integers if dtype == np.int64 else padded
+                interpreter.set_tensor(index, values[channel])
             interpreter.invoke()
             return interpreter.get_tensor(output["index"])[0]
 
