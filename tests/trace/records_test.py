@@ -63,7 +63,7 @@ def test_a_flipped_bit_never_gives_a_wrong_payload(stored, place, bit):
 
 
 @pytest.mark.parametrize(
-    "data", [b"int main() {}\n", gzip.compress(b"some other text")]
+    "data", [b"int main() {}\n", gzip.compress(b"some other text", mtime=0)]
 )
 def test_other_files_are_not_tfrecords(tmp_path, data):
     (tmp_path / "trace").write_bytes(data)
