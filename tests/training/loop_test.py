@@ -37,8 +37,8 @@ def rig_losses(monkeypatch):
     """Makes these the next validation losses."""
     real, waiting = evaluation.Evaluator.__call__, []
 
-    def rigged(self):
-        figures, scalars = real(self)
+    def rigged(self, watch):
+        figures, scalars = real(self, watch)
         return figures | {"loss": waiting.pop(0)}, scalars
 
     monkeypatch.setattr(evaluation.Evaluator, "__call__", rigged)
