@@ -11,7 +11,8 @@ from tests import helpers
 SOURCES = helpers.ROOT / "tests" / "sources"
 PRESSURE = SOURCES / "pressure.c"
 VECTORS = SOURCES / "vectors.cpp"
-ROUND_TRIP = SOURCES / "round_trip.c"
+# Apart, as it needs headers, and SOURCES is compiled for every target.
+ROUND_TRIP = helpers.ROOT / "tests" / "programs" / "round_trip.c"
 
 
 def run(compiler, *arguments, **options):
