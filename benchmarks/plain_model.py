@@ -22,13 +22,15 @@ def padded(batch: batch_lib.Batch) -> Arrays:
     batch = tf.nest.map_structure(np.asarray, batch)
     packed = batch.instructions
     shape = batch.current.legal.shape
-    slots, length = batch.current.legal.size, packed.slots[0].shape[1]
-    owners = np.concatenate([rows.ravel() for rows in packed.slots])
+    slots, length = batch.current.legal.size, packed.owners[0].shape[1]
+    owners = packed.flat_owners().numpy()
 
     def spread(values: np.ndarray) -> np.ndarray:
-        result = np.zeros((slots + 1, length, *values.shape[1:]), values.dtype)
-        result[owners, packed.positions] = values
-        return result[:-1].reshape(*shape, *result.shape[1:])
+        size = packed.repeats.size + 1, length, *values.shape[1:]
+        columns = np.zeros(size, values.dtype)
+        columns[owners, packed.positions] = values
+        columns[-1] = 0
+        return columns[packed.columns]
 
     originals = np.zeros(packed.tokens.size, np.int32)
     np.add.at(originals, batch.selected.places, batch.selected.tokens)
@@ -188,6 +190,8 @@ class PlainModel:
             "max": lambda: tf.reduce_max(tf.where(weights > 0, vectors, -1e3), 1),
             "length": lambda: tf.math.log1p(lengths),
         }
-        pooled = tf.concat([pools[kind]() for kind in self._product.encoder.pooling], 1)
+        pooled = tf.concat(
+            [pools[kind]() for kind in self._product.encoder.pooling.kinds], 1
+        )
         encodings = tf.where(lengths > 0, self._projection(pooled), 0)
         return vectors, tf.reshape(encodings, [decisions, columns, -1])

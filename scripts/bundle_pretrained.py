@@ -26,7 +26,8 @@ def main(arguments: list[str]) -> None:
             f"--encoder={root}, and without fine-tuning."
         )
     run = run_folder.RunFolder(root)
-    kept = run.description, run.config, run.metrics, run.sample, run.best_checkpoint
+    kept = [run.description, run.config, run.metrics, run.findings]
+    kept += [run.sample, run.best_checkpoint]
     with files.replacing(pretrained.RUN) as new:
         shutil.copytree(str(run.vocabulary), new / run.vocabulary.name)
         for path in kept:

@@ -1,7 +1,6 @@
 """Files in a cache folder, each named by a hash of all that it depends on."""
 
 import contextlib
-import hashlib
 import logging
 import pathlib
 from collections.abc import Callable, Iterator
@@ -9,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from compiler_opt import __version__
-from compiler_opt.base import archives, files, locks
+from compiler_opt.base import archives, files, hashing, locks
 
 # Part of every name, so a file of another version is never opened.
 FORMAT_VERSION = 1
@@ -21,8 +20,7 @@ Arrays = dict[str, np.ndarray]
 
 def path_for(folder: pathlib.Path, name: str, key: object) -> pathlib.Path:
     """Puts a hash of `key`, which has the same repr in any process, before `name`."""
-    digest = hashlib.sha256(ascii((FORMAT_VERSION, __version__, key)).encode())
-    return folder / f"{digest.hexdigest()[:32]}.{name}"
+    return folder / f"{hashing.name((FORMAT_VERSION, __version__, key))}.{name}"
 
 
 @contextlib.contextmanager

@@ -57,6 +57,13 @@ def check_output_file(path: pathlib.Path) -> None:
 
 
 @contextlib.contextmanager
+def scratch() -> Iterator[pathlib.Path]:
+    """Yields a temporary folder, by a path that holds in any working directory."""
+    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as name:
+        yield pathlib.Path(name).absolute()
+
+
+@contextlib.contextmanager
 def _writing(path: urls.Path) -> Iterator[None]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -75,9 +82,9 @@ def replacing(path: urls.Path) -> Iterator[pathlib.Path]:
     That is atomic for a local `path`. A URL gets an upload.
     """
     if isinstance(path, urls.Url):
-        with _writing(path), tempfile.TemporaryDirectory() as scratch:
-            yield pathlib.Path(scratch, "upload")
-            path.upload(pathlib.Path(scratch, "upload"))
+        with _writing(path), scratch() as folder:
+            yield folder / "upload"
+            path.upload(folder / "upload")
         return
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     previous = temporary.with_suffix(".old")

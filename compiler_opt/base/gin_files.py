@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import io
+import logging
 import pathlib
 import re
 import tokenize
@@ -10,8 +11,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 import gin
 
+from compiler_opt import __version__
 from compiler_opt.base import errors, files, urls
 
+_log = logging.getLogger(__name__)
 _PACKAGE = pathlib.Path(__file__).resolve().parent.parent
 _INCLUDE = re.compile(r"""^include\s+(['"])(.+?)\1[ \t]*(#.*)?$""", re.MULTILINE)
 _HOW_TO_SET = "A setting reads `name.parameter = value`; see docs/configuration.md."
@@ -30,7 +33,10 @@ def bundled_folder() -> pathlib.Path:
 
 
 def parse(
-    gin_files: Sequence[str], bindings: Sequence[str], scopes: Collection[str]
+    gin_files: Sequence[str],
+    bindings: Sequence[str],
+    scopes: Collection[str],
+    recipes: str = __version__,
 ) -> None:
     """Replaces gin's settings with those of the files, then of the bindings.
 
@@ -38,12 +44,13 @@ def parse(
         gin_files: Paths, or the names of bundled files.
         bindings: Single settings.
         scopes: Each `scope/name` that the code opens a gin scope for.
+        recipes: The release whose bundled files are meant.
     """
     gin.clear_config()
     for name in gin_files:
-        _parse_file(name, including=())
+        _parse_file(name, recipes, including=())
     for binding in bindings:
-        _parse_text(binding, f"--gin_bindings={binding}", including=())
+        _parse_text(binding, f"--gin_bindings={binding}", recipes, including=())
     for problem in _latent_mistakes(scopes):
         raise errors.UserError(
             f"in {', '.join(gin_files)} or --gin_bindings, {problem}. {_HOW_TO_SET}"
@@ -87,14 +94,27 @@ def _find(name: str, beside: urls.Path) -> urls.Path:
     )
 
 
-def _parse_file(name: str, including: tuple[urls.Path, ...]) -> None:
+def _as_released(path: urls.Path, release: str) -> urls.Path:
+    """A bundled file that has been tuned since is kept in a folder of that release."""
+    bundled = bundled_folder().resolve()
+    kept = bundled / release / path.name
+    if path.resolve().parent != bundled or not kept.is_file():
+        return path
+    _log.info("Reading %s as release %s had it, to fit that run.", path.name, release)
+    return kept
+
+
+def _parse_file(name: str, recipes: str, including: tuple[urls.Path, ...]) -> None:
     path = _find(name, including[-1].parent if including else pathlib.Path())
+    path = _as_released(path, recipes)
     if path.resolve() in [other.resolve() for other in including]:
         raise errors.UserError(f"{path} includes itself. Remove that include.")
-    _parse_text(files.read_text(path), str(path), (*including, path))
+    _parse_text(files.read_text(path), str(path), recipes, (*including, path))
 
 
-def _parse_text(text: str, source: str, including: tuple[urls.Path, ...]) -> None:
+def _parse_text(
+    text: str, source: str, recipes: str, including: tuple[urls.Path, ...]
+) -> None:
     """Follows includes itself: gin would not look beside the including file."""
 
     def parse_part(start: int, end: int) -> None:
@@ -104,7 +124,7 @@ def _parse_text(text: str, source: str, including: tuple[urls.Path, ...]) -> Non
     position = 0
     for include in _INCLUDE.finditer(text):
         parse_part(position, include.start())
-        _parse_file(include[2], including)
+        _parse_file(include[2], recipes, including)
         position = include.end()
     parse_part(position, len(text))
 

@@ -6,7 +6,11 @@ import dataclasses
 import pathlib
 from collections.abc import Iterator
 
+from compiler_opt import __version__
 from compiler_opt.base import errors, files, locks, urls
+
+# Of a folder's description and config.gin, and of a policy run's checkpoint.
+FORMAT_VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +48,13 @@ class _Folder(abc.ABC):
 
     def holds_run(self) -> bool:
         return self.description.exists()
+
+    def recipes(self) -> str:
+        """Returns the release whose gin files the run began with, or a new one will."""
+        if not self.holds_run():
+            return __version__
+        with files.reading_json(self.description, FORMAT_VERSION) as stored:
+            return str(stored.get("recipes", stored["release"]))
 
     @contextlib.contextmanager
     def taken(self) -> Iterator[None]:

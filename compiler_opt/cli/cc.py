@@ -27,9 +27,9 @@ def run(values: flags.FlagValues, command: Sequence[str]) -> None:
         launcher.import_numpy()
         from compiler_opt.runtime import policy_files
 
-        if values.policy_path != policy_files.RANDOM:
-            # Even where it will not act, so that a wrong path shows at once.
-            policy_files.named(values.policy_path)
+        # Even where it will not act, so that a wrong path shows at once.
+        is_random = values.policy_path == policy_files.RANDOM
+        saved = None if is_random else policy_files.named(values.policy_path)
     clang, needs_policy = asked.result()
     if not needs_policy:
         launcher.become(command)
@@ -38,6 +38,7 @@ def run(values: flags.FlagValues, command: Sequence[str]) -> None:
     from compiler_opt.llvm import host
 
     command = launcher.with_plugin(command, clang)
-    with host.serving(advisors.load(values.policy_path).new()) as served:
+    advisor = advisors.of_policy(saved).new() if saved else advisors.Random()
+    with host.serving(advisor) as served:
         status = launcher.run(command, served.descriptors, served.environment)
     launcher.end_as(status)

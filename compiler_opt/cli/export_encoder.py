@@ -1,19 +1,13 @@
 """Exports a run's encoder, for its own LLVM or for another."""
 
-import dataclasses
-import logging
 import pathlib
 
 from absl import flags
 
-from compiler_opt.base import errors, files, run_folder
+from compiler_opt.base import files
 from compiler_opt.cli import shared
 from compiler_opt.llvm import opcode_table, toolchain
 from compiler_opt.runtime import export_files
-from compiler_opt.schema import opcodes
-
-_log = logging.getLogger(__name__)
-_NAMES_SHOWN = 10
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -50,6 +44,7 @@ def run(values: flags.FlagValues) -> None:
     output = files.local_path(values.output_dir)
     clang = toolchain.inspect(values.clang_path) if values.clang_path else None
     shared.start_tensorflow()
+    from compiler_opt.cli import exporting
     from compiler_opt.data import sample as sample_lib
     from compiler_opt.export import exporter
     from compiler_opt.training import checkpoints
@@ -63,9 +58,10 @@ def run(values: flags.FlagValues) -> None:
     if clang:
         own = vocabulary.opcodes.numbering
         theirs = opcode_table.read(clang, values.target or own.target or clang.target)
-        renumbered = _renumber(vocabulary.opcodes, theirs, folder)
-        vocabulary = dataclasses.replace(vocabulary, opcodes=renumbered)
+        vocabulary = exporting.renumbered(vocabulary, theirs, folder.root)
         sample = sample_lib.renumbered(sample, own, theirs)
+    else:
+        vocabulary = exporting.with_all_opcodes(vocabulary, model.encoder)
     writer = exporter.Exporter(model.encoder, vocabulary, trained.normalizer, sample)
     writer.export([output], moment.epoch, moment.step, values.quantize)
     print(
@@ -86,25 +82,3 @@ def _say_cost(output: pathlib.Path) -> None:
             f"It costs an error of up to {stored['difference_from_keras']:.2g}, "
             f"in encodings whose values reach {cost['largest_value']:.2g}."
         )
-
-
-def _renumber(
-    vocabulary: opcodes.OpcodeVocabulary,
-    numbering: opcodes.Numbering,
-    folder: run_folder.RunFolder,
-) -> opcodes.OpcodeVocabulary:
-    renumbered = vocabulary.renumbered(numbering)
-    found = set(renumbered.tokens_by_number().values())
-    if not found:
-        raise errors.UserError(
-            f"no opcode of {folder.root} can be matched by name with {numbering}. "
-            "Train on traces that have opcode names, as generate_default_trace's do, "
-            "or leave out --clang_path to keep the run's own numbers."
-        )
-    if lost := [n for n in vocabulary.names if vocabulary.token(n) not in found]:
-        _log.warning(
-            "%d of the run's %d opcodes have no namesake in %s, such as %s.",
-            *(len(lost), len(vocabulary.names), numbering),
-            ", ".join(lost[:_NAMES_SHOWN]),
-        )
-    return renumbered

@@ -5,7 +5,7 @@ import typing
 
 from absl import flags
 
-from compiler_opt.base import files, run_folder
+from compiler_opt.base import files
 from compiler_opt.cli import shared
 
 if typing.TYPE_CHECKING:
@@ -14,7 +14,8 @@ if typing.TYPE_CHECKING:
 
 def define_flags(values: flags.FlagValues) -> None:
     for name, purpose in {
-        "root_dir": "The folder of a run of train_semisupervised or train_policy",
+        "root_dir": "The folder of a run of train_semisupervised or train_policy, or "
+        "the word pretrained",
         "scores": "A JSON file from evaluate_policy",
         "trace": "Traces to measure pretraining runs on, in place of their validation",
     }.items():
@@ -38,7 +39,7 @@ def run(values: flags.FlagValues) -> None:
     files.check_output_file(output := files.local_path(values.output))
     from compiler_opt.report import page, reading
 
-    found = [reading.run(files.local_path(text)) for text in values.root_dir]
+    found = [reading.run(text) for text in values.root_dir]
     found += [reading.scores(files.local_path(text)) for text in values.scores]
     runs = [one for one in found if isinstance(one, reading.Pretraining)]
     if values.trace and not runs:
@@ -60,7 +61,7 @@ def _measure(
 
     entries, measured = index.build(traces), []
     for one in runs:
-        folder = run_folder.RunFolder(files.local_path(one.name))
+        folder = shared.trained_run(one.name)
         member = ensemble.Member.load(folder, "best")
         vocabulary = member.run.vocabulary
         selection.check_schema(entries, vocabulary.schema)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
+from compiler_opt import __version__
 from compiler_opt.base import allocator, files, native_logs, pretrained, run_folder
 
 
@@ -85,10 +86,12 @@ def start_tensorflow() -> None:
         tf.config.list_physical_devices()
 
 
-def parse_gin(values: flags.FlagValues, bindings: Sequence[str] = ()) -> None:
+def parse_gin(
+    values: flags.FlagValues, bindings: Sequence[str] = (), recipes: str = __version__
+) -> None:
     from compiler_opt.training import configuration
 
-    configuration.parse(values.gin_files, [*values.gin_bindings, *bindings])
+    configuration.parse(values.gin_files, [*values.gin_bindings, *bindings], recipes)
 
 
 def say_how_to_see_curves(root: object) -> None:

@@ -6,13 +6,13 @@ from absl import flags
 
 from compiler_opt.base import errors, files, run_folder, run_log
 from compiler_opt.cli import corpus_flags, shared
-from compiler_opt.runtime import export_files
+from compiler_opt.runtime import export_files, policy_files
 
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "encoder",
-        "none",
+        policy_files.NO_ENCODER,
         "The encoder that the policy reads: an export or its run's folder, or the "
         "word pretrained, untrained or none, which is the default.",
         flag_values=values,
@@ -38,7 +38,7 @@ def run(values: flags.FlagValues) -> None:
     if values.eval_data_path and not values.data_path:
         raise flags.Error("--eval_data_path needs --data_path, the code to improve on.")
     folder = run_folder.PolicyFolder(files.local_path(values.root_dir))
-    if values.encoder not in ("none", "untrained"):
+    if values.encoder not in (policy_files.NO_ENCODER, policy_files.UNTRAINED_ENCODER):
         export_files.named(values.encoder)
     with folder.taken(), run_log.recording() as log:
         training = corpus_flags.load_corpora(values, values.data_path or [])
@@ -49,7 +49,7 @@ def run(values: flags.FlagValues) -> None:
         from compiler_opt.policy import run as run_lib
         from compiler_opt.training import setup
 
-        shared.parse_gin(values)
+        shared.parse_gin(values, recipes=folder.recipes())
         code = None
         if compiler:
             runner = rollouts.Rollouts(compiler, corpus_flags.num_workers(values))

@@ -93,25 +93,28 @@ def _train(
     log: run_log.RunLog,
     started: float,
 ) -> None:
+    from compiler_opt.cli import exporting
     from compiler_opt.export import exporter as exporter_lib
     from compiler_opt.training import loop as loop_lib
     from compiler_opt.training import setup, starting, warm_start
 
-    donor = None
-    if values.warm_start and devices.worker == 0 and not folder.holds_run():
+    donor, recipes = None, folder.recipes()
+    if values.warm_start and not folder.holds_run():
         source = shared.trained_run(values.warm_start)
-        donor = warm_start.Donor.load(source)
+        donor = warm_start.Donor.load(source) if devices.worker == 0 else None
+        recipes = source.recipes()
     implied = {
         "vocabulary.directory": values.vocab_dir,
         "train.cache_dir": values.cache_dir,
         "train.static_shapes": bool(values.tpu),
     }
-    shared.parse_gin(values, [f"{n} = {v!r}" for n, v in implied.items() if v])
+    shared.parse_gin(values, [f"{n} = {v!r}" for n, v in implied.items() if v], recipes)
     traces = setup.Traces(values.trace, values.eval_trace, values.skip_bad_records)
-    training = setup.prepare(traces, folder, devices)
+    training = setup.prepare(traces, folder, devices, recipes)
+    encoder = training.local_model.encoder
     exporter = exporter_lib.Exporter(
-        training.local_model.encoder,
-        training.run.vocabulary,
+        encoder,
+        exporting.with_all_opcodes(training.run.vocabulary, encoder),
         training.run.normalizer,
         training.run.sample,
     )

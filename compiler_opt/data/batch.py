@@ -1,8 +1,8 @@
 """What the model is fed.
 
-A batch has B decisions of C columns; a *slot* is decision * C + column. The
-instructions of legal columns are packed into rows, several columns to a row, and
-the rows lie end to end in P *places*. Lists of slots and places may end in filler.
+A batch has B decisions of C columns; a *slot* is decision * C + column. The slots
+hold U distinct columns, whose instructions are packed into rows, several columns to
+a row, and the rows lie end to end in P *places*. Any list may end in filler.
 """
 
 from typing import NamedTuple
@@ -18,8 +18,13 @@ class Instructions(NamedTuple):
     tokens: tf.Tensor  # int32 [P]; PADDING where a place is empty.
     features: tf.Tensor  # float32 [P, F], normalised.
     positions: tf.Tensor  # int32 [P], within the column.
-    # int32 [rows, length] for each length of row; B * C where a place is empty.
-    slots: tuple[tf.Tensor, ...]
+    # int32 [rows, length] for each length of row: a place's column, or U if empty.
+    owners: tuple[tf.Tensor, ...]
+    columns: tf.Tensor  # int32 [B, C]: a slot's column, or U if it has none.
+    repeats: tf.Tensor  # float32 [U]: how many slots have each column.
+
+    def flat_owners(self) -> tf.Tensor:
+        return tf.concat([tf.reshape(rows, [-1]) for rows in self.owners], axis=0)
 
 
 class Selected(NamedTuple):
@@ -28,6 +33,7 @@ class Selected(NamedTuple):
     places: tf.Tensor  # int32 [S].
     tokens: tf.Tensor  # int32 [S]; PADDING for filler.
     features: tf.Tensor  # float32 [S, F].
+    repeats: tf.Tensor  # float32 [S]: those of its column; 0 for filler.
 
 
 class Targets(NamedTuple):
@@ -49,14 +55,15 @@ class Batch(NamedTuple):
 
     def unmasked(self) -> "Batch":
         """Returns the batch with the selected instructions as they were."""
+        # Filler goes to a place past the last. Dropping it would vary a static shape.
         real = self.selected.tokens != opcodes.PADDING
-        indices = tf.boolean_mask(self.selected.places, real)[:, None]
+        places = tf.where(real, self.selected.places, tf.size(self.instructions.tokens))
 
         def restore(masked: tf.Tensor, original: tf.Tensor) -> tf.Tensor:
             if masked.shape[-1] == 0:  # There are no features but the opcode.
                 return masked
-            updates = tf.boolean_mask(original, real)
-            return tf.tensor_scatter_nd_update(masked, indices, updates)
+            longer = tf.concat([masked, masked[:1]], axis=0)
+            return tf.tensor_scatter_nd_update(longer, places[:, None], original)[:-1]
 
         return self._replace(
             instructions=self.instructions._replace(

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from compiler_opt.data import batch as batch_lib
 from compiler_opt.data import decisions as decisions_lib
 from compiler_opt.data import masking as masking_lib
-from compiler_opt.data import normalization, packing
+from compiler_opt.data import normalization, packing, repeats
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.schema import features, opcodes
 
@@ -29,6 +30,16 @@ class StaticShape:
         return cls(decisions, int(packing.round_up(max(rows, schema.columns))))
 
 
+class _Columns(NamedTuple):
+    """The U distinct columns in the N slots of a batch that have instructions."""
+
+    tokens: tf.RaggedTensor  # int32 [U, (instructions)].
+    features: tf.Tensor  # float32 [instructions, F].
+    keys: tf.Tensor  # int64 [U], for their masks.
+    slots: tf.Tensor  # int32 [N].
+    which: tf.Tensor  # int32 [N], the column in each.
+
+
 @dataclasses.dataclass(frozen=True)
 class Batcher:
     """Makes batches.
@@ -40,6 +51,8 @@ class Batcher:
         row_kinds: How many lengths of row to pack into. More make a step faster,
             and its graph larger. A static shape has one.
         static_shape: The shape of every batch, if they must have one.
+        streaks: Whether decisions come in streaks, whose repeats can be merged. That
+            gains nothing in a static shape.
     """
 
     vocabulary: vocabulary_lib.Vocabulary
@@ -47,6 +60,7 @@ class Batcher:
     masking: masking_lib.Masking
     row_kinds: int = 1
     static_shape: StaticShape | None = None
+    streaks: bool = False
 
     def split_to_fit(
         self, group: decisions_lib.Decisions, shares: int
@@ -95,31 +109,47 @@ class Batcher:
     def _num_slots(self, per_decision: tf.Tensor) -> tf.Tensor | int:
         return self._size(per_decision) * self.vocabulary.schema.columns
 
+    def _columns(self, group: decisions_lib.Decisions, seed: tf.Tensor) -> _Columns:
+        width = self.vocabulary.schema.columns
+        counts = tf.reshape(group["counts"], [-1])
+        slots = tf.cast(tf.where(counts > 0)[:, 0], tf.int32)
+        tokens = tf.RaggedTensor.from_row_lengths(
+            group["tokens"].values,
+            tf.cast(tf.gather(counts, slots), tf.int64),
+            validate=False,
+        )
+        inputs = group["features"].values
+        # In a streak a column's mask follows from its content, so repeats stay alike.
+        identity = repeats.contents(tokens, inputs) if self.streaks else slots % width
+        keys = masking_lib.mix(tf.gather(group["key"], slots // width), identity, seed)
+        if not self.streaks or self.static_shape:
+            return _Columns(tokens, inputs, keys, slots, tf.range(tf.size(slots)))
+        firsts, which = repeats.distinct(keys)
+        kept = tf.ragged.range(
+            tf.gather(tokens.row_starts(), firsts),
+            tf.gather(tokens.row_limits(), firsts),
+        )
+        return _Columns(
+            kept.with_values(tf.gather(tokens.values, kept.values)),
+            tf.gather(inputs, kept.values),
+            *(tf.gather(keys, firsts), slots, which),
+        )
+
     def _instructions(
         self, group: decisions_lib.Decisions, seed: tf.Tensor
     ) -> tuple[batch_lib.Instructions, batch_lib.Selected]:
-        columns = self.vocabulary.schema.columns
-        counts = tf.reshape(group["counts"], [-1])
-        slots = tf.cast(tf.where(counts > 0)[:, 0], tf.int32)
-        lengths = tf.gather(counts, slots)
-        tokens = tf.RaggedTensor.from_row_lengths(
-            group["tokens"].values, tf.cast(lengths, tf.int64), validate=False
-        )
-        inputs = group["features"].values
-
-        keys = tf.gather(group["key"], slots // columns)
-        masked_tokens, selected = self.masking.mask_tokens(
-            tokens,
-            masking_lib.mix(keys, slots % columns, seed),
-            self.vocabulary.opcodes.size,
-        )
+        tokens, inputs, keys, slots, which = self._columns(group, seed)
+        vocabulary = self.vocabulary.opcodes
+        masked, selected = self.masking.mask_tokens(tokens, keys, vocabulary.size)
+        masked = self.masking.hide_opcodes(tokens.with_values(masked), keys, vocabulary)
         masked_inputs = self.masking.hide_features(
             inputs, selected, self.normalizer.instructions
         )
 
+        lengths = tf.cast(tokens.row_lengths(), tf.int32)
         starts, shapes = self._pack(lengths)
         sizes = [rows * length for rows, length in shapes]
-        owners = tokens.value_rowids()
+        owners = tf.cast(tokens.value_rowids(), tf.int32)
         positions = tf.ragged.range(lengths).values
         places = tf.gather(starts, owners) + positions
         # For each place, 1 + the index of its instruction, or 0 if it is empty.
@@ -131,20 +161,29 @@ class Batcher:
             first = tf.fill([1, *values.shape[1:]], tf.cast(filler, values.dtype))
             return tf.gather(tf.concat([first, values], axis=0), sources)
 
-        slot_rows = tf.split(
-            packed(tf.gather(slots, owners), self._num_slots(group["key"])), sizes
+        num_slots = self._num_slots(group["key"])
+        distinct = num_slots if self.static_shape else _rounded_size(keys)
+        columns = tf.tensor_scatter_nd_update(
+            tf.fill([num_slots], distinct), slots[:, None], which
+        )
+        times = tf.math.unsorted_segment_sum(
+            tf.ones_like(which, float), which, distinct
         )
         instructions = batch_lib.Instructions(
-            tokens=packed(masked_tokens, opcodes.PADDING),
+            tokens=packed(masked, opcodes.PADDING),
             features=packed(masked_inputs, 0),
             positions=packed(positions, 0),
-            slots=tuple(map(tf.reshape, slot_rows, shapes)),
+            owners=tuple(
+                map(tf.reshape, tf.split(packed(owners, distinct), sizes), shapes)
+            ),
+            columns=tf.reshape(columns, [-1, self.vocabulary.schema.columns]),
+            repeats=times,
         )
         capacity = self._selected_capacity(selected)
         return instructions, batch_lib.Selected(
             *(
                 _fill(tf.gather(values, selected), capacity, 0)
-                for values in (places, tokens.values, inputs)
+                for values in (places, tokens.values, inputs, tf.gather(times, owners))
             )
         )
 

@@ -3,13 +3,12 @@
 There is a ZIP file for each trace file, with an .npz member a function.
 """
 
-import hashlib
 import logging
 import pathlib
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 
-from compiler_opt.base import archives, caching, errors, files, progress
+from compiler_opt.base import archives, caching, errors, files, hashing, progress
 from compiler_opt.data import decisions
 from compiler_opt.trace import index
 
@@ -25,7 +24,7 @@ class Cache:
         """`recipe` is whatever, beside the records, determines the arrays."""
         self._groups = {}
         self._paths = {}
-        shared = hashlib.sha256(ascii(recipe).encode()).digest()
+        shared = hashing.digest(recipe)
         for group in index.by_file(entries):
             key = shared, [entry.digest for entry in group]
             path = caching.path_for(folder, "decisions.zip", key)

@@ -133,14 +133,22 @@ class Masking:
             ),
         )
         starts = tf.gather(tokens.row_starts(), positions.value_rowids())
-        values = masked.values
-        if self.unknown_rate:
-            # Other projects have opcodes that training lacks, so UNKNOWN must train.
-            hidden = _uniform(_noise(keys, tokens, salt=3)) < self.unknown_rate
-            values = tf.where(
-                hidden & (values != opcodes.MASK), opcodes.UNKNOWN, values
-            )
-        return values, tf.cast(starts + positions.values, tf.int32)
+        return masked.values, tf.cast(starts + positions.values, tf.int32)
+
+    def hide_opcodes(
+        self,
+        tokens: tf.RaggedTensor,
+        keys: tf.Tensor,
+        vocabulary: opcodes.OpcodeVocabulary,
+    ) -> tf.Tensor:
+        """Shows some opcodes as new ones, which other projects will have."""
+        values = tokens.values
+        if not self.unknown_rate:
+            return values
+        known = values < vocabulary.size
+        unseen = tf.gather(vocabulary.as_if_unseen(), tf.where(known, values, 0))
+        hidden = _uniform(_noise(keys, tokens, salt=3)) < self.unknown_rate
+        return tf.where(hidden & known, unseen, values)
 
     def hide_features(
         self, inputs: tf.Tensor, selected: tf.Tensor, group: normalization.FeatureGroup

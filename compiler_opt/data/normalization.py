@@ -13,11 +13,12 @@ from compiler_opt.base import checks
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.schema import features
 
-TERMS = ("rank", "square", "root", "z_score")
+TERMS = ("rank", "square", "root", "z_score", "log")
 
 # TensorFlow reads subnormal floats as 0 and LiteRT does not, so no boundary is one.
 _SMALLEST = np.finfo(np.float32).tiny
 _Z_SCORE_LIMIT = 5.0
+_LOG_SCALE = 0.25
 
 
 class _Flag:
@@ -57,6 +58,9 @@ class _Quantity:
         above = np.where(edges == 0, _SMALLEST, np.nextafter(edges, edges[-1]))
         self._boundaries = np.stack([above[:-1], edges[1:]], 1).ravel().tolist()
 
+        positive = edges[edges > 0]
+        # Zero comes a step below the least value that has a logarithm.
+        self._least = max(float(positive[0]) / 2, _SMALLEST) if positive.size else 1.0
         self._log_floor = None
         if logarithmic and self._low >= 0 and self._high > 0:
             self._log_floor = float(edges[edges > 0][0])
@@ -79,6 +83,7 @@ class _Quantity:
             "square": lambda: rank * rank,
             "root": lambda: tf.sqrt(rank),
             "z_score": lambda: self._z_score(values),
+            "log": lambda: tf.math.log(tf.maximum(values, self._least)) * _LOG_SCALE,
         }
         return tf.stack([terms[term]() for term in self.terms], axis=1)
 

@@ -1,5 +1,7 @@
 """The tf.data pipeline: parse, normalise, roll, shuffle, share out, mask and pack."""
 
+import dataclasses
+import math
 import pathlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,7 +9,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from compiler_opt.base import errors
-from compiler_opt.data import batch, batching, decisions, ordering, source
+from compiler_opt.data import batch, batching, decisions, ordering, repeats, source
 from compiler_opt.data import settings as settings_lib
 from compiler_opt.data import sharing as sharing_lib
 from compiler_opt.trace import index
@@ -47,7 +49,8 @@ class Pipeline:
         cache_dir: pathlib.Path | None = None,
     ) -> None:
         self._stored = self.entries = entries
-        self._batcher = batcher
+        self._streak = settings.streak if shuffle else 1
+        self._batcher = dataclasses.replace(batcher, streaks=self._streak > 1)
         self._shuffle = shuffle
         self._sharing = sharing
         self._error: errors.UserError | None = None
@@ -109,11 +112,13 @@ class Pipeline:
         dataset = self._held
         if dataset is None:
             dataset = self._rolled(lambda: self._streamed(seed))
-        dataset = dataset.unbatch()
+        if self._streak == 1:
+            dataset = dataset.unbatch()
         if self._shuffle:
-            dataset = dataset.shuffle(
-                self._buffer_size, seed, reshuffle_each_iteration=False
-            )
+            size = math.ceil(self._buffer_size / self._streak)
+            dataset = dataset.shuffle(size, seed, reshuffle_each_iteration=False)
+        if self._streak > 1:
+            dataset = dataset.unbatch()
         # Batches end where they would have, had the pass begun at 0.
         used = start % self.batch_size
         dataset = dataset.skip(start - used).batch(self.batch_size)
@@ -143,6 +148,8 @@ class Pipeline:
     def _rolled(
         self, functions: Callable[[], Iterable[decisions.Arrays]]
     ) -> tf.data.Dataset:
+        """Returns groups of decisions: streaks, or else whole functions."""
+
         def generator() -> Iterator[decisions.Arrays]:
             try:
                 yield from functions()
@@ -150,7 +157,10 @@ class Pipeline:
                 self._error = error  # tf.data keeps only the text of an exception.
                 raise
 
-        return self._source.dataset(generator).map(self._roll)
+        dataset = self._source.dataset(generator).map(self._roll)
+        if self._streak == 1:
+            return dataset
+        return dataset.flat_map(lambda whole: repeats.in_streaks(whole, self._streak))
 
     def _streamed(self, seed: int) -> Iterator[decisions.Arrays]:
         read = self._source.read

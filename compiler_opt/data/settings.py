@@ -20,6 +20,7 @@ class DataSettings:
     next_shift: int = 1
     validation_fraction: float = 0.1
     shuffle_buffer: int = 32_768
+    streak: int = 1
     row_kinds: int = 4
 
     def __post_init__(self) -> None:
@@ -31,4 +32,5 @@ class DataSettings:
         checks.integer("data.next_shift", self.next_shift)
         checks.number("data.validation_fraction", self.validation_fraction, 0, 0.5)
         checks.integer("data.shuffle_buffer", self.shuffle_buffer)
+        checks.integer("data.streak", self.streak)
         checks.integer("data.row_kinds", self.row_kinds)

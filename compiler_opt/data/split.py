@@ -5,11 +5,11 @@ Neighbouring decisions are near-copies, so a split of decisions would leak.
 
 import collections
 import dataclasses
-import hashlib
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
+from compiler_opt.base import hashing
 from compiler_opt.trace import index
 
 _T = TypeVar("_T")
@@ -80,7 +80,7 @@ def divide(
 
 def _choose(sizes: dict[Hashable, int], target: float) -> set[Hashable]:
     """Returns one or more groups, never all, whose sizes add up to near `target`."""
-    order = sorted(sizes, key=lambda g: hashlib.sha256(ascii(g).encode()).digest())
+    order = sorted(sizes, key=hashing.digest)
     chosen, total = set(), 0
     for group in order:
         if abs(total + sizes[group] - target) < abs(total - target):

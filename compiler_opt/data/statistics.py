@@ -60,12 +60,14 @@ class Statistics:
         self.opcodes = dict(zip(names, arrays["opcodes"], strict=True))
         self._moments = arrays["moments"].tolist()
 
-    def batch_instructions(self, batch_size: int) -> float:
+    def batch_instructions(self, batch_size: int, streak: int) -> float:
         """Returns a count of instructions that few shuffled batches exceed."""
         decisions, instructions, squares = self._moments
         mean = instructions / decisions
         variance = max(squares / decisions - mean**2, 0)
-        return batch_size * mean + 3 * (batch_size * variance) ** 0.5
+        # A streak's decisions are of much the same size.
+        variance *= batch_size * min(streak, batch_size)
+        return batch_size * mean + 3 * variance**0.5
 
 
 def _count(

@@ -2,10 +2,10 @@
 
 import dataclasses
 import functools
-import hashlib
 import zlib
 from collections.abc import Callable
 
+from compiler_opt.base import hashing
 from compiler_opt.llvm import host
 from compiler_opt.runtime import policy as policy_lib
 from compiler_opt.runtime import policy_files
@@ -60,8 +60,9 @@ class Source:
 def load(policy_path: str) -> Source:
     if policy_path == policy_files.RANDOM:
         return Source(Random, policy_files.RANDOM)
-    saved = policy_files.named(policy_path)
-    digest = hashlib.sha256(ascii(policy_files.checksums(saved.folder)).encode())
-    return Source(
-        functools.partial(Learned, policy_lib.Policy(saved)), digest.hexdigest()[:16]
-    )
+    return of_policy(policy_files.named(policy_path))
+
+
+def of_policy(saved: policy_files.SavedPolicy) -> Source:
+    new = functools.partial(Learned, policy_lib.Policy(saved))
+    return Source(new, hashing.name(saved.checksums)[:16])

@@ -3,7 +3,6 @@
 import logging
 import pathlib
 import shutil
-import tempfile
 from collections.abc import Sequence
 
 from compiler_opt.base import errors, files, progress
@@ -30,7 +29,7 @@ def collect(
         return recorder.record(modules[number], part, children), part
 
     with (
-        tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch,
+        files.scratch() as scratch,
         files.replacing(path) as temporary,
         temporary.open("wb") as trace,
         progress.Progress("collecting", len(modules), "modules") as bar,

@@ -3,12 +3,10 @@
 import dataclasses
 import logging
 import os
-import pathlib
 import re
-import tempfile
 from collections.abc import Sequence
 
-from compiler_opt.base import errors, progress
+from compiler_opt.base import errors, files, progress
 from compiler_opt.driver import advisors, workers
 from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.llvm import host, processes
@@ -66,8 +64,7 @@ def compare(
         try:
             heard = build(advisors.Heuristic())
             # Hearing the default's scores takes time that a plain compile does not.
-            plain = dataclasses.replace(compiler, plugin=None)
-            seconds = _build(module, plain, None, children).seconds
+            seconds = _plain_seconds(module, compiler, children)
             default = dataclasses.replace(heard, seconds=seconds)
             builds = [build(policy.new()) for policy in policies]
         except module_lib.ModuleError as error:
@@ -99,14 +96,23 @@ def compare(
     return found
 
 
+def _plain_seconds(
+    module: module_lib.Module,
+    compiler: compiler_lib.Compiler,
+    children: processes.Processes,
+) -> float:
+    plain = dataclasses.replace(compiler, plugin=None)
+    with files.scratch() as folder:
+        return plain.compile(module, folder, children).seconds
+
+
 def _build(
     module: module_lib.Module,
     compiler: compiler_lib.Compiler,
-    advisor: host.Advisor | None,
+    advisor: host.Advisor,
     children: processes.Processes,
 ) -> Build:
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-        folder = pathlib.Path(scratch).absolute()
+    with files.scratch() as folder:
         done = compiler.compile(module, folder, children, advisor)
         # It fails on what is no object, such as bitcode, which has no code either.
         command = [compiler.clang.tool("llvm-size"), "-A", os.fspath(done.object_file)]

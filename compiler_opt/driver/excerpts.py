@@ -5,14 +5,12 @@ repeats only their code generation, in a process that is small and quick to fork
 """
 
 import dataclasses
-import hashlib
 import logging
 import os
 import pathlib
-import tempfile
 from collections.abc import Iterator, Sequence
 
-from compiler_opt.base import errors, files, progress
+from compiler_opt.base import errors, files, hashing, progress
 from compiler_opt.driver import advisors, workers
 from compiler_opt.llvm import arguments as arguments_lib
 from compiler_opt.llvm import compiler as compiler_lib
@@ -69,6 +67,7 @@ def prepare(
 
     files.remove_leftovers(folder)
     found: list[Excerpt] = []
+    functions = 0
     with (
         progress.Progress("preparing", len(items), "modules") as bar,
         workers.in_order(work, items, num_workers) as results,
@@ -79,7 +78,8 @@ def prepare(
                     _log.warning("%s", result)
             else:
                 found += result
-            bar.advance(1, f"{sum(len(e.default) for e in found):,} functions")
+                functions += sum(len(excerpt.default) for excerpt in result)
+            bar.advance(1, f"{functions:,} functions")
     if not found:
         raise errors.UserError(
             f"no function of {', '.join(c.project for c in corpora)} makes an eviction "
@@ -91,9 +91,7 @@ def prepare(
 
 def _key(module: module_lib.Module, compiler: compiler_lib.Compiler) -> str:
     parts = module.name, module.arguments(), compiler.cflags, compiler.clang.identity
-    return hashlib.sha256(ascii((str(module.directory), parts)).encode()).hexdigest()[
-        :32
-    ]
+    return hashing.name((str(module.directory), parts))
 
 
 def _load(
@@ -139,8 +137,7 @@ class _Cutter:
     def cut(self) -> None:
         flags: list[str] = []
         excerpts = {}
-        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as name:
-            scratch = pathlib.Path(name).absolute()
+        with files.scratch() as scratch:
             if job := self._job(scratch):
                 bitcode, flags = self._optimize(job, scratch)
                 groups = _groups(self._allocate(flags, bitcode, scratch))

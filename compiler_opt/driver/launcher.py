@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
 from compiler_opt.base import errors, signals
@@ -14,8 +14,6 @@ from compiler_opt.llvm import arguments, jobs, processes, toolchain
 
 _log = logging.getLogger(__name__)
 _SECONDS = 60
-# Their caches know nothing of the policy, and their servers cannot reach its host.
-_WRAPPERS = ("ccache", "sccache", "distcc", "icecc", "buildcache")
 
 
 def ask(command: Sequence[str]) -> tuple[toolchain.Clang, bool]:
@@ -35,15 +33,16 @@ def import_numpy() -> None:
 
 def _needs_policy(command: Sequence[str]) -> bool:
     """Asks clang what it would do, since only it knows what its flags mean."""
-    if command[1:2] == ["-cc1"]:
+    if "-###" in command:
+        return False
+    if arguments.is_cc1(command[1:]):
         planned = [list(command[1:])]
     else:
-        asking = [command[0], "-###", *command[1:]]
-        result = processes.run(asking, _SECONDS)
-        # If it refuses the command, it will say so again when it is run.
-        planned = (
-            [] if result.status or "-###" in command else jobs.parse(result.output)
-        )
+        result = processes.run([command[0], "-###", *command[1:]], _SECONDS)
+        if result.status:
+            # The command may yet work, as with a response file that only it can read.
+            return True
+        planned = jobs.parse(result.output)
     links_bitcode = not planned and arguments.uses_lto(command)
     if links_bitcode or any(map(jobs.defers_to_linker, planned)):
         _log.warning(
@@ -54,32 +53,22 @@ def _needs_policy(command: Sequence[str]) -> bool:
 
 
 def _find_clang(command: Sequence[str]) -> toolchain.Clang:
-    if os.path.basename(command[0]) in _WRAPPERS:
+    # Their caches know nothing of the policy, and their servers cannot reach its host.
+    if os.path.basename(command[0]) in arguments.LAUNCHERS:
         raise errors.UserError(
             f"{command[0]} would keep the policy from the compiler. Name clang itself "
             "after --."
         )
-    with _remedies_for_cc():
-        return toolchain.inspect(command[0])
+    return toolchain.inspect(command[0])
 
 
 def with_plugin(command: Sequence[str], clang: toolchain.Clang) -> list[str]:
     from compiler_opt.llvm import compiler  # Linking can spare its imports.
 
-    with _remedies_for_cc():
-        loading = compiler.loading(compiler.plugin_for(clang), command[1:])
+    loading = compiler.loading(compiler.plugin_for(clang), command[1:])
     # Early, since what follows "--" in a command is all inputs.
-    place = 1 + (command[1] == "-cc1")
+    place = 1 + arguments.is_cc1(command[1:])
     return [*command[:place], *loading, *command[place:]]
-
-
-@contextlib.contextmanager
-def _remedies_for_cc() -> Iterator[None]:
-    try:
-        yield
-    except errors.UserError as error:
-        message = error.message.replace(toolchain.OR_ANOTHER, "and name it after --")
-        raise errors.UserError(message) from error
 
 
 def become(command: Sequence[str]) -> NoReturn:

@@ -2,7 +2,6 @@
 
 import contextlib
 import pathlib
-import tempfile
 from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
@@ -18,8 +17,8 @@ _LLVM_TYPES = {"float32": "float", "int64": "int64_t"}
 def staging(destinations: Sequence[urls.Path]) -> Iterator[pathlib.Path]:
     """Yields a name for a folder, which is then copied to each destination."""
     # TensorFlow reads a SavedModel's path as a glob, so a "[" would defeat it.
-    with tempfile.TemporaryDirectory() as scratch, native_logs.silenced():
-        folder = pathlib.Path(scratch, "export")
+    with files.scratch() as scratch, native_logs.silenced():
+        folder = scratch / "export"
         try:
             yield folder
         except (OSError, tf.errors.OpError) as error:

@@ -1,5 +1,6 @@
 """Writes the encoder's files. docs/exports.md describes them."""
 
+import functools
 import pathlib
 from collections.abc import Sequence
 
@@ -72,7 +73,7 @@ class Exporter:
             }
             if quantize:
                 details |= self._quantize(folder, destinations[0])
-            files.write_json(folder / export_files.METADATA, self._metadata() | details)
+            files.write_json(folder / export_files.METADATA, self._metadata | details)
 
     def _quantize(
         self, folder: pathlib.Path, destination: urls.Path
@@ -115,9 +116,11 @@ class Exporter:
             )
         return difference
 
+    @functools.cached_property
     def _metadata(self) -> dict[str, object]:
         schema, opcodes = self._vocabulary.schema, self._vocabulary.opcodes
-        numbering = opcodes.numbering
+        numbering, known = opcodes.numbering, opcodes.tokens_by_number()
+        readable = opcodes.tokens_by_number(encoder_lib.spells(self._encoder))
         return {
             "format_version": export_files.FORMAT_VERSION,
             "release": __version__,
@@ -128,8 +131,9 @@ class Exporter:
             "encoding_size": self._encoder.encoding_size,
             "inputs": schema.inputs,
             "opcode_names": opcodes.names,
-            "opcode_numbers": {
-                numbering.name(n): n for n in opcodes.tokens_by_number()
+            "opcode_numbers": {numbering.name(n): n for n in known},
+            "spelled_opcode_numbers": {
+                numbering.name(n): n for n in readable if n not in known
             },
         }
 

@@ -2,13 +2,12 @@
 
 import pathlib
 import shutil
-import tempfile
 from collections.abc import Mapping
 
 import keras
 import tensorflow as tf
 
-from compiler_opt.base import errors, native_logs
+from compiler_opt.base import errors, files, native_logs
 from compiler_opt.export import serving
 from compiler_opt.runtime import export_files
 from compiler_opt.schema import features
@@ -61,7 +60,7 @@ class EncoderLayer(keras.layers.Layer):
 
 def _load(folder: pathlib.Path) -> tf.Module:
     # TensorFlow reads a SavedModel's path as a glob, so a "[" would defeat it.
-    with tempfile.TemporaryDirectory() as scratch, native_logs.silenced():
+    with files.scratch() as scratch, native_logs.silenced():
         try:
             return tf.saved_model.load(shutil.copytree(folder, f"{scratch}/export"))
         except Exception as error:  # Protobuf, TensorFlow and Python each have theirs.

@@ -62,16 +62,20 @@ class Check:
         tokens = (
             vocabulary.tokenize(rows.ravel(), vocabulary.numbering) * present.ravel()
         )
+        if not encoder_lib.spells(encoder):
+            tokens = vocabulary.unspelled(tokens)
         raw = [
             self._inputs[name].ravel().astype(np.float32)
             for name in self._vocabulary.schema.instruction
         ]
-        slots, positions = np.indices(rows.shape, np.int32)
+        owners, positions = np.indices(rows.shape, np.int32)
         _, encodings = encoder(
             tokens,
             self._normalizer.instructions.from_list(raw) if raw else None,
             layout=layouts.Packed(
-                [np.where(present, slots, len(rows))], positions.ravel(), len(rows)
+                [np.where(present, owners, len(rows))],
+                (positions * present).ravel(),
+                len(rows),
             ),
         )
         return encodings.numpy().reshape(*numbers.shape[:2], -1)

@@ -33,7 +33,7 @@ class Serving:
         self._schema = schema = vocabulary.schema
         self._normalize = normalizer.instructions
         # The last entry stands for every number out of range.
-        known = vocabulary.opcodes.tokens_by_number()
+        known = vocabulary.opcodes.tokens_by_number(encoder_lib.spells(encoder))
         self._tokens = np.full(max(known, default=0) + 2, opcodes.UNKNOWN, np.int32)
         self._tokens[list(known)] = list(known.values())
         self._tokens[features.PADDING_OPCODE] = opcodes.PADDING

@@ -8,6 +8,9 @@ from collections.abc import Iterator, Sequence
 
 from compiler_opt.llvm import module
 
+# Programs that a build puts before its compiler.
+LAUNCHERS = ("ccache", "sccache", "distcc", "icecc", "buildcache")
+
 # Flags of the driver and of -cc1 that name an output in the next argument. What
 # is merely switched on, such as -gsplit-dwarf, lands beside our own object file.
 _OUTPUT_FOLLOWS = re.compile(
@@ -27,7 +30,7 @@ _OUTPUT = re.compile(
     | -stats-file=.* | -coverage-notes-file=.* | -Wa,(-a[a-z]*=|--MD).*""",
     re.VERBOSE | re.DOTALL,
 )
-_WRAPPERS = ("-Xclang", "-Xpreprocessor")
+_PASS_ON = ("-Xclang", "-Xpreprocessor")
 _MAX_RESPONSE_DEPTH = 20
 
 
@@ -60,7 +63,7 @@ def without_outputs(arguments: Sequence[str], preprocessor: bool = False) -> lis
     is_value = False
     remaining = iter(arguments)
     for argument in remaining:
-        wrapped = argument in _WRAPPERS
+        wrapped = argument in _PASS_ON
         flag = next(remaining, "") if wrapped else argument
         # Given straight to the preprocessor, -MD names its file.
         direct = preprocessor or argument == "-Xpreprocessor"
@@ -74,6 +77,11 @@ def without_outputs(arguments: Sequence[str], preprocessor: bool = False) -> lis
         elif not _OUTPUT.fullmatch(flag.removeprefix("-Xclang=")):
             kept += [argument, flag] if wrapped else [argument]
     return kept
+
+
+def is_cc1(arguments: Sequence[str]) -> bool:
+    """Tells a command of the compiler proper from one of its driver."""
+    return list(arguments[:1]) == ["-cc1"]
 
 
 def uses_lto(arguments: Sequence[str]) -> bool:

@@ -17,7 +17,7 @@ from compiler_opt.llvm import module, sources
 FILE_NAME = "compile_commands.json"
 
 _log = logging.getLogger(__name__)
-_LAUNCHERS = ("ccache", "sccache", "distcc", "icecc", "buildcache", "env")
+_LAUNCHERS = (*arguments_lib.LAUNCHERS, "env")
 _COMPILER = re.compile(
     r"(?:(?P<triple>\w+-[\w.-]+)-)?(?P<name>gcc|cc|clang|g\+\+|c\+\+|clang\+\+)"
     r"(?:-[\d.]+)?"
@@ -149,7 +149,7 @@ def _without_pch(arguments: list[str]) -> list[str]:
 def _for_clang(compiler: str, arguments: list[str]) -> list[str]:
     """Says in flags what the compiler's name says: its language, and its target."""
     match = _COMPILER.fullmatch(compiler)
-    if arguments[:1] == ["-cc1"] or not match:
+    if arguments_lib.is_cc1(arguments) or not match:
         return arguments
     implied = ["--driver-mode=g++"] if match["name"].endswith("++") else []
     implied += [f"--target={match['triple']}"] if match["triple"] else []

@@ -1,12 +1,9 @@
 """Compiles one module, with the plugin or without."""
 
-import contextlib
 import dataclasses
-import hashlib
 import pathlib
 import re
 import signal
-import tempfile
 import time
 from collections.abc import Sequence
 
@@ -114,13 +111,13 @@ class Compiler:
         children: processes.Processes,
     ) -> list[jobs_lib.Job]:
         """Returns what the driver would run for a module, without the plugin."""
-        if (own := module.arguments())[:1] == ["-cc1"]:
+        if arguments_lib.is_cc1(own := module.arguments()):
             return [[*own, *self.cflags]]
         asking = dataclasses.replace(self, plugin=None, cflags=[*self.cflags, "-###"])
         return jobs_lib.parse(asking.compile(module, folder, children).output)
 
     def _command(self, arguments: list[str], output: pathlib.Path) -> list[str]:
-        if arguments[:1] == ["-cc1"]:
+        if arguments_lib.is_cc1(arguments):
             ours = ["-w"]
         else:
             ours = ["-c", "-fno-crash-diagnostics", *_QUIET]
@@ -146,7 +143,7 @@ class Compiler:
 
 def loading(plugin: pathlib.Path, arguments: Sequence[str]) -> list[str]:
     """Returns the flags that add the plugin to a command of the driver, or of -cc1."""
-    is_cc1 = list(arguments[:1]) == ["-cc1"]
+    is_cc1 = arguments_lib.is_cc1(arguments)
     return ["-load", str(plugin)] if is_cc1 else [f"-fplugin={plugin}"]
 
 
@@ -169,20 +166,11 @@ def plugin_for(clang: toolchain.Clang) -> pathlib.Path:
             f"takes {_OLDEST} or later. {toolchain.INSTALL}"
         )
 
-    def check(plugin: pathlib.Path) -> pathlib.Path:
-        # A build starts `cc` for every file, so these very bytes are tried only once.
-        mark = plugin.with_suffix(".works")
-        digest = hashlib.sha256(plugin.read_bytes()).digest()
-        with contextlib.suppress(OSError):
-            if mark.read_bytes() == digest:
-                return plugin
-        with tempfile.TemporaryDirectory() as scratch:
-            log = pathlib.Path(scratch, "log")
+    def check(plugin: pathlib.Path) -> None:
+        with files.scratch() as scratch:
+            log = scratch / "log"
             result = plugin_cache.probe(clang, plugin, {_LOG_VARIABLE: str(log)})
             if not log.exists():
                 raise plugin_cache.ProbeError(result)
-        with contextlib.suppress(errors.UserError):  # The cache may be read-only.
-            files.write_bytes(mark, digest)
-        return plugin
 
-    return plugin_cache.use(clang, "Collector", check)
+    return plugin_cache.checked(clang, "Collector", check)

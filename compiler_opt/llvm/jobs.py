@@ -18,7 +18,7 @@ def parse(output: str) -> list[Job]:
         [re.sub(r"\\(.)", r"\1", word) for word in _WORD.findall(line)]
         for line in _JOB.findall(output)
     ]
-    return [words[1:] for words in commands if words[1:2] == ["-cc1"]]
+    return [words[1:] for words in commands if arguments.is_cc1(words[1:])]
 
 
 def optimizes(job: Job) -> bool:

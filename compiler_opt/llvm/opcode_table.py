@@ -1,5 +1,6 @@
 """Asks a clang how it numbers a target's opcodes."""
 
+import contextlib
 import pathlib
 
 from compiler_opt.base import errors
@@ -31,3 +32,14 @@ def read(clang: toolchain.Clang, target: str) -> opcodes.Numbering:
             "has, such as x86_64-linux-gnu, or use another --clang_path."
         )
     return opcodes.Numbering(target, version, dict(enumerate(names)))
+
+
+def installed(known: opcodes.Numbering) -> opcodes.Numbering | None:
+    """Returns all of a numbering, if the very compiler that has it is on PATH."""
+    for clang in toolchain.on_path():
+        if ".".join(map(str, clang.version)) == known.llvm_version:
+            with contextlib.suppress(errors.UserError):  # It may lack its headers.
+                table = read(clang, known.target or clang.target)
+                if not table.is_known_to_differ(known):
+                    return table
+    return None

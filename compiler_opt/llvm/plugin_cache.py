@@ -6,11 +6,10 @@ import logging
 import os
 import pathlib
 import re
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from compiler_opt.base import errors, files, locks
+from compiler_opt.base import errors, files, hashing, locks
 from compiler_opt.llvm import processes, toolchain
 
 SOURCES = pathlib.Path(__file__).with_name("plugin")
@@ -59,6 +58,7 @@ def use(clang: toolchain.Clang, name: str, attempt: Callable[[pathlib.Path], _T]
                 f"cannot keep the clang plugin in {path.parent}: {error.strerror}. Set "
                 "XDG_CACHE_HOME to a folder that you may write to."
             ) from error
+        files.remove_leftovers(path.parent, of=path.name)
         cached = path.exists()
         while True:
             if not cached:
@@ -72,26 +72,44 @@ def use(clang: toolchain.Clang, name: str, attempt: Callable[[pathlib.Path], _T]
             cached = False  # The file may be damaged.
 
 
+def checked(
+    clang: toolchain.Clang, name: str, check: Callable[[pathlib.Path], None]
+) -> pathlib.Path:
+    """Returns a built plugin, on which `check` has raised no ProbeError."""
+
+    def attempt(plugin: pathlib.Path) -> pathlib.Path:
+        # A build starts `cc` for every file, so these very bytes are tried only once.
+        mark = plugin.with_suffix(".works")
+        digest = hashlib.sha256(plugin.read_bytes()).digest()
+        with contextlib.suppress(OSError):
+            if mark.read_bytes() == digest:
+                return plugin
+        check(plugin)
+        with contextlib.suppress(errors.UserError):  # The cache may be read-only.
+            files.write_bytes(mark, digest)
+        return plugin
+
+    return use(clang, name, attempt)
+
+
 def _folder() -> pathlib.Path:
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return pathlib.Path(base).absolute() / "compiler-opt"
 
 
 def _key(clang: toolchain.Clang, flags: Sequence[str]) -> str:
-    digest = hashlib.sha256(ascii((clang.identity, flags)).encode())
-    for source in sorted(SOURCES.iterdir()):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+    sources = [source.read_bytes() for source in sorted(SOURCES.iterdir())]
+    return hashing.name((clang.identity, flags, sources))[:16]
 
 
 def _build(
     clang: toolchain.Clang, name: str, flags: Sequence[str], path: pathlib.Path
 ) -> None:
     _log.info("Building a plugin for %s. This is done once.", clang.path)
-    with files.replacing(path) as built, tempfile.TemporaryDirectory() as scratch:
+    with files.replacing(path) as built, files.scratch() as scratch:
         source = str(SOURCES / f"{name}.cpp")
         command = [clang.path, "--driver-mode=g++", *flags, source, "-o", str(built)]
-        result = processes.run(command, _BUILD_SECONDS, {"TMPDIR": scratch})
+        result = processes.run(command, _BUILD_SECONDS, {"TMPDIR": str(scratch)})
         if result.status or not built.exists():
             raise errors.UserError(
                 f"{clang.path} cannot build {source}, which takes LLVM's headers and "

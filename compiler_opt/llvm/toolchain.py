@@ -13,10 +13,9 @@ from typing import TypeVar
 from compiler_opt.base import errors, files
 from compiler_opt.llvm import processes
 
-OR_ANOTHER = "or give --clang_path"
 INSTALL = (
     "Install clang 22 and its headers (on Debian: sudo apt-get install clang-22 "
-    f"llvm-22-dev), {OR_ANOTHER}."
+    "llvm-22-dev), or name one: with --clang_path, or for cc after --."
 )
 
 _log = logging.getLogger(__name__)
@@ -106,7 +105,7 @@ def inspect(name: str) -> Clang:
     )
 
 
-def _on_path() -> Iterator[Clang]:
+def on_path() -> Iterator[Clang]:
     seen = set()
     for folder in os.get_exec_path():
         for path in sorted(pathlib.Path(folder).absolute().glob("clang*")):
@@ -124,7 +123,7 @@ def choose(clang_path: str | None, prepare: Callable[[Clang], _T]) -> _T:
     if clang_path:
         return prepare(inspect(clang_path))
     refusals: list[tuple[Clang, errors.UserError]] = []
-    for clang in sorted(_on_path(), key=lambda clang: clang.version, reverse=True):
+    for clang in sorted(on_path(), key=lambda clang: clang.version, reverse=True):
         try:
             prepared = prepare(clang)
         except errors.UserError as error:

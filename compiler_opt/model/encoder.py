@@ -4,12 +4,16 @@ from collections.abc import Sequence
 
 import gin
 import keras
+import numpy as np
 import tensorflow as tf
 
 from compiler_opt.base import checks
-from compiler_opt.model import layouts, transformer
+from compiler_opt.model import convolution, layouts, transformer
+from compiler_opt.model import pooling as pooling_lib
+from compiler_opt.schema import opcodes
 
-POOLINGS = ("mean", "sum", "max", "length")
+# Tokens, int32 [P], and normalised features, float32 [P, F] or None if F is 0.
+Inputs = tuple[tf.Tensor, tf.Tensor | None]
 
 
 class Encoder(keras.layers.Layer):
@@ -26,51 +30,101 @@ class Encoder(keras.layers.Layer):
         feed_forward: int = 128,
         pooling: Sequence[str] = ("mean",),
         encoding_size: int = 16,
+        name_parts: bool = False,
+        convolutions: int = 0,
+        summary_layers: int = 0,
+        summary_width: int = 32,
     ) -> None:
         super().__init__(name="encoder")
-        checks.integer("Encoder.width", width)
-        checks.integer("Encoder.layers", layers, minimum=0)
-        checks.integer("Encoder.heads", heads)
+        for name, (value, minimum) in {
+            "width": (width, 1),
+            "layers": (layers, 0),
+            "heads": (heads, 1),
+            "feed_forward": (feed_forward, 1),
+            "encoding_size": (encoding_size, 1),
+            "convolutions": (convolutions, 0),
+            "summary_layers": (summary_layers, 0),
+            "summary_width": (summary_width, 1),
+        }.items():
+            checks.integer(f"Encoder.{name}", value, minimum)
         checks.require(
             width % heads == 0,
             "Encoder.heads",
             heads,
             f"a divisor of the width, {width}",
         )
-        checks.integer("Encoder.feed_forward", feed_forward)
-        checks.choices("Encoder.pooling", pooling, POOLINGS)
-        checks.integer("Encoder.encoding_size", encoding_size)
+        checks.choices("Encoder.pooling", pooling, pooling_lib.KINDS)
+        checks.boolean("Encoder.name_parts", name_parts)
         self.width = width
         self.heads = heads
-        self.pooling = tuple(pooling)
         self.encoding_size = encoding_size
+        self.name_parts = name_parts
 
-        def table(name: str, rows: int, deviation: float) -> keras.Variable:
-            initializer = keras.initializers.RandomNormal(stddev=deviation)
-            return self.add_weight(
-                (rows, width), initializer, name=name, autocast=False
-            )
-
-        self.opcode_embedding = table("opcode_embedding", vocab_size, 0.3)
-        self.position_embedding = table("position_embedding", max_instructions, 0.1)
-        pooled_width = sum(1 if kind == "length" else width for kind in pooling)
+        self.opcode_embedding = self._table(
+            "opcode_embedding", vocab_size, 0.1 if name_parts else 0.3
+        )
+        self.position_embedding = self._table("position_embedding", max_instructions)
         with keras.name_scope(self.name):
             self.feature_projection = (
                 transformer.dense(feature_width, width, "feature_projection")
                 if feature_width
                 else None
             )
+            self.convolutions = (
+                convolution.Convolutions(convolutions, width, feed_forward, "local")
+                if convolutions
+                else None
+            )
             self.blocks = [
                 transformer.TransformerLayer(width, heads, feed_forward, f"layer{i}")
                 for i in range(layers)
             ]
+            self.summary = (
+                _Summary(width, feature_width, summary_width, summary_layers)
+                if summary_layers
+                else None
+            )
+            pooled = summary_width if summary_layers else width
+            self.pooling = pooling_lib.Pooling(
+                pooling, pooled, feature_width, 2 * pooled if summary_layers else 0
+            )
             self.projection = transformer.dense(
-                pooled_width, encoding_size, "projection"
+                self.pooling.width, encoding_size, "projection"
             )
         self.built = True
 
+    def _table(self, name: str, rows: int, deviation: float = 0.1) -> keras.Variable:
+        initializer = keras.initializers.RandomNormal(stddev=deviation)
+        return self.add_weight(
+            (rows, self.width), initializer, name=name, autocast=False
+        )
+
+    def learn_names(self, vocabulary: opcodes.OpcodeVocabulary) -> None:
+        """Adds the weights of the names' parts. With `name_parts`, call it first."""
+        self._parts = parts = vocabulary.parts
+        codes = [0] * opcodes.FIRST_OPCODE + list(map(parts.code, vocabulary.names))
+        self._codes = np.array(codes, np.int32)
+        self.part_embedding = self._table("part_embedding", len(parts.labels))
+
+    def embed(self, tokens: tf.Tensor) -> tf.Tensor:
+        """Returns each opcode's own vector, plus those of its name's parts."""
+        if not self.name_parts:
+            return tf.gather(self.opcode_embedding.value, tokens)
+        size, parts = self._codes.size, self._parts
+        own = tf.where(tokens < size, tokens, opcodes.UNKNOWN)
+        codes = tf.gather(self._codes, own) + tf.maximum(tokens - size, 0)
+        rows = tf.expand_dims(codes, 1) // parts.strides % parts.sizes + parts.offsets
+        return tf.gather(self.opcode_embedding.value, own) + tf.reduce_sum(
+            tf.gather(self.part_embedding.value, rows), axis=1
+        )
+
     def call(
-        self, tokens: tf.Tensor, features: tf.Tensor | None, *, layout: layouts.Layout
+        self,
+        tokens: tf.Tensor,
+        features: tf.Tensor | None,
+        *,
+        layout: layouts.Layout,
+        unmasked: Inputs | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Encodes the P places of a layout.
 
@@ -78,36 +132,86 @@ class Encoder(keras.layers.Layer):
             tokens: int32 [P].
             features: float32 [P, F], normalised; None will do if F is 0.
             layout: Which places form a column.
+            unmasked: The two as they were, if they are masked. The summary reads
+                these. The vectors that are returned never depend on them.
 
         Returns:
             A vector a place, [P, width], and an encoding a column,
             [columns, encoding_size], which is zero if the column is empty.
         """
-        vectors = tf.gather(self.opcode_embedding.value, tokens)
-        vectors += tf.gather(self.position_embedding.value, layout.positions)
+        embedded = self.embed(tokens)
+        pooled = vectors = self._contextualize(embedded, features, layout)
+        if self.summary:
+            if unmasked:
+                embedded, features = self.embed(unmasked[0]), unmasked[1]
+            pooled = self.summary(vectors, embedded, features, layout=layout)
+        lengths = layout.sum(tf.cast(tf.expand_dims(tokens, 1) > 0, tf.float32))
+        pools = self.pooling(pooled, features, lengths, layout=layout)
+        encodings = tf.cast(self.projection(pools), tf.float32)
+        return vectors, encodings * tf.minimum(lengths, 1.0)
+
+    def _contextualize(
+        self, embedded: tf.Tensor, features: tf.Tensor | None, layout: layouts.Layout
+    ) -> tf.Tensor:
+        vectors = embedded + tf.gather(self.position_embedding.value, layout.positions)
         if self.feature_projection:
             vectors += tf.cast(self.feature_projection(features), tf.float32)
+        vectors = tf.cast(vectors, self.compute_dtype)
+        if self.convolutions:
+            vectors = self.convolutions(vectors, positions=layout.positions)
         # Each kind of row goes through all the layers alone, which keeps it in cache.
         parts = []
-        for part, rows in layout.split(tf.cast(vectors, self.compute_dtype)):
+        for part, rows in layout.split(vectors):
             for block in self.blocks:
                 part = block(part, rows=rows)
             parts.append(transformer.normalize(part))
         # Sums over many places, here and in the embeddings' gradients, need float32.
-        vectors = tf.cast(tf.concat(parts, axis=0), tf.float32)
+        return tf.cast(tf.concat(parts, axis=0), tf.float32)
 
-        lengths = layout.sum(tf.cast(tf.expand_dims(tokens, 1) > 0, tf.float32))
-        filled = tf.minimum(lengths, 1.0)
-        sums = layout.sum(vectors)
-        pools = {
-            "mean": lambda: sums / tf.maximum(lengths, 1.0),
-            # A typical column has about 16 instructions.
-            "sum": lambda: sums / 16,
-            "max": lambda: layout.max(vectors) * filled,
-            "length": lambda: tf.math.log(lengths + 1),
-        }
-        pooled = tf.concat([pools[kind]() for kind in self.pooling], axis=1)
-        return vectors, tf.cast(self.projection(pooled), tf.float32) * filled
+
+class _Summary(keras.layers.Layer):
+    """Reads a column again, whole, for the encoding alone.
+
+    An eviction turns on the exact weight of a range, which masking would blur.
+    """
+
+    def __init__(
+        self, inputs: int, feature_width: int, width: int, layers: int
+    ) -> None:
+        super().__init__(name="summary")
+        with keras.name_scope(self.name):
+            self.context = transformer.dense(
+                inputs, width, "context", kernel_initializer=transformer.faint()
+            )
+            self.opcode = transformer.dense(inputs, width, "opcode", use_bias=False)
+            self.features = (
+                transformer.dense(feature_width, width, "features", use_bias=False)
+                if feature_width
+                else None
+            )
+            self.convolutions = convolution.Convolutions(
+                layers, width, 2 * width, "local"
+            )
+        self.built = True
+
+    def call(
+        self,
+        vectors: tf.Tensor,
+        embedded: tf.Tensor,
+        features: tf.Tensor | None,
+        *,
+        layout: layouts.Layout,
+    ) -> tf.Tensor:
+        vectors = self.context(vectors) + self.opcode(embedded)
+        if self.features:
+            vectors += self.features(features)
+        vectors = self.convolutions(vectors, positions=layout.positions)
+        return tf.cast(transformer.normalize(vectors), tf.float32)
+
+
+def spells(layer: keras.layers.Layer) -> bool:
+    """Tells whether an encoder takes spelled tokens. Others get UNKNOWN for them."""
+    return isinstance(layer, Encoder) and layer.name_parts
 
 
 # Not as a decorator: Keras cannot read the arguments of an __init__ that gin wraps.

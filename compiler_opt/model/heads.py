@@ -7,7 +7,9 @@ import keras
 import tensorflow as tf
 
 from compiler_opt.base import checks
+from compiler_opt.data import batch as batch_lib
 from compiler_opt.model import layouts, transformer
+from compiler_opt.model import rivals as rivals_lib
 
 
 class Context:
@@ -57,18 +59,23 @@ class Context:
             ),
         )
 
-    def at(self, slots: tf.Tensor, columns: int) -> tf.Tensor:
-        """Returns the inputs at some slots, [M, width]; filler gets the last's."""
-        slots = tf.minimum(slots, tf.shape(self.per_column)[0] - 1)
-        own = tf.gather(self.per_column, slots)
-        return tf.concat([own, tf.gather(self.per_decision, slots // columns)], axis=1)
-
 
 class ColumnHead(keras.layers.Layer):
-    """Dense layers with ReLU, then a Dense one: the same for every column."""
+    """Dense layers with ReLU, then a Dense one: the same for every column.
+
+    docs/model.md describes the options, which help a head that makes a choice.
+    """
 
     def __init__(
-        self, inputs: int, outputs: int, name: str, hidden_units: Sequence[int] = (128,)
+        self,
+        encoding_size: int,
+        with_action: bool,
+        outputs: int,
+        name: str,
+        hidden_units: Sequence[int] = (128,),
+        comparisons: int = 0,
+        rounds: int = 0,
+        sees_order: bool = False,
     ) -> None:
         super().__init__(name=name)
         checks.require(
@@ -78,19 +85,59 @@ class ColumnHead(keras.layers.Layer):
             hidden_units,
             "a list of layer sizes, such as [128]",
         )
-        widths = [inputs, *hidden_units]
+        checks.integer("ColumnHead.comparisons", comparisons, minimum=0)
+        checks.integer("ColumnHead.rounds", rounds, minimum=0)
+        checks.boolean("ColumnHead.sees_order", sees_order)
+        self._sees_order = sees_order
+        widths = [Context.width(encoding_size, with_action), *hidden_units, outputs]
+        hints = 3 * comparisons + rivals_lib.ORDER_WIDTH * sees_order
         with keras.name_scope(name):
             self.hidden = [
-                transformer.dense(widths[i], units, f"hidden{i}", activation="relu")
+                transformer.dense(widths[i], units, f"hidden{i}")
                 for i, units in enumerate(hidden_units)
             ]
-            self.out = transformer.dense(widths[-1], outputs, "out")
+            self.out = transformer.dense(widths[-2], outputs, "out")
+            self.measures = self.hints = None
+            if comparisons:
+                self.measures = transformer.dense(
+                    encoding_size, comparisons, "measures"
+                )
+            if hints:
+                self.hints = transformer.dense(
+                    hints, widths[1], "hints", use_bias=False
+                )
+            self.rounds = [
+                rivals_lib.Round(widths[-2], f"round{i}")
+                for i in range(rounds if hidden_units else 0)
+            ]
         self.built = True
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        for layer in self.hidden:
-            inputs = layer(inputs)
-        return tf.cast(self.out(inputs), tf.float32)
+    def call(self, *, context: Context, targets: batch_lib.Targets) -> tf.Tensor:
+        """Returns [M, outputs], at the slots of `targets`."""
+        rivals = rivals_lib.Rivals(targets)
+        first, *others = *self.hidden, self.out
+        own = tf.cast(rivals.at_slots(context.per_column), self.compute_dtype)
+        shared = tf.cast(context.per_decision, self.compute_dtype)
+        # Most inputs are the decision's, and need multiplying once, not once a column.
+        kernels = tf.split(first.kernel, [own.shape[1], shared.shape[1]])
+        values = own @ kernels[0] + rivals.spread(shared @ kernels[1] + first.bias)
+        if self.hints:
+            values += self.hints(self._hints(own, rivals))
+        for layer in others:
+            values = tf.nn.relu(values)
+            for one in self.rounds if layer is self.out else ():
+                values = one(values, rivals=rivals)
+            values = layer(values)
+        return tf.cast(values, tf.float32)
+
+    def _hints(self, own: tf.Tensor, rivals: rivals_lib.Rivals) -> tf.Tensor:
+        hints = [rivals.order()] if self._sees_order else []
+        if self.measures:
+            encodings = own[:, : self.measures.kernel.shape[0]]
+            hints.append(rivals.compare(tf.cast(self.measures(encodings), tf.float32)))
+        return tf.concat(hints, axis=1)
 
 
-configured = gin.external_configurable(ColumnHead, allowlist=["hidden_units"])
+configured = gin.external_configurable(
+    ColumnHead, denylist=["encoding_size", "with_action", "outputs", "name"]
+)

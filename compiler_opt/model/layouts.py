@@ -41,31 +41,31 @@ class Packed:
 
     def __init__(
         self,
-        slots: Sequence[tf.Tensor],
+        owners: Sequence[tf.Tensor],
         positions: tf.Tensor,
-        num_slots: tf.Tensor | int,
+        columns: tf.Tensor | int,
     ) -> None:
         self.positions = positions
-        self._slot_rows = slots
-        self._slots = tf.concat([tf.reshape(rows, [-1]) for rows in slots], axis=0)
-        # Empty places belong to one slot past the last, which is dropped.
-        self._segments = num_slots + 1
+        self._owner_rows = owners
+        self._owners = tf.concat([tf.reshape(rows, [-1]) for rows in owners], axis=0)
+        # Empty places belong to one column past the last, which is dropped.
+        self._segments = columns + 1
 
     def split(self, values: tf.Tensor) -> list[tuple[tf.Tensor, Rows]]:
-        parts = tf.split(values, [tf.size(slots) for slots in self._slot_rows])
+        parts = tf.split(values, [tf.size(owners) for owners in self._owner_rows])
         result = []
-        for part, slots in zip(parts, self._slot_rows, strict=True):
-            together = slots[:, None, :, None] == slots[:, None, None, :]
+        for part, owners in zip(parts, self._owner_rows, strict=True):
+            together = owners[:, None, :, None] == owners[:, None, None, :]
             result.append(
-                (part, Rows(slots.shape[1], tf.where(together, 0.0, EXCLUDED)))
+                (part, Rows(owners.shape[1], tf.where(together, 0.0, EXCLUDED)))
             )
         return result
 
     def sum(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.math.unsorted_segment_sum(values, self._slots, self._segments)[:-1]
+        return tf.math.unsorted_segment_sum(values, self._owners, self._segments)[:-1]
 
     def max(self, values: tf.Tensor) -> tf.Tensor:
-        maxima = tf.math.unsorted_segment_max(values, self._slots, self._segments)
+        maxima = tf.math.unsorted_segment_max(values, self._owners, self._segments)
         return tf.maximum(maxima[:-1], EXCLUDED)
 
 

@@ -106,7 +106,7 @@ class Objective:
             if head in STATE_HEADS:
                 sums[head] = self._state(loss, predicted, targets)
             elif head == "mlm":
-                sums[head] = self._opcodes(loss, predicted, batch.selected.tokens)
+                sums[head] = self._opcodes(loss, predicted, batch.selected)
             else:
                 sums[head] = self._action(loss, predicted, targets.action)
         return sums
@@ -141,17 +141,18 @@ class Objective:
         )
 
     def _opcodes(
-        self, loss: loss_functions.Loss, logits: tf.Tensor, tokens: tf.Tensor
+        self, loss: loss_functions.Loss, logits: tf.Tensor, selected: batch_lib.Selected
     ) -> Sums:
         """An opcode outside the vocabulary counts as missed, and has no loss."""
-        known = tokens >= opcodes.FIRST_OPCODE
+        tokens, repeats = selected.tokens, selected.repeats
         labels = tokens - opcodes.FIRST_OPCODE
+        known = (labels >= 0) & (labels < logits.shape[1])
         return Sums(
-            loss=_sum(loss(logits, tf.maximum(labels, 0)), known),
-            weight=count(known),
-            count=count(tokens != opcodes.PADDING),
-            score=count(tf.argmax(logits, 1, tf.int32) == labels),
-            baseline=count(known & (tokens == self._baselines.majority_token)),
+            loss=_sum(loss(logits, tf.where(known, labels, 0)) * repeats, known),
+            weight=_sum(repeats, known),
+            count=tf.reduce_sum(repeats),
+            score=_sum(repeats, tf.argmax(logits, 1, tf.int32) == labels),
+            baseline=_sum(repeats, known & (tokens == self._baselines.majority_token)),
         )
 
 

@@ -46,13 +46,13 @@ class PretrainingModel(keras.Model):
     ) -> None:
         super().__init__(name="model", autocast=False)
         self._heads_on = tuple(heads_on)
+        self._vocab_size = vocabulary.opcodes.size
         self.encoder = _new_encoder(vocabulary, normalizer)
 
         def column_head(name: str, outputs: int) -> heads.ColumnHead:
-            with_action = name.startswith("next_")
-            inputs = heads.Context.width(self.encoder.encoding_size, with_action)
+            size, with_action = self.encoder.encoding_size, name.startswith("next_")
             with gin.config_scope(name):
-                return heads.configured(inputs, outputs, name)
+                return heads.configured(size, with_action, outputs, name)
 
         self.cur_state = column_head("cur_state", normalizer.state.width)
         self.action = column_head("action", 1)
@@ -67,31 +67,44 @@ class PretrainingModel(keras.Model):
         self.built = True
 
     def call(self, batch: batch_lib.Batch) -> Predictions:
-        instructions, current, on = batch.instructions, batch.current, self._heads_on
-        columns = current.legal.shape[1]
-        layout = layouts.Packed(
-            instructions.slots, instructions.positions, tf.size(current.legal)
+        current, on = batch.current, self._heads_on
+        vectors, distinct = self._encode(batch)
+        encodings = tf.gather(
+            tf.pad(distinct, [[0, 1], [0, 0]]), batch.instructions.columns
         )
-        vectors, encodings = self.encoder(
-            instructions.tokens, instructions.features, layout=layout
-        )
-        encodings = tf.reshape(encodings, [-1, columns, self.encoder.encoding_size])
 
         # A compiled step prunes whichever of these no head reads.
         context = heads.Context.of(encodings, current.legal)
-        now = context.at(current.slots, columns)
-        later = context.with_action(encodings, current.action).at(
-            batch.next.slots, columns
-        )
+        now = {"context": context, "targets": current}
+        later = {
+            "context": context.with_action(encodings, current.action),
+            "targets": batch.next,
+        }
         selected = tf.gather(vectors, batch.selected.places)
         run = {
-            "cur_state": lambda: self.cur_state(now),
-            "action": lambda: _logits(self.action(now), current),
-            "next_state": lambda: self.next_state(later),
-            "next_action": lambda: _logits(self.next_action(later), batch.next),
+            "cur_state": lambda: self.cur_state(**now),
+            "action": lambda: _logits(self.action(**now), current),
+            "next_state": lambda: self.next_state(**later),
+            "next_action": lambda: _logits(self.next_action(**later), batch.next),
             "mlm": lambda: tf.cast(self.mlm(selected), tf.float32),
         }
         return Predictions(*(run[head]() if head in on else None for head in HEADS))
+
+    def _encode(self, batch: batch_lib.Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        def inputs(instructions: batch_lib.Instructions) -> encoder.Inputs:
+            tokens = instructions.tokens
+            if not encoder.spells(self.encoder):
+                tokens = tf.where(tokens < self._vocab_size, tokens, opcodes.UNKNOWN)
+            return tokens, instructions.features
+
+        masked = batch.instructions
+        layout = layouts.Packed(
+            masked.owners, masked.positions, tf.size(masked.repeats)
+        )
+        if isinstance(self.encoder, encoder.Encoder) and self.encoder.summary:
+            unmasked = inputs(batch.unmasked().instructions)
+            return self.encoder(*inputs(masked), layout=layout, unmasked=unmasked)
+        return self.encoder(*inputs(masked), layout=layout)
 
 
 def _new_encoder(
@@ -103,6 +116,8 @@ def _new_encoder(
         layer = factory(
             vocabulary.opcodes.size, width, vocabulary.schema.max_instructions
         )
+        if encoder.spells(layer):
+            layer.learn_names(vocabulary.opcodes)
         present = tf.ones([1, 1], tf.bool)
         vectors, encodings = layer(
             tf.fill([1], opcodes.UNKNOWN),

@@ -28,6 +28,11 @@ def dense(
     return layer
 
 
+def faint() -> keras.Initializer:
+    """Is for a kernel whose input should count for little until it proves useful."""
+    return keras.initializers.RandomNormal(stddev=0.02)
+
+
 @tf.custom_gradient
 def normalize(vectors: tf.Tensor) -> _WithGradient:
     """Scales each vector to a root mean square of 1."""

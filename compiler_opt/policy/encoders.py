@@ -17,20 +17,17 @@ from compiler_opt.data import (
 from compiler_opt.data import settings as data_settings
 from compiler_opt.export import exporter
 from compiler_opt.model import pretraining
-from compiler_opt.runtime import export_files
+from compiler_opt.runtime import export_files, policy_files
 from compiler_opt.trace import index
-
-NONE = "none"
-UNTRAINED = "untrained"
 
 
 def provide(
     choice: str, entries: Sequence[index.Entry], seed: int, scratch: pathlib.Path
 ) -> export_files.Export | None:
     """Takes --encoder. An untrained one is exported into `scratch`."""
-    if choice == NONE:
+    if choice == policy_files.NO_ENCODER:
         return None
-    if choice != UNTRAINED:
+    if choice != policy_files.UNTRAINED_ENCODER:
         export = export_files.named(choice)
         if export.is_quantized:
             raise errors.UserError(
@@ -57,7 +54,7 @@ def provide(
 
 
 def identify(choice: str, export: export_files.Export | None) -> str:
-    if not export or choice == UNTRAINED:
+    if not export or choice == policy_files.UNTRAINED_ENCODER:
         return choice
     content = (export.folder / export_files.COLUMNS_MODEL).read_bytes()
     return hashlib.sha256(content).hexdigest()[:32]

@@ -7,11 +7,11 @@ worth, with no noise from other decisions.
 """
 
 import dataclasses
-import hashlib
 import math
 
 import numpy as np
 
+from compiler_opt.base import hashing
 from compiler_opt.driver import advisors, ratios
 from compiler_opt.driver import excerpts as excerpts_lib
 from compiler_opt.llvm import host
@@ -44,9 +44,7 @@ class Explorer(advisors.Learned):
         self._settings = chosen
         self._asks_in_trials = asks_in_trials
         key = seed, excerpt.project, excerpt.module.name, list(excerpt.default)
-        self._random = np.random.default_rng(
-            list(hashlib.sha256(ascii(key).encode()).digest())
-        )
+        self._random = np.random.default_rng(list(hashing.digest(key)))
         self._forks: list[_Fork] = []
 
     def advise(self, question: host.Question) -> host.Answer:

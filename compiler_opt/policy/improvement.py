@@ -10,8 +10,6 @@ import functools
 import itertools
 import logging
 import math
-import pathlib
-import tempfile
 import time
 from collections.abc import Iterator
 
@@ -88,8 +86,8 @@ class Improver:
         chosen, state = self.settings.improvement, self.journal.state
         arrays = self.journal.arrays
         self.model.set_weights(arrays.get(_LATEST, arrays[imitation.BEST]))
-        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-            self._latest = pathlib.Path(scratch, "policy")
+        with files.scratch() as scratch:
+            self._latest = scratch / "policy"
             self._export(max(len(state.rounds) - 1, 0))
             while (number := len(state.rounds)) <= chosen.rounds:
                 spent = sum(record["seconds"] for record in state.rounds)

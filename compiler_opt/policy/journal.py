@@ -12,9 +12,6 @@ from compiler_opt import __version__
 from compiler_opt.base import archives, errors, files, run_folder
 from compiler_opt.training import events
 
-# Covers policy_run.json and checkpoint.npz.
-FORMAT_VERSION = 1
-
 # These only say how far to go, or how often to save.
 _MAY_CHANGE = (
     "improvement.rounds",
@@ -61,7 +58,9 @@ class Journal:
         self.validation_events = events.Writer(folder.validation_events)
         self._fixed: dict[str, object] = {}
         if folder.holds_run():
-            with files.reading_json(folder.description, FORMAT_VERSION) as stored:
+            with files.reading_json(
+                folder.description, run_folder.FORMAT_VERSION
+            ) as stored:
                 self._fixed = dict(stored["fixed"])
             if folder.checkpoint.exists():
                 self._restore()
@@ -83,8 +82,9 @@ class Journal:
         files.write_json(
             self.folder.description,
             {
-                "format_version": FORMAT_VERSION,
+                "format_version": run_folder.FORMAT_VERSION,
                 "release": __version__,
+                "recipes": self.folder.recipes(),
                 "fixed": self._fixed,
             },
         )
@@ -102,12 +102,14 @@ class Journal:
         }
         state = np.frombuffer(json.dumps(vars(self.state)).encode(), np.uint8)
         archives.write(
-            self.folder.checkpoint, FORMAT_VERSION, {"state": state, **named}
+            self.folder.checkpoint, run_folder.FORMAT_VERSION, {"state": state, **named}
         )
 
     def _restore(self) -> None:
         remedy = "Remove it to train again; the trials that were made are kept"
-        with archives.reading(self.folder.checkpoint, FORMAT_VERSION, remedy) as stored:
+        with archives.reading(
+            self.folder.checkpoint, run_folder.FORMAT_VERSION, remedy
+        ) as stored:
             self.state = State(**json.loads(stored["state"].tobytes()))
             for name in sorted(name for name in stored if "/" in name):
                 self.arrays.setdefault(name.partition("/")[0], []).append(stored[name])

@@ -3,12 +3,10 @@
 import dataclasses
 import functools
 import logging
-import pathlib
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from compiler_opt.base import errors, progress
+from compiler_opt.base import errors, files, progress
 from compiler_opt.driver import advisors, scorecard, workers
 from compiler_opt.driver import excerpts as excerpts_lib
 from compiler_opt.llvm import compiler as compiler_lib
@@ -77,8 +75,7 @@ class Rollouts:
             excerpt: excerpts_lib.Excerpt, children: processes.Processes
         ) -> tuple[_A, list[host.Allocation]] | module_lib.ModuleError:
             advisor = new(excerpt)
-            with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-                folder = pathlib.Path(scratch).absolute()
+            with files.scratch() as folder:
                 try:
                     done = compiler.compile(excerpt.module, folder, children, advisor)
                 except module_lib.ModuleError as error:

@@ -1,15 +1,12 @@
 """From traces and corpora to a saved policy: train_policy, without its flags."""
 
 import dataclasses
-import hashlib
 import logging
-import pathlib
-import tempfile
 from collections.abc import Sequence
 
 import keras
 
-from compiler_opt.base import errors, files, run_folder, run_log
+from compiler_opt.base import errors, files, hashing, run_folder, run_log
 from compiler_opt.data import selection, split
 from compiler_opt.data import settings as data_settings
 from compiler_opt.driver import excerpts
@@ -26,7 +23,7 @@ from compiler_opt.policy import journal as journal_lib
 from compiler_opt.policy import model as model_lib
 from compiler_opt.policy import rollouts as rollouts_lib
 from compiler_opt.policy import settings as settings_lib
-from compiler_opt.runtime import export_files
+from compiler_opt.runtime import export_files, policy_files
 from compiler_opt.trace import index
 from compiler_opt.training import configuration, setup
 
@@ -51,7 +48,7 @@ def train(
 ) -> journal_lib.State:
     """Starts or resumes a run, in a folder that this process has taken."""
     settings = settings_lib.load()
-    if settings.policy.fine_tune and encoder == encoders.NONE:
+    if settings.policy.fine_tune and encoder == policy_files.NO_ENCODER:
         raise errors.UserError(
             "policy.fine_tune is True, and there is no encoder. Give --encoder."
         )
@@ -64,7 +61,9 @@ def train(
     log.start(folder.log)
 
     start = (
-        None if encoder == encoders.NONE else export_files.find(folder.start_encoder)
+        None
+        if encoder == policy_files.NO_ENCODER
+        else export_files.find(folder.start_encoder)
     )
     keras.utils.set_random_seed(settings.train.seed % 2**32)
     model = model_lib.Model(start, settings.policy)
@@ -103,15 +102,15 @@ def _start(
     folder, limit = journal.folder, settings.policy.decisions_per_function
     for entry in (*parts.training, *parts.validation):
         demonstrations.check(entry, parts.training[0])
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+    with files.scratch() as scratch:
         export = encoders.provide(
-            encoder, parts.training, settings.train.seed, pathlib.Path(scratch, "new")
+            encoder, parts.training, settings.train.seed, scratch / "new"
         )
         if export:
             selection.announce_numbering(parts.training, export.numbering)
         facts = _in_force(settings) | {
-            "--trace": _hash([entry.digest for entry in parts.training]),
-            "--eval_trace": _hash([entry.digest for entry in parts.validation]),
+            "--trace": hashing.name([entry.digest for entry in parts.training]),
+            "--eval_trace": hashing.name([entry.digest for entry in parts.validation]),
             "--encoder": encoders.identify(encoder, export),
         }
         journal.check(facts)
@@ -129,7 +128,11 @@ def _start(
                     files.copy_folder(export.folder, folder.start_encoder)
                 # Those stay open until improvement starts, perhaps in a later command.
                 journal.fix(
-                    {n: v for n, v in facts.items() if not _is_of_improvement(n)}
+                    {
+                        n: v
+                        for n, v in facts.items()
+                        if not _is_of_improvement(n, settings)
+                    }
                 )
     return training, validation
 
@@ -138,16 +141,13 @@ def _in_force(settings: settings_lib.Settings) -> configuration.Settings:
     return configuration.in_force(vars(settings))
 
 
-def _is_of_improvement(setting: str) -> bool:
-    return setting.startswith("improvement.") or setting.endswith(".power")
-
-
-def _hash(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+def _is_of_improvement(setting: str, settings: settings_lib.Settings) -> bool:
+    objective = getattr(settings.improvement.objective, "__name__", None)
+    return configuration.group_of(setting) in ("improvement", objective)
 
 
 def _identify(some: rollouts_lib.Excerpts) -> str:
-    return _hash([(e.module.name, list(e.default.values())) for e in some])
+    return hashing.name([(e.module.name, list(e.default.values())) for e in some])
 
 
 def _prepare(

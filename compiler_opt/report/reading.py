@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt.base import archives, errors, files, run_folder
+from compiler_opt.base import archives, errors, files, pretrained, run_folder
 from compiler_opt.report import curves
-from compiler_opt.runtime import export_files
-from compiler_opt.schema import figures, opcodes
+from compiler_opt.schema import figures, name_parts, opcodes
 
 # The newest checkpoints that are known to have the table under this name.
 _CHECKPOINT_VERSION = 1
 _EMBEDDING = "model/encoder/opcode_embedding"
+_PARTS = "model/encoder/part_embedding"
+_VOCABULARY_VERSION = 1
 
 Json = dict[str, Any]
 
@@ -62,11 +63,13 @@ class Policy:
     measured_on: str
 
 
-def run(root: pathlib.Path) -> Pretraining | Policy:
+def run(text: str) -> Pretraining | Policy:
+    """Takes a path, or the word for the bundled run."""
+    root = files.local_path(pretrained.instead_of(text, pretrained.RUN))
     if (policy := run_folder.PolicyFolder(root)).holds_run():
         return _policy(policy)
     if (pretraining := run_folder.RunFolder(root)).holds_run():
-        return _pretraining(pretraining)
+        return _pretraining(pretraining, text)
     raise errors.UserError(
         f"{root} holds no run. Give the --root_dir that train_semisupervised or "
         "train_policy was given."
@@ -105,29 +108,40 @@ def _best(lines: list[Json]) -> Json:
     return min(reversed(lines), key=lambda line: line["eval"].get("loss", 0))
 
 
-def _pretraining(folder: run_folder.RunFolder) -> Pretraining:
+def _pretraining(folder: run_folder.RunFolder, name: str) -> Pretraining:
     best = _best(_lines(folder))
     findings = None
     if folder.findings.exists():
         with files.reading_json(folder.findings, figures.FINDINGS_VERSION) as stored:
             findings = dict(stored)
-    export = export_files.find(pathlib.Path(str(folder.best_export)))
-    remedy = "Restore it from a copy"
-    with archives.reading(
-        folder.best_checkpoint, _CHECKPOINT_VERSION, remedy
-    ) as arrays:
-        table = arrays.get(_EMBEDDING)
+    with files.reading_json(
+        folder.vocabulary / "vocabulary.json", _VOCABULARY_VERSION
+    ) as stored:
+        names = tuple(stored["opcodes"])
     split = "validation" if best["eval"] else "training"
     return Pretraining(
-        str(folder.root),
+        name,
         best["eval"] or best["train"],
         f"epoch {best['epoch']}, on its {split} decisions",
         curves.read(folder.train_events),
         curves.read(folder.validation_events),
-        export.opcode_names,
-        None if table is None else table[opcodes.FIRST_OPCODE :],
+        names,
+        _embeddings(folder, names),
         findings,
     )
+
+
+def _embeddings(
+    folder: run_folder.RunFolder, names: tuple[str, ...]
+) -> np.ndarray | None:
+    path, remedy = folder.best_checkpoint, "Restore it from a copy"
+    with archives.reading(path, _CHECKPOINT_VERSION, remedy) as arrays:
+        if _EMBEDDING not in arrays:
+            return None
+        table = arrays[_EMBEDDING][opcodes.FIRST_OPCODE :]
+        if _PARTS in arrays:
+            table += arrays[_PARTS][name_parts.NameParts(names).rows(names)].sum(axis=1)
+        return table
 
 
 def _policy(folder: run_folder.PolicyFolder) -> Policy:

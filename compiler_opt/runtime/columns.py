@@ -33,7 +33,7 @@ class Translator:
         self._limit = export.max_instructions
         self._table = None
         if numbering.names and export.numbering.has_names:
-            ours = {name: number for number, name in export.numbering.names.items()}
+            ours = export.opcode_numbers
             names = {
                 number: name
                 for number, name in numbering.names.items()

@@ -24,7 +24,7 @@ class Encoder:
     def __init__(self, export: export_files.Export) -> None:
         self.encoding_size = export.encoding_size
         self.inputs = tuple(export.inputs)
-        self.opcode_numbers = {n: i for i, n in export.numbering.names.items()}
+        self.opcode_numbers = dict(export.opcode_numbers)
         self._export = export
         self._content = tflite.read(export.folder / export_files.COLUMNS_MODEL)
         self._runners: dict[int, Callable[[np.ndarray], np.ndarray]] = {}

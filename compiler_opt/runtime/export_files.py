@@ -1,6 +1,7 @@
 """The files of an exported encoder. docs/exports.md describes them."""
 
 import dataclasses
+import functools
 import pathlib
 
 from compiler_opt.base import errors, files, pretrained, run_folder
@@ -36,6 +37,10 @@ class Export:
     encoding_size: int
     is_quantized: bool
 
+    @functools.cached_property
+    def opcode_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in self.numbering.names.items()}
+
 
 def named(text: str) -> Export:
     """Finds what a user typed: a path, or the word for the bundled encoder."""
@@ -52,12 +57,13 @@ def find(path: pathlib.Path) -> Export:
             "--root_dir of train_semisupervised, or a folder in its encoder/."
         )
     with files.reading_json(folder / METADATA, FORMAT_VERSION) as stored:
+        numbers = stored["opcode_numbers"] | stored.get("spelled_opcode_numbers", {})
         return Export(
             folder,
             opcodes.Numbering(
                 stored["target"] or "",
                 stored["llvm_version"] or "",
-                {int(n): name for name, n in stored["opcode_numbers"].items()},
+                {int(n): name for name, n in numbers.items()},
             ),
             tuple(stored["opcode_names"]),
             dict(stored["inputs"]),

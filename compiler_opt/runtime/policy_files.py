@@ -12,6 +12,9 @@ FORMAT_VERSION = 1
 
 # In place of a path: any legal column.
 RANDOM = "random"
+# In place of the path of an encoder.
+NO_ENCODER = "none"
+UNTRAINED_ENCODER = "untrained"
 
 ENCODER = "encoder"
 # LLVM looks for inputs under the names that this signature gives them.
@@ -31,12 +34,14 @@ class SavedPolicy:
         numbering: The compiler that it was trained for, as far as that is known.
         outputs: The name of each output's tensor, by its logging name.
         encoder: The one that it reads, if any.
+        checksums: Of the files that its decisions depend on.
     """
 
     folder: pathlib.Path
     numbering: opcodes.Numbering
     outputs: dict[str, str]
     encoder: export_files.Export | None
+    checksums: dict[str, str]
 
 
 def checksums(folder: pathlib.Path) -> dict[str, str]:
@@ -67,18 +72,20 @@ def find(path: pathlib.Path) -> SavedPolicy:
             f"{path} is not a policy (it has no {export_files.MODEL}). Give "
             "--policy_path the saved_policy folder that train_policy leaves."
         )
-    outputs = _outputs(folder)
+    outputs, found = _outputs(folder), checksums(folder)
     if not (folder / export_files.METADATA).exists():
-        return SavedPolicy(folder, opcodes.Numbering(), outputs, None)
+        return SavedPolicy(folder, opcodes.Numbering(), outputs, None, found)
     with files.reading_json(folder / export_files.METADATA, FORMAT_VERSION) as stored:
-        if changed := sorted(stored["sha256"].items() ^ checksums(folder).items()):
+        if changed := sorted(stored["sha256"].items() ^ found.items()):
             raise errors.UserError(
                 f"{folder / changed[0][0]} is damaged or missing: it does not match "
                 f"{export_files.METADATA}. {_REMEDY}."
             )
         target, version = (str(stored[n] or "") for n in ("target", "llvm_version"))
         encoder = export_files.find(folder / ENCODER) if stored["encoder"] else None
-    return SavedPolicy(folder, opcodes.Numbering(target, version), outputs, encoder)
+    return SavedPolicy(
+        folder, opcodes.Numbering(target, version), outputs, encoder, found
+    )
 
 
 def _outputs(folder: pathlib.Path) -> dict[str, str]:

@@ -5,11 +5,12 @@ that no trace names gets a name made of its number, such as "#1913".
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from compiler_opt.schema import features
+from compiler_opt.schema import features, name_parts
 
 PADDING = 0
 UNKNOWN = 1
@@ -69,7 +70,11 @@ class Numbering:
 
 
 class OpcodeVocabulary:
-    """Gives each opcode that training saw a token, and all others UNKNOWN."""
+    """Gives each opcode that training saw a token.
+
+    Any other is *spelled*: its token is `size` plus the code of its name's parts, or
+    UNKNOWN if none of them is known.
+    """
 
     def __init__(self, names: Sequence[str], numbering: Numbering) -> None:
         """Takes the names in token order, and the run's own numbering."""
@@ -87,8 +92,25 @@ class OpcodeVocabulary:
         """The number of tokens, the special ones included."""
         return FIRST_OPCODE + len(self.names)
 
+    @functools.cached_property
+    def parts(self) -> name_parts.NameParts:
+        return name_parts.NameParts(self.names)
+
     def token(self, name: str) -> int:
+        """Returns UNKNOWN for any name outside the vocabulary."""
         return self._tokens.get(name, UNKNOWN)
+
+    def _spell(self, name: str, shared_only: bool = False) -> int:
+        code = self.parts.code(name, shared_only)
+        return self.size + code if code else UNKNOWN
+
+    def as_if_unseen(self) -> np.ndarray:
+        """Returns what each token would be, had training not seen its opcode."""
+        spelled = [self._spell(name, shared_only=True) for name in self.names]
+        return np.array([*range(FIRST_OPCODE), *spelled], np.int32)
+
+    def unspelled(self, tokens: np.ndarray) -> np.ndarray:
+        return np.where(tokens < self.size, tokens, UNKNOWN)
 
     def tokenize(self, numbers: np.ndarray, record: Numbering) -> np.ndarray:
         """Returns int32 tokens for the opcode numbers of one record."""
@@ -99,6 +121,8 @@ class OpcodeVocabulary:
             # Training saw these without names, so only the number can match.
             by_number = [self._numeric.get(n, UNKNOWN) for n in distinct.tolist()]
             tokens = np.where(tokens == UNKNOWN, by_number, tokens).astype(np.int32)
+        for place in np.flatnonzero(tokens == UNKNOWN):
+            tokens[place] = self._spell(names[place])
         return tokens[inverse]
 
     def renumbered(self, numbering: Numbering) -> "OpcodeVocabulary":
@@ -108,12 +132,13 @@ class OpcodeVocabulary:
             other._numeric = {}  # A bare number means nothing to another compiler.
         return other
 
-    def tokens_by_number(self) -> dict[int, int]:
+    def tokens_by_number(self, spelled: bool = False) -> dict[int, int]:
         """Returns the token of each number that is known in the run's numbering."""
-        named = {n: self.token(name) for n, name in self.numbering.names.items()}
-        tokens = self._numeric | {n: t for n, t in named.items() if t != UNKNOWN}
-        return {
-            number: tokens[number]
-            for number in sorted(tokens)
-            if features.PADDING_OPCODE < number < NUMBER_LIMIT
-        }
+        numbers = np.array(sorted({*self._numeric, *self.numbering.names}), np.int64)
+        numbers = numbers[
+            (numbers > features.PADDING_OPCODE) & (numbers < NUMBER_LIMIT)
+        ]
+        tokens = self.tokenize(numbers, self.numbering)
+        tokens = tokens if spelled else self.unspelled(tokens)
+        known = tokens != UNKNOWN
+        return dict(zip(numbers[known].tolist(), tokens[known].tolist(), strict=True))

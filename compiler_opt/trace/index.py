@@ -1,11 +1,11 @@
 """Validates traces once, and remembers enough to split them and read them again."""
 
 import dataclasses
-import hashlib
 import itertools
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
-from compiler_opt.base import errors, urls
+from compiler_opt.base import errors, hashing, urls
 from compiler_opt.schema import features, function, opcodes
 from compiler_opt.trace import finding, parsing, reading, records
 
@@ -27,13 +27,14 @@ class Entry:
     """A valid function with decisions.
 
     `numbering` is shared by all the records of one compiler, and has the names
-    from them all. `fingerprint` is the same however the decisions are stored, and
-    `digest` changes with any byte of the record.
+    from them all. `fingerprint` is the same however the decisions are stored, as
+    is the checksum `labels`; `digest` changes with any byte of the record.
     """
 
     place: reading.Place
     decisions: int
     fingerprint: int
+    labels: int
     digest: bytes
     project: str
     module: str
@@ -58,6 +59,7 @@ def of_files(paths: Sequence[urls.Path], skip_bad_records: bool = False) -> list
                 place=place,
                 decisions=parsed.decisions,
                 fingerprint=parsed.fingerprint(),
+                labels=zlib.crc32(parsed.actions.astype("<i4").tobytes()),
                 digest=parsed.digest,
                 project=parsed.project,
                 module=parsed.module,
@@ -78,7 +80,12 @@ def identify(entries: Iterable[Entry], in_order: bool = False) -> str:
     fingerprints = [entry.fingerprint for entry in entries]
     if not in_order:
         fingerprints.sort()
-    return hashlib.sha256(ascii(fingerprints).encode()).hexdigest()[:32]
+    return hashing.name(fingerprints)
+
+
+def identify_labels(entries: Iterable[Entry]) -> str:
+    """Returns a hash of their labels, which `identify` leaves out."""
+    return hashing.name(sorted((entry.fingerprint, entry.labels) for entry in entries))
 
 
 def by_file(entries: Iterable[Entry]) -> list[list[Entry]]:

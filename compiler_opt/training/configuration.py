@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import gin
 
+from compiler_opt import __version__
 from compiler_opt.base import gin_files
 from compiler_opt.data import masking, normalization, vocabulary_builder
 from compiler_opt.data import settings as data_settings
@@ -34,9 +35,11 @@ _BINDING = re.compile(r"^([\w/.]+) = (.*)$", re.MULTILINE)
 Settings = dict[str, object]
 
 
-def parse(files: Sequence[str], bindings: Sequence[str] = ()) -> None:
+def parse(
+    files: Sequence[str], bindings: Sequence[str] = (), recipes: str = __version__
+) -> None:
     scopes = [f"{head}/ColumnHead" for head in pretraining.COLUMN_HEADS]
-    gin_files.parse(files, bindings, scopes)
+    gin_files.parse(files, bindings, scopes, recipes)
 
 
 def in_force(groups: Mapping[str, object]) -> Settings:
@@ -59,6 +62,11 @@ def in_force(groups: Mapping[str, object]) -> Settings:
             if callable(value):
                 found[f"{group}.{name}"] = f"@{getattr(value, '__name__', 'unnamed')}"
     return dict(sorted(found.items()))
+
+
+def group_of(setting: str) -> str:
+    """Returns the function or class that a setting belongs to, without any scope."""
+    return setting.rpartition("/")[2].rpartition(".")[0].rpartition(".")[2]
 
 
 def _value(text: str) -> object:

@@ -84,7 +84,7 @@ class Tally:
     def add(self, batch: batch_lib.Batch, predictions: pretraining.Predictions) -> None:
         self.totals.add(self._run.objective(predictions, batch))
         action = batch.current.action.numpy()
-        tokens = batch.unmasked().instructions.tokens.numpy()
+        tokens = self._unspelled(batch.unmasked().instructions.tokens)
         least_frequent = batch.least_frequent.numpy()
         labelled = action != features.NO_LABEL
         evicts = labelled & (action != batch.current.legal.shape[1] - 1)
@@ -127,9 +127,13 @@ class Tally:
             **{n: metrics.ratio(counts[a], counts[b]) for n, (a, b) in shares.items()},
         }
 
+    def _unspelled(self, tokens: tf.Tensor) -> np.ndarray:
+        return self._run.vocabulary.opcodes.unspelled(tokens.numpy())
+
     def _lookup_hits(self, batch: batch_lib.Batch) -> np.ndarray:
         """Repeats a visible token, else guesses from the visible flags."""
-        tokens, inputs = batch.selected.tokens.numpy(), batch.selected.features.numpy()
+        tokens = self._unspelled(batch.selected.tokens)
+        inputs = batch.selected.features.numpy()
         channels = self._run.normalizer.instructions.channels
         flags = {
             name: inputs[:, channels[name].start]

@@ -22,22 +22,22 @@ def describe(
 ) -> str:
     """Picks the same columns at every epoch, from across the batch."""
     names = token_names(vocabulary)
-    shown = batch.instructions.tokens.numpy()
-    true = batch.unmasked().instructions.tokens.numpy()
+    shown = vocabulary.unspelled(batch.instructions.tokens.numpy())
+    true = vocabulary.unspelled(batch.unmasked().instructions.tokens.numpy())
     real = batch.selected.tokens.numpy() != opcodes.PADDING
     guesses = opcodes.FIRST_OPCODE + predictions.mlm.numpy().argmax(axis=1)
     places = batch.selected.places.numpy()
     guessed = dict(zip(places[real], guesses[real], strict=True))
 
-    owners = np.concatenate([np.ravel(rows) for rows in batch.instructions.slots])
-    slots, lengths = np.unique(owners[true != opcodes.PADDING], return_counts=True)
-    short = slots[lengths <= _MOST_INSTRUCTIONS]
-    slots = short if short.size else slots
+    owners = batch.instructions.flat_owners().numpy()
+    columns, lengths = np.unique(owners[true != opcodes.PADDING], return_counts=True)
+    short = columns[lengths <= _MOST_INSTRUCTIONS]
+    columns = short if short.size else columns
     sections = []
-    for slot in slots[:: max(slots.size // _COLUMNS, 1)][:_COLUMNS]:
+    for column in columns[:: max(columns.size // _COLUMNS, 1)][:_COLUMNS]:
         rows = [("shown", "true", "predicted")] + [
             (names[shown[p]], names[true[p]], names[guessed[p]] if p in guessed else "")
-            for p in np.flatnonzero(owners == slot)
+            for p in np.flatnonzero(owners == column)
         ]
         sections.append("\n".join("{:22} {:22} {}".format(*r).rstrip() for r in rows))
     return "\n\n".join(sections)

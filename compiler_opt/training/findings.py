@@ -23,6 +23,7 @@ class Findings:
     """
 
     def __init__(self, vocabulary: opcodes.OpcodeVocabulary) -> None:
+        self._vocabulary = vocabulary
         self._names = examples.token_names(vocabulary)
         self._confusions: collections.Counter[tuple[int, int]] = collections.Counter()
         self._selected = 0
@@ -31,7 +32,7 @@ class Findings:
 
     def add(self, batch: batch_lib.Batch, predictions: pretraining.Predictions) -> None:
         if predictions.mlm is not None:
-            true = batch.selected.tokens.numpy()
+            true = self._vocabulary.unspelled(batch.selected.tokens.numpy())
             guessed = opcodes.FIRST_OPCODE + predictions.mlm.numpy().argmax(axis=1)
             wrong = (true != opcodes.PADDING) & (true != guessed)
             self._selected += int((true != opcodes.PADDING).sum())
@@ -48,7 +49,10 @@ class Findings:
         chosen = np.argmax(2 * evicts + np.isin(legal.sum(axis=1), _READABLE))
         chances = tf.nn.softmax(logits[chosen]).numpy()
         tokens = batch.unmasked().instructions.tokens.numpy()
-        owners = np.concatenate([np.ravel(rows) for rows in batch.instructions.slots])
+        tokens = self._vocabulary.unspelled(tokens)
+        owners = batch.instructions.flat_owners().numpy()
+        owners = np.where(tokens == opcodes.PADDING, -1, owners)
+        columns = batch.instructions.columns[chosen].numpy()
         return {
             "action": int(actions[chosen]),
             "last_column": legal.shape[1] - 1,
@@ -58,7 +62,7 @@ class Findings:
                     "probability": float(chances[column]),
                     "instructions": [
                         self._names[token]
-                        for token in tokens[owners == chosen * legal.shape[1] + column]
+                        for token in tokens[owners == columns[column]]
                     ],
                 }
                 for column in np.flatnonzero(legal[chosen]).tolist()

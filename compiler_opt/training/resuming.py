@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from compiler_opt.base import errors
 from compiler_opt.data import vocabulary as vocabulary_lib
+from compiler_opt.training import configuration
 from compiler_opt.training import run as run_lib
 
 # These change neither the weights' meaning nor that of the validation loss.
@@ -28,7 +29,7 @@ def check(run: run_lib.Run, now: run_lib.Description) -> list[str]:
     for name in sorted(stored.settings.keys() & now.settings.keys()):
         before, after = stored.settings[name], now.settings[name]
         if before != after:
-            group = name.rpartition("/")[2].split(".")[-2]
+            group = configuration.group_of(name)
             may_change = name in _MAY_CHANGE or group in ("plateau", schedule)
             change = f"{name} was {_text(before)}, and is now {_text(after)}"
             (accepted if may_change else refused).append(change)
@@ -41,6 +42,12 @@ def check(run: run_lib.Run, now: run_lib.Description) -> list[str]:
             refused.append(
                 "the {} decisions differ ({} then, {} now)".format(part, *counts)
             )
+        # Release 0.1 kept no hash of the labels.
+        elif stored.split.get(labels := f"{part}_labels") not in (
+            None,
+            now.split[labels],
+        ):
+            refused.append(f"the {part} decisions have other labels")
     if refused:
         raise errors.UserError(
             f"{run.folder.root} already holds a run, which this command does not "

@@ -17,9 +17,6 @@ from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.model import losses, pretraining
 from compiler_opt.training import configuration
 
-# Covers run.json and config.gin.
-FORMAT_VERSION = 1
-
 
 @dataclasses.dataclass(frozen=True)
 class Run:
@@ -48,12 +45,14 @@ class Description:
     """What tells one run from another.
 
     Attributes:
-        split: The decisions of training and of validation: a count and a hash each.
+        split: The decisions of training and of validation: a count and hashes of each.
         settings: Those of the latest invocation.
+        recipes: The release whose bundled gin files it reads.
     """
 
     split: Mapping[str, Any]
     settings: configuration.Settings
+    recipes: str
 
 
 def save_data(run: Run) -> None:
@@ -67,7 +66,7 @@ def save_description(run: Run, description: Description) -> None:
     files.write_json(
         run.folder.description,
         {
-            "format_version": FORMAT_VERSION,
+            "format_version": run_folder.FORMAT_VERSION,
             "release": __version__,
             **dataclasses.asdict(description),
             "baselines": dataclasses.asdict(run.baselines),
@@ -76,8 +75,10 @@ def save_description(run: Run, description: Description) -> None:
 
 
 def load_description(folder: run_folder.RunFolder) -> Description:
-    with files.reading_json(folder.description, FORMAT_VERSION) as stored:
-        return Description(dict(stored["split"]), dict(stored["settings"]))
+    with files.reading_json(folder.description, run_folder.FORMAT_VERSION) as stored:
+        # Release 0.1 had no streaks.
+        settings = {"data.streak": 1, **stored["settings"]}
+        return Description(dict(stored["split"]), settings, folder.recipes())
 
 
 def load(folder: run_folder.RunFolder) -> Run:
@@ -87,7 +88,7 @@ def load(folder: run_folder.RunFolder) -> Run:
             f"{folder.root} holds no run (it has no {folder.description.name}). Give "
             "the --root_dir that train_semisupervised was given."
         )
-    with files.reading_json(folder.description, FORMAT_VERSION) as stored:
+    with files.reading_json(folder.description, run_folder.FORMAT_VERSION) as stored:
         baselines = baselines_lib.Baselines(**stored["baselines"])
     configuration.parse([str(folder.config)])
     vocabulary = vocabulary_lib.load(folder.vocabulary)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
+from compiler_opt import __version__
 from compiler_opt.base import errors, files, run_folder
 from compiler_opt.data import (
     baselines,
@@ -72,7 +73,10 @@ class Training:
 
 
 def prepare(
-    traces: Traces, folder: run_folder.RunFolder, devices: devices_lib.Devices
+    traces: Traces,
+    folder: run_folder.RunFolder,
+    devices: devices_lib.Devices,
+    recipes: str = __version__,
 ) -> Training:
     # Settings first: a mistake in them should not wait for the traces to be read.
     settings, plateau = settings_lib.TrainSettings(), schedules.Plateau()
@@ -100,7 +104,7 @@ def prepare(
     kept = sample.take(split.validation or split.training, vocabulary)
     run = run_lib.Run(folder, data, vocabulary, normalizer, fitted, objective, kept)
 
-    shape = _static_shape(settings, split, counted, devices)
+    shape = _static_shape(settings, data, split, counted, devices)
     batches = pipeline.Pipeline(
         split.training,
         batching.Batcher(vocabulary, normalizer, recipe, data.row_kinds, shape),
@@ -122,11 +126,14 @@ def prepare(
             "training_hash": batches.identity(),
             "validation_decisions": index.count_decisions(split.validation),
             "validation_hash": index.identify(split.validation),
+            "training_labels": index.identify_labels(split.training),
+            "validation_labels": index.identify_labels(split.validation),
             "validation": split.description,
         },
         settings=configuration.in_force(
             groups | {"model": pretraining.ModelSettings()}
         ),
+        recipes=recipes,
     )
     configuration.announce_unused()
     team = team_lib.Team(devices.strategy, devices.sharing)
@@ -155,6 +162,7 @@ def _check_validation(
 
 def _static_shape(
     settings: settings_lib.TrainSettings,
+    data: data_settings.DataSettings,
     split: split_lib.Split,
     counted: statistics.Statistics,
     devices: devices_lib.Devices,
@@ -163,7 +171,7 @@ def _static_shape(
         return None
     batch_size = min(settings.batch_size, index.count_decisions(split.training))
     share = math.ceil(batch_size / devices.sharing.all_replicas)
-    instructions = counted.batch_instructions(share)
+    instructions = counted.batch_instructions(share, data.streak)
     return batching.StaticShape.holding(share, instructions, counted.schema)
 
 

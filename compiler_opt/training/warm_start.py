@@ -27,8 +27,10 @@ def _labels(run: run_lib.Run) -> _Labels:
     labels: _Labels = {
         "encoder/opcode_embedding": (0, [*range(opcodes.FIRST_OPCODE), *names]),
         "encoder/position_embedding": (0, positions),
-        "encoder/feature_projection/kernel": (0, normalizer.instructions.labels),
+        "encoder/part_embedding": (0, vocabulary.parts.labels),
     }
+    for layer in ("feature_projection", "summary/features", "pooling/features"):
+        labels[f"encoder/{layer}/kernel"] = 0, normalizer.instructions.labels
     for weight in ("kernel", "bias"):
         labels[f"mlm/{weight}"] = -1, names
         for head in ("cur_state", "next_state"):

@@ -41,9 +41,9 @@ def test_all_three_forms_give_the_encodings_that_training_sees(
         index.build([str(helpers.COMPACT)])[:1], batcher, 99, run.data, shuffle=False
     ).batches(0)
     packed, legal = batch.instructions, batch.current.legal.numpy()
-    layout = layouts.Packed(packed.slots, packed.positions, legal.size)
+    layout = layouts.Packed(packed.owners, packed.positions, len(packed.repeats))
     encodings = model.encoder(packed.tokens, packed.features, layout=layout)[1]
-    encodings = encodings.numpy().reshape(-1, 33, 8)
+    encodings = np.pad(encodings, [[0, 1], [0, 0]])[packed.columns]
 
     saved = tf.saved_model.load(str(export)).signatures["serving_default"]
     whole, columns = runner(export / "model.tflite"), runner(export / "columns.tflite")
