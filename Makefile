@@ -35,8 +35,8 @@ traces: $(INSTALLED_FOR_TESTS)
 
 # It resumes if it is stopped. Remove runs/encoder and runs/policy to start afresh.
 pretrained: corpus
-	$(BIN)/compiler-opt train_semisupervised --trace=corpus/train \
-	  --eval_trace=corpus/validation --gin_bindings=train.epochs=2 --root_dir=runs/encoder
+	$(BIN)/compiler-opt train_semisupervised --gin_files=corpus.gin --trace=corpus/train \
+	  --eval_trace=corpus/validation --cache_dir=runs/cache --root_dir=runs/encoder
 	$(BIN)/python -m scripts.train_on_corpus --encoder=runs/encoder --root_dir=runs/policy
 	$(BIN)/python -m scripts.bundle_pretrained runs/encoder runs/policy
 

@@ -8,11 +8,16 @@ import sys
 import tempfile
 from typing import Any
 
+_ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
 
-def python(*arguments: str) -> tuple[str, float]:
+
+def python(*arguments: str, one_thread: bool = False) -> tuple[str, float]:
     """Returns the output, and the peak gigabytes."""
     command = [sys.executable, *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    variables = os.environ | (_ONE_THREAD if one_thread else {})
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=variables
+    ) as process:
         assert process.stdout
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
@@ -21,10 +26,12 @@ def python(*arguments: str) -> tuple[str, float]:
     return output, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
-def train(*arguments: str) -> tuple[list[dict[str, Any]], float]:
+def train(
+    *arguments: str, one_thread: bool = False
+) -> tuple[list[dict[str, Any]], float]:
     """Returns the lines of metrics.jsonl, and the peak gigabytes."""
     with tempfile.TemporaryDirectory() as root:
         command = "-m", "compiler_opt", "train_semisupervised", f"--root_dir={root}"
-        _, memory = python(*command, *arguments)
+        _, memory = python(*command, *arguments, one_thread=one_thread)
         lines = pathlib.Path(root, "metrics.jsonl").read_text().splitlines()
     return list(map(json.loads, lines)), memory

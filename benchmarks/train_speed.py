@@ -10,21 +10,29 @@ product  train_semisupervised itself at batch 256, as its metrics.jsonl reports 
 streamed The product with a buffer of 8,192 decisions, so that like a run on large
          traces it reads and parses them in every epoch.
 cached   The same with --cache_dir.
+apart    The product with data.streak = 1, so that no column is merged with another.
+
+Every decision counts in the losses, a repeated column as often as it occurs.
 
 The baselines are given their batches ready-made. Each has a process of its own,
 whose peak memory is reported, and none is charged for tracing.
 """
 
+import itertools
 import pathlib
 import statistics
 import tempfile
 import time
+import typing
 
 from absl import app, flags
 
 from benchmarks import measuring
 from compiler_opt.base import run_folder
 from compiler_opt.cli import shared
+
+if typing.TYPE_CHECKING:
+    from compiler_opt.training import setup
 
 _BASELINES = ("dense", "padded")
 
@@ -40,21 +48,42 @@ _BATCH_SIZES = {
     "product": 256,
     "streamed": 256,
     "cached": 256,
+    "apart": 256,
 }
 _DENSE_VOCABULARY = 18_000
+_COUNTED = 10
 
 
-def _time_baseline(name: str) -> float:
+def _prepare(name: str) -> "setup.Training":
     shared.start_tensorflow()
-    import keras
-    import tensorflow as tf
-
-    from benchmarks import plain_model
     from compiler_opt.training import configuration, devices, setup
 
     configuration.parse(["reference.gin"], [f"train.batch_size = {_BATCH_SIZES[name]}"])
     unused_folder = run_folder.RunFolder(pathlib.Path())
-    training = setup.prepare(setup.Traces(_TRACE.value), unused_folder, devices.local())
+    return setup.prepare(setup.Traces(_TRACE.value), unused_folder, devices.local())
+
+
+def _say_share(speed: float) -> None:
+    training = _prepare("product")
+    from benchmarks import arithmetic
+
+    batches = list(itertools.islice(training.pipeline.batches(seed=1), _COUNTED))
+    flops = sum(arithmetic.flops(training.local_model, batch) for batch in batches)
+    rate = speed * flops / sum(int(batch.decisions) for batch in batches)
+    best = arithmetic.best_rate()
+    print(
+        f"The product multiplies at {rate / 1e9:.1f} GFLOP/s: {rate / best:.0%} of the "
+        f"{best / 1e9:.0f} that this machine reaches on large matrices."
+    )
+
+
+def _time_baseline(name: str) -> float:
+    training = _prepare(name)
+    import keras
+    import tensorflow as tf
+
+    from benchmarks import plain_model
+
     # Any one batch will do: the work of a padded step does not depend on its content.
     arrays = plain_model.padded(next(training.pipeline.batches(seed=1)))
     model = plain_model.PlainModel(
@@ -93,7 +122,9 @@ def _time_apart(name: str) -> tuple[float, float]:
 def _time_product(name: str) -> tuple[float, float]:
     arguments = ["--gin_files=reference.gin", "--gin_bindings=train.epochs=3"]
     with tempfile.TemporaryDirectory() as cache:
-        if name != "product":
+        if name == "apart":
+            arguments.append("--gin_bindings=data.streak=1")
+        if name in ("streamed", "cached"):
             arguments.append("--gin_bindings=data.shuffle_buffer=8192")
         if name == "cached":
             arguments.append(f"--cache_dir={cache}")
@@ -108,7 +139,7 @@ def main(_: list[str]) -> None:
         return
     runs: dict[str, list[tuple[float, float]]] = {name: [] for name in _BATCH_SIZES}
     # The baselines run before and after, in case the machine's pace drifts.
-    for name in (*_BASELINES, "product", "streamed", "cached", *reversed(_BASELINES)):
+    for name in (*_BATCH_SIZES, *reversed(_BASELINES)):
         runs[name].append(
             _time_apart(name) if name in _BASELINES else _time_product(name)
         )
@@ -120,6 +151,7 @@ def main(_: list[str]) -> None:
             f"{max(memory for _, memory in runs[name]):>10.2f} GB"
             f"{speed / speeds['dense']:>13.1f}{speed / speeds['padded']:>14.1f}"
         )
+    _say_share(speeds["product"])
 
 
 if __name__ == "__main__":

@@ -4,14 +4,18 @@ import json
 import re
 import shutil
 
+import gin
 import numpy as np
 import pytest
 
+import compiler_opt
 from compiler_opt import api
+from compiler_opt.base import run_folder
 from compiler_opt.runtime import policy as policy_lib
 from compiler_opt.runtime import policy_files
 from compiler_opt.schema import features
 from compiler_opt.trace import index
+from compiler_opt.training import configuration
 from tests import compiling, helpers
 
 RUN = helpers.FIXTURES / "run_v1"
@@ -43,6 +47,20 @@ def test_a_version_1_run_resumes(tmp_path):
     *earlier, last = helpers.metrics(root)
     assert earlier == helpers.metrics(RUN)
     assert (last["step"], last["train"]["loss"]) == (21, pytest.approx(30.49999, 1e-4))
+
+
+def test_a_run_keeps_the_bundled_recipes_of_its_release(tmp_path):
+    """Today's default.gin has another encoder than the one that 0.1.0 trained."""
+    for recipes, parts in (("0.1.0", False), (compiler_opt.__version__, True)):
+        configuration.parse(["gin_configs/default.gin"], recipes=recipes)
+        assert ("Encoder.name_parts" in gin.config_str()) == parts
+        assert ("data.streak" in gin.config_str()) == parts
+
+    root = tmp_path / "run"
+    flags = f"--warm_start={RUN}", *helpers.bind("train.max_steps=1")
+    assert helpers.train(helpers.COMPACT, root, *flags) == 0
+    assert run_folder.RunFolder(root).recipes() == "0.1.0"
+    assert "Reading reference.gin as release 0.1.0" in (root / "train.log").read_text()
 
 
 def test_a_version_1_trace_of_our_collector_opens_whole():

@@ -100,11 +100,12 @@ def make_dense(example, width):
 
 
 def renumber(example, shift, version):
-    """Makes the record look like one from another version of LLVM."""
-    put(example, "use_def_opcode", [v + shift for v in get(example, "use_def_opcode")])
+    """Makes the record look like another LLVM's. `shift` may be a function."""
+    move = np.vectorize(shift if callable(shift) else lambda n: n + shift, [np.int64])
+    put(example, "use_def_opcode", map(move, get(example, "use_def_opcode")))
     context = example.context.feature
     ids = context["opcode_ids"].int64_list.value
-    ids[:] = [number + shift for number in ids]
+    ids[:] = move(list(ids)).tolist()
     context["llvm_version"].bytes_list.value[:] = [version.encode()]
 
 

@@ -28,16 +28,18 @@ class _Flag:
         # The weight of an input that training never set would be random.
         self._set = float(is_ever_set)
 
-    def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.where(values > 0, self._set, 0.0)[:, None]
+    def __call__(self, values: tf.Tensor) -> list[tf.Tensor]:
+        return [tf.where(values > 0, self._set, 0.0)]
 
 
 class _Stage:
     terms: Sequence[str] = tuple(map(str, range(features.NUM_STAGES)))
 
-    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+    def __call__(self, values: tf.Tensor) -> list[tf.Tensor]:
         stages = tf.maximum(_at_most(values, features.NUM_STAGES - 1.0), 0.0)
-        return tf.one_hot(tf.cast(stages, tf.int32), features.NUM_STAGES)
+        return tf.unstack(
+            tf.one_hot(tf.cast(stages, tf.int32), features.NUM_STAGES, axis=0)
+        )
 
 
 class _Quantity:
@@ -61,6 +63,7 @@ class _Quantity:
         positive = edges[edges > 0]
         # Zero comes a step below the least value that has a logarithm.
         self._least = max(float(positive[0]) / 2, _SMALLEST) if positive.size else 1.0
+        self._log_scale = _LOG_SCALE * (edges.size > 1)
         self._log_floor = None
         if logarithmic and self._low >= 0 and self._high > 0:
             self._log_floor = float(edges[edges > 0][0])
@@ -69,7 +72,7 @@ class _Quantity:
         deviation = float(quantiles.std(dtype=np.float64))
         self._scale = 1 / deviation if deviation > _SMALLEST else 0.0
 
-    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+    def __call__(self, values: tf.Tensor) -> list[tf.Tensor]:
         # NaN is infinity divided by infinity: the largest value of its decision.
         values = tf.maximum(_at_most(values, self._high), self._low)
         if self._boundaries:
@@ -83,9 +86,11 @@ class _Quantity:
             "square": lambda: rank * rank,
             "root": lambda: tf.sqrt(rank),
             "z_score": lambda: self._z_score(values),
-            "log": lambda: tf.math.log(tf.maximum(values, self._least)) * _LOG_SCALE,
+            "log": lambda: (
+                tf.math.log(tf.maximum(values, self._least)) * self._log_scale
+            ),
         }
-        return tf.stack([terms[term]() for term in self.terms], axis=1)
+        return [terms[term]() for term in self.terms]
 
     def _z_score(self, values: tf.Tensor) -> tf.Tensor:
         if self._log_floor is not None:
@@ -120,7 +125,7 @@ class FeatureGroup:
 
     def feature(self, name: str, values: tf.Tensor) -> tf.Tensor:
         """Maps one feature's raw values, float32 [N], to [N, its channels]."""
-        return self._transforms[name](values)
+        return tf.stack(self._transforms[name](values), axis=1)
 
     def __call__(self, raw: tf.Tensor) -> tf.Tensor:
         """Maps raw values, float32 [N, features], to [N, width]."""
@@ -132,7 +137,7 @@ class FeatureGroup:
     def from_list(self, values: Sequence[tf.Tensor]) -> tf.Tensor:
         """The same, from one float32 [N] tensor a feature."""
         pairs = zip(self._transforms.values(), values, strict=True)
-        return tf.concat([transform(v) for transform, v in pairs], axis=1)
+        return tf.stack([c for transform, v in pairs for c in transform(v)], axis=1)
 
 
 @gin.configurable("normalization", denylist=["vocabulary"])

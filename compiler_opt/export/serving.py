@@ -59,27 +59,24 @@ class Serving:
         return {export_files.OUTPUT: tf.expand_dims(encodings, 0)}
 
     def _columns(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        limit = self._schema.max_instructions
-        return {
-            export_files.OUTPUT: self._encode(
-                {n: v[:, :limit] for n, v in inputs.items()}
-            )
-        }
+        return {export_files.OUTPUT: self._encode(inputs)}
 
     def _encode(self, inputs: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """Maps [columns, instructions] inputs to [columns, encoding size]."""
-        numbers = inputs[features.OPCODE]
+        limit = self._schema.max_instructions
+        numbers = inputs[features.OPCODE][:, :limit]
         last = tf.constant(self._tokens.size - 1, tf.int64)
         # Compared as int64: a cast would wrap a huge number into the table.
         in_range = tf.where((numbers >= 0) & (numbers < last), numbers, last)
         tokens = tf.gather(self._tokens, tf.cast(in_range, tf.int32))
-        raw = [
-            tf.cast(tf.reshape(inputs[name], [-1]), tf.float32)
-            for name in self._schema.instruction
-        ]
+        normalized = None
+        if raw := [tf.cast(inputs[n], tf.float32) for n in self._schema.instruction]:
+            # All at once, since a new shape costs LiteRT time for each op.
+            flat = tf.reshape(tf.stack(raw)[:, :, :limit], [len(raw), -1])
+            normalized = self._normalize.from_list(tf.unstack(flat))
         _, encodings = self._encoder(
             tf.reshape(tokens, [-1]),
-            self._normalize.from_list(raw) if raw else None,
+            normalized,
             layout=layouts.Padded(tokens > opcodes.PADDING),
         )
         return encodings

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shlex
 import shutil
 import signal
@@ -94,6 +95,18 @@ def test_what_has_no_decisions_passes_through(
     )
     assert plain.stdout or plain.stderr
     assert vars(ours) | {"args": None} == vars(plain) | {"args": None}
+
+
+def test_flags_that_only_the_real_command_can_read_keep_the_policy(launcher, run):
+    def assembly(*flags, **options):
+        rest = "-S", "-o-", "-w", compiling.ROUND_TRIP
+        return run(*launcher("random"), *flags, *rest, check=True, **options).stdout
+
+    reading, writing = os.pipe()
+    os.write(writing, b"-O2")
+    os.close(writing)
+    with open(reading):
+        assert assembly(f"@/dev/fd/{reading}", pass_fds=[reading]) == assembly("-O2")
 
 
 def test_lto_is_warned_of_even_in_a_response_file(launcher, run, tmp_path):

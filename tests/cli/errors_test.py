@@ -142,6 +142,16 @@ def test_another_run_is_never_overwritten(
     assert helpers.contents(trained[0]) == before
 
 
+def test_a_trace_that_differs_only_in_a_label_is_another_run(
+    refused, trained, tmp_path, examples
+):
+    for example in examples:
+        _, *rest = helpers.get(example, "index_to_evict")
+        helpers.put(example, "index_to_evict", [[-1], *rest])
+    path = helpers.write(tmp_path / "other", examples)
+    refused("training decisions have other labels", path, root=trained[0])
+
+
 def test_another_programs_run_is_never_overwritten(refused, tmp_path):
     (tmp_path / "theirs" / "policy").mkdir(parents=True)
     refused(

@@ -58,8 +58,10 @@ def test_a_columns_mask_depends_on_its_key_alone():
     assert mask(slice(40, 64), KEYS + 1) != mask(slice(40, 64), KEYS)
 
 
-def test_some_opcodes_can_be_shown_as_unknown():
-    values, _ = masking.Masking(rate=0.0, unknown_rate=0.1).mask_tokens(
-        TOKENS, KEYS, 300
-    )
-    assert np.mean(values == opcodes.UNKNOWN) == pytest.approx(0.1, abs=0.005)
+def test_some_opcodes_can_be_shown_as_if_training_had_not_seen_them():
+    names = ["ADD32rr", "ADD64rr", "ADD32rm"]  # Token 5 alone has the form rm.
+    vocabulary = opcodes.OpcodeVocabulary(names, opcodes.Numbering())
+    values = masking.Masking(unknown_rate=0.1).hide_opcodes(TOKENS, KEYS, vocabulary)
+    spelled = vocabulary.size + vocabulary.parts.code("ADD32xx")
+    assert set(values.numpy()) == {5, spelled}
+    assert np.mean(values == spelled) == pytest.approx(0.1, abs=0.005)

@@ -5,9 +5,12 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert import interpreter as litert
 
+from compiler_opt import api
 from compiler_opt.base import errors, run_folder
+from compiler_opt.cli import exporting
 from compiler_opt.data import batching, masking, pipeline
 from compiler_opt.export import exporter
+from compiler_opt.llvm import opcode_table
 from compiler_opt.model import layouts
 from compiler_opt.trace import index
 from compiler_opt.training import checkpoints
@@ -114,14 +117,31 @@ def test_metadata_and_input_types(export, examples):
     assert set(metadata["inputs"]) == set(helpers.instruction_features(examples[0]))
 
 
-def test_the_default_model_exports_and_a_wrong_export_does_not(tmp_path, monkeypatch):
-    training = helpers.prepare(helpers.COMPACT, "include 'default.gin'")
+def test_the_default_model_exports_unseen_opcodes_and_a_wrong_export_fails(
+    compiler, examples, tmp_path, monkeypatch
+):
+    version = ".".join(map(str, compiler.clang.version))
+    table = opcode_table.read(compiler.clang, "x86_64-pc-linux-gnu")
+    numbers = {name: number for number, name in table.names.items()}
+    for example in examples:  # As the installed clang would have written them.
+        new = {old: numbers[n] for old, n in helpers.opcode_names(example).items()}
+        helpers.renumber(example, new.get, version)
+    trace = helpers.write(tmp_path / "trace", examples)
+    training = helpers.prepare(trace, "include 'default.gin'")
     run, encoder = training.run, training.local_model.encoder
-    writer = exporter.Exporter(encoder, run.vocabulary, run.normalizer, run.sample)
+    vocabulary = exporting.with_all_opcodes(run.vocabulary, encoder)
+    writer = exporter.Exporter(encoder, vocabulary, run.normalizer, run.sample)
     writer.export([tmp_path / "good"], epoch=0, step=0)
+
+    exported = api.load_encoder(tmp_path / "good")
+    unseen = ["VADDPSYrm", "VADDPSYrr", "SUB16rm"]
+    assert not set(unseen) & set(run.vocabulary.opcodes.names)
+    inputs = {name: np.ones((4, 1)) for name in exported.inputs}
+    inputs["use_def_opcode"][:, 0] = [-1, *map(exported.opcode_numbers.get, unseen)]
+    assert len(np.unique(exported.encode(inputs).round(3), axis=0)) == 4
 
     # The traced signatures keep the old behaviour, so they now differ from Keras.
     monkeypatch.setattr(encoder, "blocks", [])
     with pytest.raises(errors.UserError, match="LiteRT and Keras differ"):
         writer.export([tmp_path / "bad"], epoch=0, step=0)
-    assert [path.name for path in tmp_path.iterdir()] == ["good"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["good", "trace"]

@@ -10,7 +10,7 @@ from tests import helpers
 @pytest.mark.parametrize(
     "bindings",
     [
-        ["include 'reference.gin'", "data.row_kinds = 4"],
+        ["include 'reference.gin'", "data.row_kinds = 4"],  # It merges repeats.
         ["train.static_shapes = True", "Encoder.pooling = ['sum', 'max', 'length']"],
     ],
 )
