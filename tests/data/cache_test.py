@@ -81,7 +81,7 @@ def test_a_later_run_neither_checks_nor_counts_the_traces_again(
         schema = selection.choose_schema(entries, settings.DataSettings())
         counted = statistics.Statistics(entries, schema, folder)
         vocabulary = vocabulary_builder.VocabularyBuilder().build(counted)
-        return entries, vocabulary.parts(), counted.batch_instructions(9)
+        return entries, vocabulary.parts(), counted.batch_instructions(9, 1)
 
     expected = start(None)
     assert start(tmp_path / "cache") == expected

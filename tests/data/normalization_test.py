@@ -49,7 +49,7 @@ def test_a_constant_feature_is_0_whatever_comes_later(normalize, constant):
     values = [constant, 7, -1, np.nan]
     assert (
         normalize("liverange_size", [constant] * 9, values, normalization.TERMS)
-        == [[0] * 4] * 4
+        == [[0] * len(normalization.TERMS)] * 4
     )
 
 
