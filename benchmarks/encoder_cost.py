@@ -5,6 +5,7 @@
 One thread of LiteRT gives columns.tflite all the legal columns of a decision at once,
 padded to the longest. Nothing is remembered between decisions, as it is in `cc`.
 The first call resizes the interpreter, and the second shows the cost without that.
+"one by one" is the way of compiler_opt.api, which pads far less.
 """
 
 import time
@@ -43,12 +44,14 @@ def main(_: list[str]) -> None:
         f"{length:.0f} instructions."
     )
     model = tflite.Model(export.folder / export_files.COLUMNS_MODEL)
-    times: dict[str, list[float]] = {"with resizing": [], "again": []}
+    ways = {"at once": model, "at once, again": model, "one by one": encoder.encode}
+    times: dict[str, list[float]] = {name: [] for name in ways}
     for decision in decisions:
-        for found in times.values():
+        encoder._known.clear()
+        for name, encode in ways.items():
             started = time.perf_counter()
-            model(decision)
-            found.append(1e3 * (time.perf_counter() - started))
+            encode(decision)
+            times[name].append(1e3 * (time.perf_counter() - started))
     for name, found in times.items():
         median, high = np.quantile(found, [0.5, 0.9])
         print(

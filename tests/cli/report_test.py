@@ -43,6 +43,13 @@ def scores(path, names):
     return path
 
 
+def test_the_pretrained_run_has_a_report(tmp_path):
+    output = tmp_path / "report.html"
+    assert helpers.command("report", "--root_dir=pretrained", f"--output={output}") == 0
+    text = Page(output).text
+    assert "Opcode embeddings" in text and "MOV64rm" in text
+
+
 def test_runs_side_by_side_in_one_file_without_tensorflow(trained, tmp_path):
     policy = shutil.copytree(helpers.POLICY_RUN, tmp_path / HOSTILE)
     names = [b"<b>plain", b"_Z1fISt4pairIiiEEvRT_"]
