@@ -40,6 +40,24 @@ def test_a_version_1_run_evaluates_as_it_did(tmp_path):
     assert {name: figures[name] for name in expected} == pytest.approx(expected, 1e-4)
 
 
+def test_a_version_1_run_with_name_parts_evaluates_and_reports_as_it_did(tmp_path):
+    output, root = tmp_path / "figures.json", helpers.FIXTURES / "run_v1_tuned"
+    flags = f"--root_dir={root}", f"--trace={helpers.COLLECTED}", f"--output={output}"
+    assert helpers.command("evaluate", *flags) == 0
+    expected = {
+        "unknown_opcode_rate": 0.0014617,
+        "cur_state_loss": 0.2411435,
+        "action_loss": 1.4130509,
+        "next_action_loss": 1.7866102,
+        "mlm_loss": 3.7829918,
+    }
+    figures = json.loads(output.read_text())
+    assert {name: figures[name] for name in expected} == pytest.approx(expected, 1e-4)
+    page = tmp_path / "report.html"
+    assert helpers.command("report", f"--root_dir={root}", f"--output={page}") == 0
+    assert "The commonest confusions" in page.read_text()
+
+
 def test_a_version_1_run_resumes(tmp_path):
     root = shutil.copytree(RUN, tmp_path / "run")
     flags = f"--gin_files={root / 'config.gin'}", *helpers.bind("train.epochs=7")
