@@ -9,6 +9,7 @@ The first call resizes the interpreter, and the second shows the cost without th
 """
 
 import time
+from collections.abc import Callable
 
 import numpy as np
 from absl import app, flags
@@ -44,7 +45,11 @@ def main(_: list[str]) -> None:
         f"{length:.0f} instructions."
     )
     model = tflite.Model(export.folder / export_files.COLUMNS_MODEL)
-    ways = {"at once": model, "at once, again": model, "one by one": encoder.encode}
+    ways: dict[str, Callable[..., object]] = {
+        "at once": model,
+        "at once, again": model,
+        "one by one": encoder.encode,
+    }
     times: dict[str, list[float]] = {name: [] for name in ways}
     for decision in decisions:
         encoder._known.clear()

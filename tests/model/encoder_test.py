@@ -56,3 +56,15 @@ def test_a_column_is_compared_with_the_least_register_and_the_last(tuned):
         among.compare(measures)[:4], np.tanh(3 * np.array(expected)), atol=1e-6
     )
     np.testing.assert_allclose(among.order()[:4, 0] * 8, [0, 1, 2, 0])
+
+
+def test_it_takes_a_step_as_a_tpu_would():
+    training = helpers.prepare(
+        helpers.COMPACT,
+        *("include 'default.gin'", "train.batch_size = 16"),
+        *("train.static_shapes = True", "train.precision = 'mixed_bfloat16'"),
+    )
+    batch = next(training.pipeline.batches(seed=1))
+    first, second = (training.step([batch], 1e-3).sums for _ in range(2))
+    assert second["mlm"].loss < first["mlm"].loss
+    assert second["cur_state"].loss < first["cur_state"].loss
