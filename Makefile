@@ -3,10 +3,11 @@ PYTHON ?= python3
 ROOT_DIR ?= runs/$(shell date +%Y%m%d-%H%M%S)
 
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
 INSTALLED := .venv/.installed
 INSTALLED_FOR_TESTS := .venv/.installed-for-tests
 
-.PHONY: install train test benchmark corpus traces pretrained
+.PHONY: install train lint check test benchmark corpus traces pretrained
 
 install: $(INSTALLED)
 
@@ -16,12 +17,18 @@ train: $(INSTALLED)
 	  $(foreach name,stb lua,--eval_trace=traces/$(name).tfrecord.gz) \
 	  --root_dir='$(ROOT_DIR)'
 
-test: $(INSTALLED_FOR_TESTS)
-	@sh scripts/install_clang.sh
+lint: $(INSTALLED_FOR_TESTS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror compiler_opt/llvm/plugin/*
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal
+
+check: lint
+	$(PYTEST) -m 'not slow'
+
+test: lint
+	@sh scripts/install_clang.sh
+	$(PYTEST)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.train_speed

@@ -1,86 +1,135 @@
-"""Measures what `cc` adds to a compilation: once a process, and for each decision.
+"""Measures the CPU time that a policy adds to compiling, start-up included.
 
     python -m scripts.build_corpus
-    python -m benchmarks.policy_cost --policy_path=runs/policy
+    python -m benchmarks.policy_cost
 
-The plain clang and `cc` take turns, and the medians are compared. A small source
-gives the cost of a process, with its few decisions left in. What a large one adds
-beyond that is shared among its decisions. Both are compiled from optimised bitcode,
-which keeps the noise of the front end out.
+There are three parts: whole builds of the corpus's test projects, a file without
+decisions, and one huge function. Each file is compiled plainly and with the output of
+`compiler-opt flags`, in turns and one at a time, and the medians are compared.
 """
 
+import os
 import pathlib
+import random
+import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Sequence
 
 from absl import flags
 
-from compiler_opt.driver import advisors
+from compiler_opt.base import errors
 from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import corpus, processes
-from scripts import launching
+from compiler_opt.llvm import corpus
+from scripts import launching, projects
 
-_POLICY = flags.DEFINE_string("policy_path", None, "The policy.", required=True)
-_LARGE = flags.DEFINE_string(
-    "source", "corpus/sources/lz4/lz4hc.c", "A source with many decisions."
-)
+_POLICY = flags.DEFINE_string("policy_path", "pretrained", "The policy.")
+_CLANG = flags.DEFINE_string("clang_path", None, "The compiler.")
+_PARTS = flags.DEFINE_list("parts", ["builds", "easy", "huge"], "What to measure.")
+_PROJECTS = flags.DEFINE_list("projects", [], "The default is the test projects.")
+_REPEATS = flags.DEFINE_integer("repeats", 3, "How often to compile each file.")
 
-_SMALL = """
-void observe(void);
-long sum(volatile long *p) {
-  long a = *p, b = *p, c = *p, d = *p, e = *p, f = *p, g = *p;
-  observe();
-  return a / b / c / d / e / f / g;
-}
-"""
 _SECONDS = 600
+_EASY = "int twice(int x) { return 2 * x; }\n"
+_STATEMENTS = 5000
 
 
-def _seconds(command: list[str]) -> float:
-    started = time.perf_counter()
-    subprocess.run(command, check=True)
-    return time.perf_counter() - started
+def huge_function(statements: int, variables: int = 40) -> str:
+    """Returns C that keeps more values alive than there are registers, throughout."""
+    draw = random.Random(0)
+    names = [f"x{number}" for number in range(variables)]
+    lines = ["void note(unsigned long);", "unsigned long huge(unsigned long *in) {"]
+    lines += [f"unsigned long {name} = in[{i}];" for i, name in enumerate(names)]
+    for number in range(statements):
+        changed, first, second = draw.sample(names, 3)
+        factor, shift = 2 * draw.randrange(2, 5000) + 1, draw.randrange(1, 32)
+        lines.append(f"{changed} = {factor} * ({changed} ^ {first});")
+        lines[-1] += f" {changed} += {second} >> {shift};"
+        if number % 20 == 0:
+            lines.append(f"if ({changed} % 2) note({first});")
+    return "\n".join([*lines, f"return {' ^ '.join(names)};", "}", ""])
 
 
-def _added(
-    source: pathlib.Path, folder: pathlib.Path, repeats: int
-) -> tuple[float, int]:
-    """Returns the seconds that `cc` adds, and the decisions that it makes."""
-    unchanged = ["-Xclang", "-disable-llvm-passes"]
-    compiler = compiler_lib.find(None, unchanged, _SECONDS)
-    clang, bitcode = compiler.clang.path, folder / "module.bc"
-    subprocess.run(
-        [clang, "-O2", "-c", "-emit-llvm", source, "-o", bitcode], check=True
-    )
-    (module,) = corpus.load(bitcode).modules
-    advisor = advisors.load(_POLICY.value).new()
-    done = compiler.compile(module, folder, processes.Processes(), advisor)
-    decisions = sum(function.decisions for function in done.allocations)
+def _cpu_seconds(command: Sequence[str], directory: pathlib.Path) -> float:
+    with subprocess.Popen(command, cwd=directory) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise errors.UserError(f"{shlex.join(command)} failed.")
+    return usage.ru_utime + usage.ru_stime
 
-    plain = [clang, "-O2", *unchanged, "-c", str(bitcode), "-o", str(folder / "a.o")]
-    launcher = [sys.executable, "-m", "compiler_opt", "cc"]
-    launched = [*launcher, f"--policy_path={_POLICY.value}", "--", *plain]
-    pairs = [(_seconds(plain), _seconds(launched)) for _ in range(repeats)]
-    before, after = map(statistics.median, zip(*pairs, strict=True))
+
+class _Timer:
+    def __init__(self, scratch: pathlib.Path) -> None:
+        self._scratch = scratch
+        self._clang = compiler_lib.find(_CLANG.value, [], _SECONDS).clang.path
+        command = [sys.executable, "-m", "compiler_opt", "flags"]
+        command += [f"--policy_path={_POLICY.value}", f"--clang_path={self._clang}"]
+        printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
+        self._flags = shlex.split(printed.stdout)
+
+    def both_ways(
+        self, arguments: Sequence[str], directory: pathlib.Path, repeats: int
+    ) -> tuple[float, float]:
+        """Returns the median seconds without the policy, and with it."""
+        plain = [self._clang, *arguments, "-w", "-c", "-o", str(self._scratch / "a.o")]
+        commands = plain, [*plain, *self._flags]
+        times = [[_cpu_seconds(c, directory) for c in commands] for _ in range(repeats)]
+        before, after = map(statistics.median, zip(*times, strict=True))
+        return before, after
+
+    def text(self, source: str, repeats: int) -> tuple[float, float]:
+        (self._scratch / "a.c").write_text(source)
+        return self.both_ways(["-O2", "a.c"], self._scratch, repeats)
+
+
+def _builds(timer: _Timer) -> None:
+    totals = []
+    for project in projects.load():
+        if project.name in _PROJECTS.value or (
+            not _PROJECTS.value and project.split == "test"
+        ):
+            times = [
+                timer.both_ways(module.arguments(), module.directory, _REPEATS.value)
+                for module in corpus.load(
+                    project.sources(pathlib.Path("corpus"))
+                ).modules
+            ]
+            totals += times
+            _report(f"{project.name}, {len(times)} files", times)
+    _report("all", totals)
+
+
+def _report(name: str, times: Sequence[tuple[float, float]]) -> None:
+    before, after = map(sum, zip(*times, strict=True))
     print(
-        f"{source.name}: {decisions:,} decisions, {before:.3f} s, with cc {after:.3f} s"
+        f"{name}: {before:.2f} s, with the policy {after:.2f} s: {after / before:.3f}",
+        flush=True,
     )
-    return after - before, decisions
+
+
+def _easy(timer: _Timer) -> None:
+    before, after = timer.text(_EASY, 33 * _REPEATS.value)
+    print(
+        f"a file without decisions: {1000 * before:.1f} ms, and "
+        f"{1000 * (after - before):.1f} ms more with the policy"
+    )
+
+
+def _huge(timer: _Timer) -> None:
+    times = timer.text(huge_function(_STATEMENTS), _REPEATS.value)
+    _report(f"a function of {_STATEMENTS:,} statements", [times])
 
 
 def main(_: list[str]) -> None:
+    parts = {"builds": _builds, "easy": _easy, "huge": _huge}
+    if not set(_PARTS.value) <= set(parts):
+        raise errors.UserError(f"--parts takes {', '.join(parts)}.")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = pathlib.Path(scratch)
-        (folder / "small.c").write_text(_SMALL)
-        process, few = _added(folder / "small.c", folder, repeats=11)
-        total, many = _added(pathlib.Path(_LARGE.value), folder, repeats=5)
-    if not 0 < few < many:
-        sys.exit("error: --source must make more decisions than the small source.")
-    each = (total - process) / (many - few)
-    print(f"cc adds {process:.2f} s a process, and {1000 * each:.2f} ms a decision.")
+        timer = _Timer(pathlib.Path(scratch))
+        for name in _PARTS.value:
+            parts[name](timer)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ The figures are those of evaluate_policy.
 import pathlib
 
 from compiler_opt.base import errors
-from compiler_opt.driver import advisors, comparison, scorecard, workers
+from compiler_opt.driver import comparison, policies, scorecard, workers
 from compiler_opt.llvm import compiler, corpus
 from scripts import launching, projects
 
@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> None:
             if project.split == "test"
         ],
         compiler.find(None, [], _SECONDS_A_MODULE),
-        [advisors.load(path) for path in paths],
+        [policies.load(path) for path in paths],
         workers.default_count(),
     )
     for number, path in enumerate(paths):

@@ -8,7 +8,6 @@ objects  Every module compiles to the same bytes with the plugin as without.
 """
 
 import collections
-import dataclasses
 import os
 import pathlib
 import subprocess
@@ -101,10 +100,12 @@ def _check_objects(root: pathlib.Path) -> bool:
 
     def is_same(item: module.Module, children: processes.Processes) -> bool:
         objects = set()
-        for one in (compiler, dataclasses.replace(compiler, plugin=None)):
+        for one in (compiler, compiler.plain()):
             with tempfile.TemporaryDirectory() as scratch:
-                done = one.compile(item, pathlib.Path(scratch), children, logs=True)
-                assert done.log.exists() == bool(one.plugin)
+                done = one.compile(
+                    item, pathlib.Path(scratch), children, log="decisions"
+                )
+                assert bool(done.logs) == bool(one.plugin)
                 objects.add(done.object_file.read_bytes())
         if len(objects) > 1:
             print(f"{item.directory / item.name} differs.")

@@ -1,11 +1,22 @@
 """Helpers for the tests that run a real clang."""
 
+import hashlib
+import io
 import json
+import os
 import pathlib
+import platform
 import shlex
+import shutil
 import subprocess
 
-from compiler_opt.llvm import corpus, processes
+import numpy as np
+import pytest
+
+from compiler_opt import api
+from compiler_opt.driver import policies
+from compiler_opt.llvm import bundle, corpus, plugin_log, processes
+from compiler_opt.runtime import tflite
 from tests import helpers
 
 SOURCES = helpers.ROOT / "tests" / "sources"
@@ -71,8 +82,102 @@ def processes_naming(path):
     return found
 
 
-def build(compiler, folder, advisor, source=PRESSURE, **options):
-    """Compiles one source, with `advisor` deciding."""
+def build(compiler, folder, advisor=None, source=PRESSURE, **options):
+    """Compiles one source, with `advisor` having the last word."""
     (module,) = corpus.load(source).modules
     folder.mkdir(exist_ok=True)
     return compiler.compile(module, folder, processes.Processes(), advisor, **options)
+
+
+def with_policy(compiler, policy):
+    return policies.load(str(policy)).applied_by(compiler)
+
+
+class Reference:
+    """Runs a policy with LiteRT's Python interpreter, as the plugin should."""
+
+    def __init__(self, folder):
+        self._run = tflite.start((folder / "model.tflite").read_bytes())
+        self._run = self._run.get_signature_runner()
+        self._encoder = api.load_encoder(folder / "encoder")
+
+    def decide(self, state, counts, instructions, numbering):
+        """Returns the column and the logits."""
+        present = np.arange(64) < counts[:, None]
+        padded = {name: np.zeros(present.shape) for name in self._encoder.inputs}
+        for name, values in padded.items():
+            values[present] = instructions[name][: present.sum()]
+        encoding = self._encoder.encode(padded, numbering)
+        outputs = self._run(
+            **{
+                name: np.resize(
+                    encoding if name == "encoding" else state[name], spec["shape"]
+                ).astype(spec["dtype"])
+                for name, spec in self._run.get_input_details().items()
+            }
+        )
+        return outputs["index_to_evict"][0], outputs["logits"][0]
+
+
+def flags(policy, *further, **options):
+    command = "-m", "compiler_opt", "flags", f"--policy_path={policy}"
+    return helpers.python(*command, *further, **options)
+
+
+def bundle_of(words):
+    """Returns the folder that a compiler's or a linker's flags name."""
+    [word] = [word for word in words if word.endswith(bundle.LOADER)]
+    return pathlib.Path(word.partition("=")[2]).parent
+
+
+def one_error(result, *parts):
+    lines = os.fsdecode(result.stderr).splitlines()
+    assert result.returncode in (1, 2)
+    assert len(lines) == 1 and lines[0].startswith("error: "), lines
+    assert all(str(part) in lines[0] for part in parts), lines
+
+
+def check_round_trip(*command):
+    """Runs a build of ROUND_TRIP."""
+    data = (helpers.ROOT / "LICENSE").read_bytes()
+    size, digest = subprocess.check_output(command, input=data, timeout=60).split()
+    assert digest.decode() == hashlib.sha256(data).hexdigest()
+    assert int(size) < 0.7 * len(data)
+
+
+def needs(program):
+    return shutil.which(program) or pytest.skip(f"{program} is not installed.")
+
+
+def ccache_hits(variables):
+    printed = subprocess.check_output(["ccache", "--print-stats"], env=variables)
+    counts = dict(line.split() for line in printed.decode().splitlines())
+    return int(counts["direct_cache_hit"]) + int(counts["preprocessed_cache_hit"])
+
+
+def logs(folder):
+    """Returns the readers of the logs in a folder, with their functions."""
+    readers = [plugin_log.Reader(io.BytesIO(p.read_bytes())) for p in folder.iterdir()]
+    return [(reader, list(reader)) for reader in readers]
+
+
+def sanitizing(clang, sanitizer, folder):
+    """Returns a clang that builds the plugin with a sanitizer, and runs under it."""
+    name = {"address": "asan", "thread": "tsan"}[sanitizer]
+    asking = f"-print-file-name=libclang_rt.{name}-{platform.machine()}.so"
+    runtime = subprocess.check_output([clang.path, asking], text=True).strip()
+    if not os.path.isabs(runtime):
+        pytest.skip(f"{clang.path} lacks {runtime}: install libclang-rt-22-dev.")
+    real, runtime = shlex.quote(clang.path), shlex.quote(runtime)
+    return script(
+        folder / "clang",
+        f"""case "$*" in
+  --version) {real} --version; echo Sanitizer: {sanitizer}; exit ;;
+  */Loader.cpp*|*/OpcodeTable.cpp*) exec {real} "$@" ;;
+  */Plugin.cpp*) exec {real} "$@" -O1 -gline-tables-only -fsanitize={sanitizer} ;;
+esac
+# Clang frees nothing at its end, and LLVM's own libraries are not instrumented.
+export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=ignore_noninstrumented_modules=1
+LD_PRELOAD={runtime} exec {real} "$@"
+""",
+    )

@@ -1,22 +1,26 @@
+import functools
+import json
 import os
+import shlex
 import shutil
+import subprocess
 
 import gin
 import hypothesis
 import pytest
 
-from compiler_opt.base import errors
+from compiler_opt.base import errors, locks
 from compiler_opt.cli import shared
 from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import toolchain
+from compiler_opt.llvm import plugin, toolchain
 
 shared.start_tensorflow()
 
 import tensorflow as tf  # noqa: E402
 
-pytest.register_assert_rewrite("tests.helpers")
+pytest.register_assert_rewrite("tests.compiling", "tests.helpers")
 
-from tests import helpers  # noqa: E402
+from tests import compiling, helpers  # noqa: E402
 
 # Two devices stand in for the replicas of a TPU.
 tf.config.set_visible_devices([], "GPU")
@@ -29,6 +33,28 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sanitize",
+        choices=["address"],
+        help="Build the plugin with this sanitizer, and run clang under it.",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "trained" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session")
+def common(tmp_path_factory):
+    """A folder that all the workers of one pytest run have in common."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
 
 @pytest.fixture(autouse=True)
@@ -54,16 +80,20 @@ def batch(training):
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory):
+def trained(common):
     """A run that the command made in a process of its own: its folder and output."""
-    root = tmp_path_factory.mktemp("trained") / "a rün [1]"
-    result = helpers.python(
-        helpers.ROOT / "train_semisupervised.py",
-        "--gin_files=gin_configs/tiny.gin",
-        *helpers.bind(*helpers.TRAINED),
-        f"--trace={helpers.COMPACT}",
-        f"--root_dir={root}",
-    )
+    root, printed = common / "trained" / "a rün [1]", common / "trained.json"
+    with locks.holding(common / "trained.lock", wait=True):
+        if not printed.exists():
+            result = helpers.python(
+                helpers.ROOT / "train_semisupervised.py",
+                "--gin_files=gin_configs/tiny.gin",
+                *helpers.bind(*helpers.TRAINED),
+                f"--trace={helpers.COMPACT}",
+                f"--root_dir={root}",
+            )
+            printed.write_text(json.dumps(vars(result)))
+    result = subprocess.CompletedProcess(**json.loads(printed.read_text()))
     assert result.returncode == 0, result.stderr
     return root, result
 
@@ -84,13 +114,13 @@ def pytest_runtest_makereport():
 
 
 @pytest.fixture(scope="session")
-def compiler(tmp_path_factory):
-    """The newest clang, with a plugin built afresh, outside the user's cache."""
+def compiler(common, tmp_path_factory, pytestconfig):
+    """The newest clang, with a plugin built once a run, outside the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_CACHE_HOME", str(common / "cache"))
 
         def usable(clang):
-            if clang.version < (22,):
+            if clang.version[0] < plugin.OLDEST:
                 raise errors.UserError(f"{clang.path} is old. {toolchain.INSTALL}")
             clang.plugin_flags()
             return clang
@@ -100,7 +130,42 @@ def compiler(tmp_path_factory):
             clang = toolchain.choose(None, usable)
         except errors.UserError as error:
             pytest.skip(error.message)
-        yield compiler_lib.find(clang.path, [], 120)
+        path = clang.path
+        if sanitizer := pytestconfig.getoption("sanitize"):
+            folder = tmp_path_factory.mktemp("sanitizing")
+            path = str(compiling.sanitizing(clang, sanitizer, folder))
+        yield compiler_lib.find(path, [], 120)
+
+
+@pytest.fixture(scope="session")
+def flags(compiler):
+    """Runs `compiler-opt flags`, and returns the words that it printed."""
+
+    @functools.cache
+    def run(policy="pretrained", *further):
+        result = compiling.flags(
+            policy, f"--clang_path={compiler.clang.path}", *further
+        )
+        assert result.returncode == 0, result.stderr
+        return shlex.split(result.stdout)
+
+    return run
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a command in the test's folder, and keeps what it prints."""
+
+    def run(*command, **options):
+        return subprocess.run(
+            list(map(str, command)),
+            capture_output=True,
+            timeout=120,
+            cwd=tmp_path,
+            **options,
+        )
+
+    return run
 
 
 @pytest.fixture

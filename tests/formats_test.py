@@ -11,9 +11,6 @@ import pytest
 import compiler_opt
 from compiler_opt import api
 from compiler_opt.base import run_folder
-from compiler_opt.runtime import policy as policy_lib
-from compiler_opt.runtime import policy_files
-from compiler_opt.schema import features
 from compiler_opt.trace import index
 from compiler_opt.training import configuration
 from tests import compiling, helpers
@@ -105,20 +102,17 @@ def test_the_documented_example_runs_a_version_1_export(tmp_path):
 
 
 def test_a_version_1_policy_decides_as_it_did():
-    policy = policy_lib.Policy(policy_files.find(helpers.POLICY))
+    """runtime/policy_test.py holds the compiler to this same reference."""
     function = max(api.read_trace(helpers.COMPACT), key=lambda f: f.decisions)
-    types = {n: "i8" if n in features.INTEGER_STATE else "f4" for n in function.state}
-    fields = [(n, t, (1 if n == "progress" else 33,)) for n, t in types.items()]
-    state = np.zeros(1, [("mask", "i8", (33,)), *fields])[0]
-    state["mask"] = function.legal[0]
-    for name, values in function.state.items():
-        state[name] = values[0, : state[name].size]
-    rows = np.rec.fromarrays(
-        list(function.instructions.values()), names=list(function.instructions)
+    state = {name: values[0] for name, values in function.state.items()}
+    column, logits = compiling.Reference(helpers.POLICY).decide(
+        state | {"mask": function.legal[0]},
+        function.counts[0],
+        function.instructions,
+        function.numbering,
     )
-    runner = policy_lib.Runner(policy, function.numbering, state.dtype, rows.dtype)
-    assert runner.choose(state, function.counts[0], rows) == 13
-    assert runner.logits()[[0, 32]] == pytest.approx([-17.619, -14.077], abs=1e-2)
+    assert column == 13
+    assert logits[[0, 32]] == pytest.approx([-17.619, -14.077], abs=1e-2)
 
 
 def test_a_version_1_policy_run_resumes(compiler, tmp_path):

@@ -192,6 +192,11 @@ class PolicyFolder(_Folder):
         return self.root / "excerpts"
 
     @property
+    def bundle(self) -> pathlib.Path:
+        """The current round's policy. Compilers may not load code from TMPDIR."""
+        return self.root / "bundle"
+
+    @property
     def trials(self) -> pathlib.Path:
         return self.root / "trials"
 

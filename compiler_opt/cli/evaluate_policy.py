@@ -6,7 +6,7 @@ from absl import flags
 
 from compiler_opt.base import errors, files
 from compiler_opt.cli import corpus_flags, policy_flags
-from compiler_opt.driver import advisors, comparison, scorecard
+from compiler_opt.driver import comparison, policies, scorecard
 
 _log = logging.getLogger(__name__)
 
@@ -28,12 +28,13 @@ def run(values: flags.FlagValues) -> None:
     if output:
         corpus_flags.check_output(output, "output", "scores.json")
     key_filter = corpus_flags.pattern(values, "key_filter")
-    policy = advisors.load(values.policy_path)
+    policy = policies.load(values.policy_path)
     corpora = corpus_flags.load_corpora(values, values.data_path, values.project)
     compiler = corpus_flags.find_compiler(values)
     _log.info(
         "Compiling %d module(s) three times with %s.",
-        *(sum(len(corpus.modules) for corpus in corpora), compiler.clang.path),
+        sum(len(corpus.modules) for corpus in corpora),
+        compiler.clang.path,
     )
     compared = comparison.compare(
         corpora, compiler, [policy], corpus_flags.num_workers(values), key_filter

@@ -6,7 +6,7 @@ from absl import flags
 
 from compiler_opt.base import files
 from compiler_opt.cli import corpus_flags, policy_flags
-from compiler_opt.driver import advisors, collection, recording
+from compiler_opt.driver import collection, policies, recording
 from compiler_opt.trace import writing
 
 _log = logging.getLogger(__name__)
@@ -36,20 +36,23 @@ def run(values: flags.FlagValues) -> None:
     output = files.local_path(values.output_path)
     corpus_flags.check_output(output, "output_path", "my.tfrecord.gz")
     key_filter = corpus_flags.pattern(values, "key_filter")
-    policy = advisors.load(values.policy_path) if values.policy_path else None
+    policy = policies.load(values.policy_path) if values.policy_path else None
     (corpus,) = corpus_flags.load_corpora(values, [values.data_path], values.project)
+    compiler = corpus_flags.find_compiler(values)
     recorder = recording.Recorder(
-        compiler=corpus_flags.find_compiler(values),
+        compiler=policy.applied_by(compiler) if policy else compiler,
         project=corpus.project,
         layout=values.layout,
         compress=output.suffix == ".gz",
         key_filter=key_filter,
-        policy=policy,
+        policy=policy.identity if policy else None,
     )
     count = corpus_flags.num_workers(values)
     _log.info(
         "Compiling %d module(s) with %s, %d at a time.",
-        *(len(corpus.modules), recorder.compiler.clang.path, count),
+        len(corpus.modules),
+        compiler.clang.path,
+        count,
     )
     summary = collection.collect(corpus.modules, recorder, output, count)
     print(

@@ -26,6 +26,7 @@ _COMMANDS = (
     "export_encoder",
     "train_policy",
     "evaluate_policy",
+    "flags",
     "cc",
     "report",
     "inspect_trace",
@@ -40,6 +41,7 @@ _INTERRUPTED = 130
 
 def run(arguments: Sequence[str] | None = None) -> NoReturn:
     """Is the whole process."""
+    _fill_closed_streams()
     # As with Ctrl-C, compilers are stopped and temporary files removed.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores SIGHUP.
@@ -48,6 +50,14 @@ def run(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(main(sys.argv[1:] if arguments is None else arguments))
+
+
+def _fill_closed_streams() -> None:
+    """Otherwise the next file that is opened would take a closed stream's place."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            # It is not inherited, so the compiler of `cc` finds it closed, as given.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -7,10 +7,11 @@ import re
 from collections.abc import Sequence
 
 from compiler_opt.base import errors, files, progress
-from compiler_opt.driver import advisors, workers
+from compiler_opt.driver import policies as policies_lib
+from compiler_opt.driver import workers
 from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import host, processes
 from compiler_opt.llvm import module as module_lib
+from compiler_opt.llvm import processes
 
 _log = logging.getLogger(__name__)
 _CODE = re.compile(r"^(?:\.l?text\S*|__text)\s+(\d+)", re.MULTILINE)
@@ -20,7 +21,7 @@ _CODE = re.compile(r"^(?:\.l?text\S*|__text)\s+(\d+)", re.MULTILINE)
 class Build:
     """A module, compiled one way. `size` is the bytes in its code sections."""
 
-    allocations: list[host.Allocation]
+    allocations: list[compiler_lib.Allocation]
     size: int
     seconds: float
 
@@ -39,12 +40,13 @@ class Compared:
 def compare(
     corpora: Sequence[module_lib.Corpus],
     compiler: compiler_lib.Compiler,
-    policies: Sequence[advisors.Source],
+    policies: Sequence[policies_lib.Policy],
     num_workers: int,
     key_filter: re.Pattern[str] | None = None,
 ) -> list[Compared]:
     items = [(c.project, module) for c in corpora for module in c.modules]
     compiler.clang.tool("llvm-size")
+    others = [policy.applied_by(compiler) for policy in policies]
 
     def work(
         item: tuple[str, module_lib.Module], children: processes.Processes
@@ -52,8 +54,8 @@ def compare(
         project, module = item
         default = None
 
-        def build(advisor: host.Advisor) -> Build:
-            done = _build(module, compiler, advisor, children)
+        def build(way: compiler_lib.Compiler) -> Build:
+            done = _build(module, way, children)
             kept = [
                 function
                 for function in done.allocations
@@ -62,11 +64,11 @@ def compare(
             return dataclasses.replace(done, allocations=kept)
 
         try:
-            heard = build(advisors.Heuristic())
-            # Hearing the default's scores takes time that a plain compile does not.
-            seconds = _plain_seconds(module, compiler, children)
-            default = dataclasses.replace(heard, seconds=seconds)
-            builds = [build(policy.new()) for policy in policies]
+            scored = build(compiler)
+            # Counting the default's decisions takes time that a plain compile does not.
+            seconds = _seconds(module, compiler.plain(), children)
+            default = dataclasses.replace(scored, seconds=seconds)
+            builds = list(map(build, others))
         except module_lib.ModuleError as error:
             way = "with the policy" if default else "by default"
             return Compared(project, module.name, default, error=f"{way}, {error}")
@@ -96,25 +98,28 @@ def compare(
     return found
 
 
-def _plain_seconds(
+def _seconds(
     module: module_lib.Module,
     compiler: compiler_lib.Compiler,
     children: processes.Processes,
 ) -> float:
-    plain = dataclasses.replace(compiler, plugin=None)
     with files.scratch() as folder:
-        return plain.compile(module, folder, children).seconds
+        return compiler.compile(module, folder, children, log=None).seconds
 
 
 def _build(
     module: module_lib.Module,
     compiler: compiler_lib.Compiler,
-    advisor: host.Advisor,
     children: processes.Processes,
 ) -> Build:
     with files.scratch() as folder:
-        done = compiler.compile(module, folder, children, advisor)
+        done = compiler.compile(module, folder, children)
+        allocations, seconds = done.allocations(), done.seconds
         # It fails on what is no object, such as bitcode, which has no code either.
         command = [compiler.clang.tool("llvm-size"), "-A", os.fspath(done.object_file)]
         sections = children.run(command, compiler.timeout, {}).output
-    return Build(done.allocations, sum(map(int, _CODE.findall(sections))), done.seconds)
+    longest = max((function.decisions for function in allocations), default=0)
+    if compiler.policy and longest > policies_lib.MAX_DECISIONS:
+        # A real build does not pay for counting the decisions past the limit.
+        seconds = _seconds(module, compiler, children)
+    return Build(allocations, sum(map(int, _CODE.findall(sections))), seconds)

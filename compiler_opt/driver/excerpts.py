@@ -11,10 +11,10 @@ import pathlib
 from collections.abc import Iterator, Sequence
 
 from compiler_opt.base import errors, files, hashing, progress
-from compiler_opt.driver import advisors, workers
+from compiler_opt.driver import workers
 from compiler_opt.llvm import arguments as arguments_lib
 from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import host, jobs, processes
+from compiler_opt.llvm import jobs, processes
 from compiler_opt.llvm import module as module_lib
 
 FORMAT_VERSION = 1
@@ -39,7 +39,7 @@ class Excerpt:
 
     project: str
     module: module_lib.Module
-    default: dict[bytes, host.Allocation]
+    default: dict[bytes, compiler_lib.Allocation]
 
 
 def prepare(
@@ -103,7 +103,9 @@ def _load(
                 project,
                 _from_bitcode(module, stored["flags"], folder / name),
                 {
-                    os.fsencode(n): host.Allocation(os.fsencode(n), score, decisions)
+                    os.fsencode(n): compiler_lib.Allocation(
+                        os.fsencode(n), score, decisions
+                    )
                     for n, score, decisions in functions
                 },
             )
@@ -144,7 +146,7 @@ class _Cutter:
                 for number, group in enumerate(groups):
                     path = self.folder / f"{number}.bc"
                     self._extract(bitcode, group, path)
-                    # Heard again, since a function's neighbours can sway its score.
+                    # Scored again, since a function's neighbours can sway its score.
                     excerpts[path.name] = [
                         [os.fsdecode(a.name), a.score, a.decisions]
                         for a in self._allocate(flags, path, scratch)
@@ -160,7 +162,8 @@ class _Cutter:
 
     def _job(self, scratch: pathlib.Path) -> jobs.Job | None:
         found = self.compiler.jobs(self.module, scratch, self.children)
-        return next(filter(jobs.can_evict, found), None)
+        own = [job for job in found if not jobs.is_for_device(job)]
+        return next(filter(jobs.can_evict, own), None)
 
     def _optimize(
         self, job: jobs.Job, scratch: pathlib.Path
@@ -171,7 +174,7 @@ class _Cutter:
         words = [word for word in words if not word.startswith(_NEEDLESS)]
         # The order of a value's uses sways code generation.
         emit = [*words, "-emit-llvm-bc", "-emit-llvm-uselists"]
-        plain = dataclasses.replace(self.compiler, plugin=None, cflags=())
+        plain = for_excerpts(self.compiler.plain())
         done = plain.compile(_with_arguments(self.module, emit), scratch, self.children)
         if "-x" not in words:
             raise module_lib.ModuleError("its command names no language with -x.")
@@ -182,20 +185,16 @@ class _Cutter:
 
     def _allocate(
         self, flags: list[str], bitcode: pathlib.Path, scratch: pathlib.Path
-    ) -> list[host.Allocation]:
-        return (
-            for_excerpts(self.compiler)
-            .compile(
-                _from_bitcode(self.module, flags, bitcode),
-                scratch,
-                self.children,
-                advisors.Heuristic(),
-            )
-            .allocations
-        )
+    ) -> list[compiler_lib.Allocation]:
+        module = _from_bitcode(self.module, flags, bitcode)
+        done = for_excerpts(self.compiler).compile(module, scratch, self.children)
+        return done.allocations()
 
     def _extract(
-        self, bitcode: pathlib.Path, group: list[host.Allocation], path: pathlib.Path
+        self,
+        bitcode: pathlib.Path,
+        group: list[compiler_lib.Allocation],
+        path: pathlib.Path,
     ) -> None:
         command = [self.compiler.clang.tool("llvm-extract"), "--keep-const-init"]
         command += [f"--func={os.fsdecode(function.name)}" for function in group]
@@ -205,9 +204,11 @@ class _Cutter:
             raise module_lib.ModuleError(f"llvm-extract failed:{result.excerpt()}")
 
 
-def _groups(functions: list[host.Allocation]) -> Iterator[list[host.Allocation]]:
+def _groups(
+    functions: list[compiler_lib.Allocation],
+) -> Iterator[list[compiler_lib.Allocation]]:
     """Puts functions of like size together, so the large ones can be passed over."""
-    group: list[host.Allocation] = []
+    group: list[compiler_lib.Allocation] = []
     for function in sorted(functions, key=lambda function: function.decisions):
         held = sum(member.decisions for member in group)
         if group and (

@@ -1,74 +1,50 @@
-"""Runs one command of a real build, with a policy in the compiler if it can act."""
+"""Adds a policy's flag to one command of a real build, if the policy can act in it."""
 
-import contextlib
-import importlib
 import logging
 import os
+import pathlib
+import re
 import signal
-import subprocess
 from collections.abc import Sequence
 from typing import NoReturn
 
-from compiler_opt.base import errors, signals
-from compiler_opt.llvm import arguments, jobs, processes, toolchain
+from compiler_opt.base import errors
+from compiler_opt.driver import policies
+from compiler_opt.llvm import (
+    arguments,
+    bundle,
+    jobs,
+    module,
+    plugin,
+    processes,
+    toolchain,
+)
 
 _log = logging.getLogger(__name__)
 _SECONDS = 60
 
 
-def ask(command: Sequence[str]) -> tuple[toolchain.Clang, bool]:
-    """Returns the command's compiler, and whether a policy would act in it."""
-    return _find_clang(command), _needs_policy(command)
-
-
-def import_numpy() -> None:
-    """Without a thread for every core, which each process of a build would start."""
-    name = "OPENBLAS_NUM_THREADS"
-    before, os.environ[name] = os.environ.get(name), "1"
-    importlib.import_module("numpy")
-    del os.environ[name]
-    if before is not None:
-        os.environ[name] = before
-
-
-def _needs_policy(command: Sequence[str]) -> bool:
-    """Asks clang what it would do, since only it knows what its flags mean."""
-    if "-###" in command:
-        return False
-    if arguments.is_cc1(command[1:]):
-        planned = [list(command[1:])]
+def with_policy(command: Sequence[str], policy: policies.Policy) -> list[str]:
+    """Returns what to run. It may start with a launcher, such as ccache."""
+    start = _place_of_compiler(command)
+    clang, given = toolchain.inspect(command[start]), command[start + 1 :]
+    try:
+        words = list(arguments.expand_response_files(given, pathlib.Path()))
+    except module.ModuleError:  # Such as a pipe, which only the real command may read.
+        words, planned = list(given), None
     else:
-        result = processes.run([command[0], "-###", *command[1:]], _SECONDS)
-        if result.status:
-            # The command may yet work, as with a response file that only it can read.
-            return True
-        planned = jobs.parse(result.output)
-    links_bitcode = not planned and arguments.uses_lto(command)
-    if links_bitcode or any(map(jobs.defers_to_linker, planned)):
-        _log.warning(
-            "with -flto the linker allocates registers, so the policy is not applied. "
-            "Build with -fno-lto to apply it."
-        )
-    return any(map(jobs.can_evict, planned))
-
-
-def _find_clang(command: Sequence[str]) -> toolchain.Clang:
-    # Their caches know nothing of the policy, and their servers cannot reach its host.
-    if os.path.basename(command[0]) in arguments.LAUNCHERS:
-        raise errors.UserError(
-            f"{command[0]} would keep the policy from the compiler. Name clang itself "
-            "after --."
-        )
-    return toolchain.inspect(command[0])
-
-
-def with_plugin(command: Sequence[str], clang: toolchain.Clang) -> list[str]:
-    from compiler_opt.llvm import compiler  # Linking can spare its imports.
-
-    loading = compiler.loading(compiler.plugin_for(clang), command[1:])
+        planned = _plan(command[start], words)
+    if planned is not None:
+        _warn_of_lto(words, planned)
+        if "-###" in words or not any(map(jobs.can_evict, planned)):
+            return list(command)
+    made = policy.install(clang, plugin.for_clang(clang))
+    _check_targets(made, planned or [])
+    if arguments.is_cc1(words):
+        return [*command, made.compiler_flag()]
+    is_cl = clang.is_cl or "--driver-mode=cl" in words
     # Early, since what follows "--" in a command is all inputs.
-    place = 1 + arguments.is_cc1(command[1:])
-    return [*command[:place], *loading, *command[place:]]
+    return [*command[: start + 1], made.compiler_flag(is_cl), *given]
 
 
 def become(command: Sequence[str]) -> NoReturn:
@@ -78,27 +54,57 @@ def become(command: Sequence[str]) -> NoReturn:
     os.execvp(command[0], list(command))
 
 
-def run(
-    command: Sequence[str], descriptors: Sequence[int], environment: dict[str, str]
-) -> int:
-    """Runs the command on our own input and output, and hands it our signals."""
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, True)
-    # Where clang is a link to ccache, a hit would skip the policy.
-    variables = {**os.environ, "CCACHE_DISABLE": "1", **environment}
-    # Other descriptors stay open too: make's job server, or an output in /dev/fd.
-    with (
-        subprocess.Popen(command, env=variables, close_fds=False) as process,
-        signals.handled_by(lambda number, _: process.send_signal(number)),
-    ):
-        return process.wait()
+def _place_of_compiler(command: Sequence[str]) -> int:
+    for place, word in enumerate(command):
+        is_setting = place and re.match(r"\w+=", word)  # As ccache takes them.
+        if os.path.basename(word) not in arguments.LAUNCHERS and not is_setting:
+            if place and word.startswith("-"):
+                break
+            return place
+    raise errors.UserError(f"no compiler follows {command[0]}. Name clang after it.")
 
 
-def end_as(status: int) -> NoReturn:
-    """Ends this process as a child with that status ended."""
-    if status < 0:
-        with contextlib.suppress(OSError):  # SIGKILL has no handler to set.
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    # Nothing is left to write, and Python takes a while to put its modules away.
-    os._exit(status if status >= 0 else 128 - status)
+def _plan(compiler: str, words: list[str]) -> list[jobs.Job] | None:
+    """Asks clang what it would do, since only it knows what its flags mean.
+
+    Returns None if it cannot say, as of an input that only the real command has.
+    """
+    if "-###" in words:
+        return []
+    if arguments.is_cc1(words):
+        return [words]
+    try:
+        result = processes.run([compiler, "-###", *words], _SECONDS)
+    except (OSError, ValueError):  # A response file may hold too much for a command.
+        return None
+    return None if result.status else jobs.parse(result.output)
+
+
+def _warn_of_lto(words: list[str], planned: list[jobs.Job]) -> None:
+    if "-###" in words or any(word.endswith(bundle.LOADER) for word in words):
+        return
+    own = [job for job in planned if not jobs.is_for_device(job)]
+    links_bitcode = not planned and arguments.uses_lto(words)
+    if links_bitcode or any(map(jobs.defers_to_linker, own)):
+        _log.warning(
+            "with -flto the linker allocates registers, so cc does not apply the "
+            "policy. Link with the output of `compiler-opt flags --link`, or build "
+            "with -fno-lto."
+        )
+
+
+def _check_targets(made: bundle.Bundle, planned: list[jobs.Job]) -> None:
+    """The plugin refuses another target too, but each job would say so again."""
+    wanted = made.manifest["target"]
+    others = [
+        jobs.target(job)
+        for job in planned
+        if jobs.can_evict(job)
+        and not jobs.is_for_device(job)
+        and jobs.target(job).partition("-")[0] != wanted.partition("-")[0]
+    ]
+    if wanted and len(others) > 1:
+        raise errors.UserError(
+            f"{made.name} is a policy for {wanted}, and the compiler's target is "
+            f"{others[0]}. Train one for that target."
+        )

@@ -10,7 +10,6 @@ from typing import BinaryIO
 
 import numpy as np
 
-from compiler_opt.driver import advisors
 from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.llvm import module as module_lib
 from compiler_opt.llvm import plugin_log, processes
@@ -31,6 +30,7 @@ class Outcome:
         unlabelled: Decisions whose label has no legal column.
         unobserved: Evictions that are not written, as no column at all was legal.
         filtered: Functions with decisions that the filter left out.
+        device_jobs: The jobs of an offload compile that are for another target.
         obstacle: What kept it from making decisions, if anything: "-O0", "-flto"
             or "no code".
         dropped_flags: Those that clang does not have.
@@ -43,20 +43,24 @@ class Outcome:
     unlabelled: int = 0
     unobserved: int = 0
     filtered: int = 0
+    device_jobs: int = 0
     obstacle: str | None = None
     dropped_flags: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Recorder:
-    """Compiles modules and writes their records, from any thread."""
+    """Compiles modules and writes their records, from any thread.
+
+    `policy` is the identity of the compiler's policy, if it has one.
+    """
 
     compiler: compiler_lib.Compiler
     project: str
     layout: str = "compact"
     compress: bool = True
     key_filter: re.Pattern[str] | None = None
-    policy: advisors.Source | None = None
+    policy: str | None = None
 
     def record(
         self,
@@ -68,23 +72,20 @@ class Recorder:
         outcome = Outcome(module.name)
         try:
             with tempfile.TemporaryDirectory(dir=part.parent) as folder:
-                advisor = self.policy.new() if self.policy else None
                 done = self.compiler.compile(
-                    module, pathlib.Path(folder), children, advisor, logs=True
+                    module, pathlib.Path(folder), children, log="decisions"
                 )
                 outcome.dropped_flags = done.dropped_flags
-                if not done.log.exists():
+                if not done.logs:
                     outcome.obstacle = "-flto" if done.uses_lto else "no code"
                     return outcome
-                with done.log.open("rb") as log, part.open("wb") as output:
-                    self._convert(plugin_log.Reader(log), output, outcome, children)
+                with part.open("wb") as output:
+                    for path in done.logs:
+                        with path.open("rb") as file:
+                            log = plugin_log.Reader(file)
+                            self._convert(log, output, outcome, children)
         except module_lib.ModuleError as error:
             return Outcome(module.name, error)
-        except plugin_log.DamagedLogError:
-            cause = (
-                "the plugin's log is cut or damaged. Check the free space in TMPDIR."
-            )
-            return Outcome(module.name, module_lib.ModuleError(cause))
         return outcome
 
     def _convert(
@@ -106,7 +107,8 @@ class Recorder:
             outcome.functions += 1
             outcome.decisions += actions.size
             outcome.unlabelled += int((actions == features.NO_LABEL).sum())
-        outcome.unobserved = log.unobserved
+        outcome.unobserved += log.unobserved
+        outcome.device_jobs += log.is_device
         if log.unoptimized and not outcome.functions and not outcome.filtered:
             outcome.obstacle = "-O0"
 
@@ -115,11 +117,11 @@ class Recorder:
             "project": [os.fsencode(self.project)],
             "module": [os.fsencode(module)],
             "function": [function.name],
-            "score": np.array([function.score]),
+            "score": np.array([function.results["score"]]),
             **writing.describe(function.numbering),
         }
         if self.policy:
-            context["policy"] = [self.policy.identity.encode()]
+            context["policy"] = [self.policy.encode()]
         payload = writing.encode(context, function.lists, self.layout)
         if len(payload) > records.MAX_RECORD_BYTES:
             raise module_lib.ModuleError(

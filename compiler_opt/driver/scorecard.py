@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from compiler_opt.driver import comparison, ratios
-from compiler_opt.llvm import host
+from compiler_opt.llvm import compiler
 from compiler_opt.schema import figures as figures_lib
 
 _log = logging.getLogger(__name__)
@@ -20,8 +20,8 @@ Figures = dict[str, Any]
 def functions(
     project: str,
     module: str,
-    default: Sequence[host.Allocation],
-    policy: Sequence[host.Allocation],
+    default: Sequence[compiler.Allocation],
+    policy: Sequence[compiler.Allocation],
 ) -> list[Figures]:
     """Pairs the allocations. A function's first decision arises whoever decides."""
     if [one.name for one in default] != [one.name for one in policy]:
@@ -30,7 +30,8 @@ def functions(
         _log.warning(
             "%s: %d function(s) make decisions in only one of the builds, and are left "
             "out.",
-            *(module, len(default) + len(policy) - 2 * len(both)),
+            module,
+            len(default) + len(policy) - 2 * len(both),
         )
         default = [one for one in default if one.name in both]
         policy = [one for one in policy if one.name in both]

@@ -14,7 +14,14 @@ _OBSTACLES = {
     "no code": "because the command makes no machine code, as with -E, -emit-llvm or "
     "a precompiled header.",
 }
-_TOTALS = ("functions", "decisions", "unlabelled", "unobserved", "filtered")
+_TOTALS = (
+    "functions",
+    "decisions",
+    "unlabelled",
+    "unobserved",
+    "filtered",
+    "device_jobs",
+)
 
 
 class Summary:
@@ -66,6 +73,8 @@ class Summary:
             "LLVM computed no state.",
             "filtered": "function(s) with decisions did not match --key_filter, which "
             "matches from the start of a mangled name.",
+            "device_jobs": "job(s) for an offload device are not in the trace, which "
+            "has only the host's code.",
         }
         lines += [
             f"{self.totals[name]:,} {sentence}"

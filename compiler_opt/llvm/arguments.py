@@ -4,6 +4,7 @@ import os
 import pathlib
 import re
 import shlex
+import stat
 from collections.abc import Iterator, Sequence
 
 from compiler_opt.llvm import module
@@ -46,6 +47,9 @@ def expand_response_files(
         if depth == _MAX_RESPONSE_DEPTH:
             raise module.ModuleError(f"the response file {path} includes itself.")
         try:
+            # Reading a pipe could wait for ever, or take what the compiler needs.
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise ValueError("it is not a regular file")
             data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
             inner = shlex.split(os.fsdecode(data))
         except (OSError, ValueError) as error:

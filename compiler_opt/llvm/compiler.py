@@ -1,22 +1,22 @@
-"""Compiles one module, with the plugin or without."""
+"""Compiles one module: plainly, with the plugin, or with a policy."""
 
 import dataclasses
 import pathlib
 import re
+import shutil
 import signal
 import time
 from collections.abc import Sequence
+from typing import Literal
 
-from compiler_opt.base import errors, files
+from compiler_opt.base import errors
 from compiler_opt.llvm import arguments as arguments_lib
+from compiler_opt.llvm import bundle, plugin_log, processes, toolchain
 from compiler_opt.llvm import host as host_lib
 from compiler_opt.llvm import jobs as jobs_lib
 from compiler_opt.llvm import module as module_lib
-from compiler_opt.llvm import plugin_cache, processes, toolchain
+from compiler_opt.llvm import plugin as plugin_lib
 
-# The first LLVM that lets a plugin add passes to code generation.
-_OLDEST = 21
-_LOG_VARIABLE = "COMPILER_OPT_LOG"
 # Warnings are of no use here, and clang makes errors of some that gcc lets pass.
 _QUIET = ("-w", "-Wno-everything", "-fno-color-diagnostics")
 _REFUSED_FLAG = re.compile(
@@ -26,37 +26,79 @@ _REFUSED_FLAG = re.compile(
 _CRASH = re.compile(r"PLEASE submit a bug report|failed due to signal|Stack dump:")
 
 
+@dataclasses.dataclass
+class Allocation:
+    """A function that made decisions. `trials` has scores by step and column.
+
+    Policy runs hold a hash of its repr, so its name and these fields must stay.
+    """
+
+    name: bytes
+    score: float = 0.0
+    decisions: int = 0
+    trials: dict[tuple[int, int], float] = dataclasses.field(default_factory=dict)
+
+
 @dataclasses.dataclass(frozen=True)
 class Compilation:
     """What a compiler left in its folder.
 
     Attributes:
         object_file: Or whatever else the command makes.
-        log: The plugin's, if one was asked for and machine code was generated.
+        logs: The plugin's: one for each job that generated machine code.
         uses_lto: Whether the command has -flto.
         dropped_flags: Those of the module's own that clang does not have.
-        allocations: The functions that the advisor, if any, was asked about.
+        trials: Those that the advisor, if any, asked for.
         output: What the compiler printed.
-        seconds: How long it ran.
+        seconds: How long it ran, from its start to its end.
     """
 
     object_file: pathlib.Path
-    log: pathlib.Path
+    logs: list[pathlib.Path]
     uses_lto: bool
     dropped_flags: tuple[str, ...]
-    allocations: list[host_lib.Allocation]
+    trials: host_lib.Trials
     output: str
     seconds: float
+
+    def allocations(self) -> list[Allocation]:
+        """Reads the logs. Raises ModuleError."""
+        found: list[Allocation] = []
+        for path in self.logs:
+            with path.open("rb") as file:
+                found += map(self._allocation, plugin_log.Reader(file))
+        return found
+
+    def _allocation(self, function: plugin_log.LoggedFunction) -> Allocation:
+        trials = self.trials.get(function.name, {})
+        return Allocation(
+            name=function.name,
+            score=function.results["score"],
+            decisions=int(function.results["decisions"]),
+            trials={place: results["score"] for place, results in trials.items()},
+        )
 
 
 @dataclasses.dataclass(frozen=True)
 class Compiler:
-    """A clang and how to run it. `cflags` follow each module's own, so they win."""
+    """A clang and how to run it.
+
+    Attributes:
+        clang: The program.
+        plugin: None for a plain compile.
+        cflags: They follow each module's own flags, so they win.
+        timeout: The seconds that one module may take.
+        policy: Who decides, if not the heuristic. It has its own copy of the plugin.
+    """
 
     clang: toolchain.Clang
     plugin: pathlib.Path | None
     cflags: Sequence[str]
     timeout: float
+    policy: bundle.Bundle | None = None
+
+    def plain(self) -> "Compiler":
+        return dataclasses.replace(self, plugin=None, policy=None)
 
     def compile(
         self,
@@ -64,13 +106,25 @@ class Compiler:
         folder: pathlib.Path,
         children: processes.Processes,
         advisor: host_lib.Advisor | None = None,
-        logs: bool = False,
+        log: Literal["results", "decisions"] | None = "results",
     ) -> Compilation:
-        """Writes only into `folder`, an absolute path. Raises ModuleError."""
-        object_file, log = folder / "module.o", folder / "log"
+        """Writes only into `folder`, an absolute path.
+
+        `log` says what the plugin records: each function's results, its decisions as
+        well, or nothing, as in a real build.
+
+        Raises:
+            ModuleError: This module did not compile.
+            UserError: The policy does not suit the compilation.
+        """
+        object_file, logs = folder / "module.o", folder / "logs"
+        shutil.rmtree(logs, ignore_errors=True)
+        logs.mkdir()
         environment = {"TMPDIR": str(folder)}
-        environment |= {_LOG_VARIABLE: str(log)} if logs else {}
-        own = module.arguments()
+        environment |= {plugin_lib.LOG_VARIABLE: str(logs)} if log else {}
+        environment |= {plugin_lib.TRACE_VARIABLE: "1"} if log == "decisions" else {}
+        # A build that uses a policy has its flag in compile_commands.json.
+        own = [word for word in module.arguments() if not bundle.is_flag(word)]
         dropped: list[str] = []
         while True:
             arguments = [word for word in own if word not in dropped]
@@ -83,7 +137,6 @@ class Compiler:
                         self.timeout,
                         environment | host.environment,
                         module.directory,
-                        host.descriptors,
                     )
             except (OSError, ValueError) as error:
                 raise module_lib.ModuleError(
@@ -99,10 +152,18 @@ class Compiler:
                 break
             dropped += further
         self._check(result)
-        return Compilation(
-            *(object_file, log, arguments_lib.uses_lto(arguments), tuple(dropped)),
-            *(host.allocations, result.output, time.monotonic() - started),
+        done = Compilation(
+            object_file=object_file,
+            logs=sorted(logs.iterdir(), key=lambda path: int(path.name)),
+            uses_lto=arguments_lib.uses_lto(arguments),
+            dropped_flags=tuple(dropped),
+            trials=host.trials,
+            output=result.output,
+            seconds=time.monotonic() - started,
         )
+        if self.plugin and log and not done.logs:
+            self._check_no_code(module, folder, children)
+        return done
 
     def jobs(
         self,
@@ -113,7 +174,7 @@ class Compiler:
         """Returns what the driver would run for a module, without the plugin."""
         if arguments_lib.is_cc1(own := module.arguments()):
             return [[*own, *self.cflags]]
-        asking = dataclasses.replace(self, plugin=None, cflags=[*self.cflags, "-###"])
+        asking = dataclasses.replace(self.plain(), cflags=[*self.cflags, "-###"])
         return jobs_lib.parse(asking.compile(module, folder, children).output)
 
     def _command(self, arguments: list[str], output: pathlib.Path) -> list[str]:
@@ -121,11 +182,15 @@ class Compiler:
             ours = ["-w"]
         else:
             ours = ["-c", "-fno-crash-diagnostics", *_QUIET]
-        if self.plugin:
-            ours += loading(self.plugin, arguments)
+        if self.policy:
+            ours.append(self.policy.compiler_flag())
+        elif self.plugin:
+            ours.append(f"{plugin_lib.FLAG}{self.plugin}")
         return [self.clang.path, *arguments, *ours, "-o", str(output)]
 
     def _check(self, result: processes.Result) -> None:
+        if self.policy:
+            self.policy.check_output(result)
         if result.timed_out:
             raise module_lib.TimeLimitError(
                 f"it took over {self.timeout:g} s. --compilation_timeout allows more."
@@ -140,11 +205,19 @@ class Compiler:
         if result.status or result.output.startswith("Error loading"):
             raise module_lib.ModuleError(f"the compiler failed:{result.excerpt()}")
 
-
-def loading(plugin: pathlib.Path, arguments: Sequence[str]) -> list[str]:
-    """Returns the flags that add the plugin to a command of the driver, or of -cc1."""
-    is_cc1 = arguments_lib.is_cc1(arguments)
-    return ["-load", str(plugin)] if is_cc1 else [f"-fplugin={plugin}"]
+    def _check_no_code(
+        self,
+        module: module_lib.Module,
+        folder: pathlib.Path,
+        children: processes.Processes,
+    ) -> None:
+        """Without a log, the heuristic's work would be taken for the policy's."""
+        if any(map(jobs_lib.can_evict, self.jobs(module, folder, children))):
+            raise module_lib.ModuleError(
+                "clang generated code without calling the plugin. Leave out flags that "
+                "change how it does that, such as -fembed-bitcode, and check that no "
+                "wrapper script drops -fpass-plugin or the environment."
+            )
 
 
 def find(clang_path: str | None, cflags: Sequence[str], timeout: float) -> Compiler:
@@ -154,23 +227,13 @@ def find(clang_path: str | None, cflags: Sequence[str], timeout: float) -> Compi
     except module_lib.ModuleError as error:
         raise errors.UserError(f"--cflags: {error}") from error
     flags = arguments_lib.without_outputs(expanded)
-    return toolchain.choose(
-        clang_path, lambda clang: Compiler(clang, plugin_for(clang), flags, timeout)
-    )
 
+    def prepare(clang: toolchain.Clang) -> Compiler:
+        if clang.is_cl:
+            raise errors.UserError(
+                f"{clang.path} is clang-cl, which only `flags` and `cc` take. Give "
+                "--clang_path the clang beside it."
+            )
+        return Compiler(clang, plugin_lib.for_clang(clang), flags, timeout)
 
-def plugin_for(clang: toolchain.Clang) -> pathlib.Path:
-    if clang.version[0] < _OLDEST:
-        raise errors.UserError(
-            f"{clang.path} is version {clang.version[0]}, which is too old: the plugin "
-            f"takes {_OLDEST} or later. {toolchain.INSTALL}"
-        )
-
-    def check(plugin: pathlib.Path) -> None:
-        with files.scratch() as scratch:
-            log = scratch / "log"
-            result = plugin_cache.probe(clang, plugin, {_LOG_VARIABLE: str(log)})
-            if not log.exists():
-                raise plugin_cache.ProbeError(result)
-
-    return plugin_cache.checked(clang, "Collector", check)
+    return toolchain.choose(clang_path, prepare)

@@ -31,5 +31,14 @@ def can_evict(job: Job) -> bool:
     return optimizes(job) and any(action in job for action in MACHINE_CODE)
 
 
+def target(job: Job) -> str:
+    return job[job.index("-triple") + 1] if "-triple" in job[:-1] else ""
+
+
+def is_for_device(job: Job) -> bool:
+    """Tells the device's part of a HIP, CUDA, SYCL or OpenMP offload compile."""
+    return any(re.fullmatch(r"-f\w+-is-(target-)?device", word) for word in job)
+
+
 def defers_to_linker(job: Job) -> bool:
     return optimizes(job) and arguments.uses_lto(job) and "-E" not in job

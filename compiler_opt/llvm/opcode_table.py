@@ -19,7 +19,9 @@ def read(clang: toolchain.Clang, target: str) -> opcodes.Numbering:
         )
 
     def ask(plugin: pathlib.Path) -> list[str]:
-        result = plugin_cache.probe(clang, plugin, {"COMPILER_OPT_TARGET": target})
+        result = plugin_cache.probe(
+            clang, [f"-fplugin={plugin}"], {"COMPILER_OPT_TARGET": target}
+        )
         _, found, table = result.output.partition("LLVM ")
         if not found:
             raise plugin_cache.ProbeError(result)

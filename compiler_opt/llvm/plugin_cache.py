@@ -6,7 +6,7 @@ import logging
 import os
 import pathlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from compiler_opt.base import errors, files, hashing, locks
@@ -17,13 +17,14 @@ SOURCES = pathlib.Path(__file__).with_name("plugin")
 _log = logging.getLogger(__name__)
 _BUILD_SECONDS = 600
 _PROBE_SECONDS = 60
+_FLAGS = ("-O2", "-fno-strict-aliasing", "-fvisibility=hidden", "-fPIC", "-pthread")
 # With "now", a symbol that LLVM lacks fails the load, and not some later call.
-_FLAGS = ("-O1", "-fno-strict-aliasing", "-fPIC", "-shared", "-pthread", "-Wl,-z,now")
+_LINK_FLAGS = ("-shared", "-Wl,-z,now")
 _T = TypeVar("_T")
 
 
 class ProbeError(Exception):
-    """A plugin did not do its work in a trial compilation."""
+    """A plugin did not do its work in a small compilation that was made to check."""
 
     def __init__(self, result: processes.Result) -> None:
         super().__init__(result.output)
@@ -31,25 +32,28 @@ class ProbeError(Exception):
 
 
 def probe(
-    clang: toolchain.Clang, plugin: pathlib.Path, environment: Mapping[str, str]
+    clang: toolchain.Clang,
+    flags: Sequence[str],
+    environment: Mapping[str, str],
+    source: str = os.devnull,
 ) -> processes.Result:
-    """Compiles an empty file with a plugin."""
-    empty = ("-x", "c", os.devnull, "-O2", "-S", "-o", os.devnull, "-w")
-    command = [clang.path, f"-fplugin={plugin}", "-fno-crash-diagnostics", *empty]
+    """Compiles a C file, by default an empty one, with flags that load a plugin."""
+    command = [clang.path, "--driver-mode=gcc", "-fno-crash-diagnostics", "-w", "-O2"]
+    command += [*flags, "-S", "-x", "c", source, "-o", os.devnull]
     result = processes.run(command, _PROBE_SECONDS, environment)
     if result.status:
         raise ProbeError(result)
     return result
 
 
-def use(clang: toolchain.Clang, name: str, attempt: Callable[[pathlib.Path], _T]) -> _T:
-    """Returns `attempt` of a built plugin. It raises ProbeError if that is faulty."""
-    flags = [*clang.plugin_flags(), *_FLAGS]
-    path = _folder() / f"{name}-{_key(clang, flags)}.so"
-    if path.exists():
-        # Without the lock, for which all the compilers of a build would queue.
-        with contextlib.suppress(ProbeError):
-            return attempt(path)
+def folder() -> pathlib.Path:
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return pathlib.Path(base).absolute() / "compiler-opt"
+
+
+@contextlib.contextmanager
+def making(path: pathlib.Path) -> Iterator[None]:
+    """Waits until no other process is making this entry of the cache."""
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(locks.holding(path.with_suffix(".lock"), wait=True))
@@ -59,6 +63,23 @@ def use(clang: toolchain.Clang, name: str, attempt: Callable[[pathlib.Path], _T]
                 "XDG_CACHE_HOME to a folder that you may write to."
             ) from error
         files.remove_leftovers(path.parent, of=path.name)
+        yield
+
+
+def use(
+    clang: toolchain.Clang,
+    name: str,
+    attempt: Callable[[pathlib.Path], _T],
+    further_flags: Sequence[str] = (),
+) -> _T:
+    """Returns `attempt` of a built plugin. It raises ProbeError if that is faulty."""
+    flags = [*clang.plugin_flags(), *_FLAGS, *_LINK_FLAGS, *further_flags]
+    path = folder() / f"{name}-{_key(clang, flags)}.so"
+    if path.exists():
+        # Without the lock, for which all the compilers of a build would queue.
+        with contextlib.suppress(ProbeError):
+            return attempt(path)
+    with making(path):
         cached = path.exists()
         while True:
             if not cached:
@@ -73,7 +94,10 @@ def use(clang: toolchain.Clang, name: str, attempt: Callable[[pathlib.Path], _T]
 
 
 def checked(
-    clang: toolchain.Clang, name: str, check: Callable[[pathlib.Path], None]
+    clang: toolchain.Clang,
+    name: str,
+    check: Callable[[pathlib.Path], None],
+    further_flags: Sequence[str] = (),
 ) -> pathlib.Path:
     """Returns a built plugin, on which `check` has raised no ProbeError."""
 
@@ -89,12 +113,7 @@ def checked(
             files.write_bytes(mark, digest)
         return plugin
 
-    return use(clang, name, attempt)
-
-
-def _folder() -> pathlib.Path:
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return pathlib.Path(base).absolute() / "compiler-opt"
+    return use(clang, name, attempt, further_flags)
 
 
 def _key(clang: toolchain.Clang, flags: Sequence[str]) -> str:
@@ -105,7 +124,7 @@ def _key(clang: toolchain.Clang, flags: Sequence[str]) -> str:
 def _build(
     clang: toolchain.Clang, name: str, flags: Sequence[str], path: pathlib.Path
 ) -> None:
-    _log.info("Building a plugin for %s. This is done once.", clang.path)
+    _log.info("Building %s.cpp for %s. This is done once.", name, clang.path)
     with files.replacing(path) as built, files.scratch() as scratch:
         source = str(SOURCES / f"{name}.cpp")
         command = [clang.path, "--driver-mode=g++", *flags, source, "-o", str(built)]

@@ -1,8 +1,11 @@
-"""Reads what the collector plugin logged of one compilation.
+"""Reads what the plugin logged of one module. Log.h writes it.
 
-A log is JSON lines with raw arrays between them. The first line has `target` and
-`llvm_version`. Each function with decisions then has a line with its `opcodes` by
-number and its `arrays` as [name, NumPy type, bytes], which follow it end to end.
+A log is JSON lines with raw arrays between them. The first line has `target`,
+`llvm_version` and `device`. Each function with decisions then has a line with its
+`opcodes` by number, the names of its `results`, and its `arrays` as [name, NumPy type,
+bytes], which follow it end to end. They hold its name, the results' values and, if a
+trace was asked for, its decisions.
+
 The last line has `unobserved` and `unoptimized`, and eight hex digits follow it: the
 CRC-32 of all before them. Plugin and reader ship together, so there is no version.
 """
@@ -16,22 +19,35 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from compiler_opt.llvm import module
 from compiler_opt.schema import opcodes
 
 _CHECKSUM_BYTES = 8
 _CHUNK_BYTES = 2**20
 
 
-class DamagedLogError(Exception):
+class DamagedLogError(module.ModuleError):
     """The log is cut short, or not as the plugin wrote it."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "the plugin's log is cut or damaged. Check the free space in TMPDIR."
+        )
 
 
 @dataclasses.dataclass(frozen=True)
 class LoggedFunction:
-    """A function's decisions. `lists` has each feature's values, step after step."""
+    """A function that made decisions.
+
+    Attributes:
+        name: Its symbol.
+        results: The numbers that Results.h measures, by name.
+        numbering: With the names of the opcodes in `lists`.
+        lists: Each feature's values, step after step, if a trace was asked for.
+    """
 
     name: bytes
-    score: float
+    results: dict[str, float]
     numbering: opcodes.Numbering
     lists: dict[str, np.ndarray]
 
@@ -42,12 +58,14 @@ class Reader:
     Attributes:
         unobserved: Evictions that are not logged, as no column at all was legal.
         unoptimized: Whether the module was compiled, or its bitcode made, at -O0.
+        is_device: Whether it is the device's part of an offload compile.
     """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.unobserved = 0
         self.unoptimized = False
+        self.is_device = False
 
     def __iter__(self) -> Iterator[LoggedFunction]:
         self._verify()
@@ -57,13 +75,16 @@ class Reader:
             names = {int(number): name for number, name in line["opcodes"].items()}
             yield LoggedFunction(
                 name=arrays.pop("function").tobytes(),
-                score=arrays.pop("score").item(),
+                results=dict(
+                    zip(line["results"], arrays.pop("results").tolist(), strict=True)
+                ),
                 numbering=opcodes.Numbering(
                     compiler["target"], compiler["llvm_version"], names
                 ),
                 lists=arrays,
             )
         self.unobserved, self.unoptimized = line["unobserved"], line["unoptimized"]
+        self.is_device = compiler["device"]
 
     def _verify(self) -> None:
         size = self._file.seek(0, os.SEEK_END) - _CHECKSUM_BYTES

@@ -7,7 +7,6 @@ import pathlib
 import resource
 import signal
 import subprocess
-import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 
@@ -66,15 +65,13 @@ class Processes:
         timeout: float,
         environment: Mapping[str, str],
         directory: pathlib.Path | None = None,
-        descriptors: Sequence[int] = (),
     ) -> Result:
         """Runs a command with further environment variables. May raise OSError."""
         expired = threading.Event()
         # A file, since a pipe stays open for as long as any grandchild holds it.
-        with tempfile.TemporaryFile() as output:
-            process = self._start(
-                command, environment, directory, output.fileno(), descriptors
-            )
+        # It is in memory, so that `cc` needs no folder to write to.
+        with open(os.memfd_create("output"), "w+b") as output:
+            process = self._start(command, environment, directory, output.fileno())
 
             def expire() -> None:
                 expired.set()
@@ -103,7 +100,6 @@ class Processes:
         environment: Mapping[str, str],
         directory: pathlib.Path | None,
         output: int,
-        descriptors: Sequence[int],
     ) -> subprocess.Popen[bytes]:
         with self._lock:
             self.check_running()
@@ -118,7 +114,6 @@ class Processes:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                pass_fds=descriptors,
                 start_new_session=True,  # So that its children can be killed with it.
             )
             self._running.add(process)

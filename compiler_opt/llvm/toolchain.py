@@ -15,7 +15,8 @@ from compiler_opt.llvm import processes
 
 INSTALL = (
     "Install clang 22 and its headers (on Debian: sudo apt-get install clang-22 "
-    "llvm-22-dev), or name one: with --clang_path, or for cc after --."
+    "llvm-22-dev; without root: clangxx and llvmdev from conda-forge), or name one: "
+    "with --clang_path, or for cc after --."
 )
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,11 @@ class Clang:
     folder: pathlib.Path
     identity: str
 
+    @property
+    def is_cl(self) -> bool:
+        """Whether it takes the flags of Microsoft's compiler, as its name decides."""
+        return bool(re.search(r"\bcl(-[\d.]+)?$", os.path.basename(self.path)))
+
     def plugin_flags(self) -> list[str]:
         """Returns the flags that compile C++ against this clang's own LLVM."""
         config = str(self.folder / "llvm-config")
@@ -50,14 +56,15 @@ class Clang:
             )
             version, headers, flags = answer.output.splitlines()
             if (
-                _numbers(version) == self.version
+                numbers(version) == self.version
                 and pathlib.Path(headers, "llvm/MC/TargetRegistry.h").exists()
             ):
                 # llvm-config does not quote, and the folder may hold a space.
                 return [f"-I{headers}", *flags.replace(f"-I{headers}", "").split()]
         raise errors.UserError(
             f"{self.path} lacks its LLVM headers, or {config} to find them with. On "
-            f"Debian: sudo apt-get install llvm-{self.version[0]}-dev"
+            f"Debian: sudo apt-get install llvm-{self.version[0]}-dev; with "
+            f"conda-forge, install llvmdev={self.version[0]}"
         )
 
     def tool(self, name: str) -> str:
@@ -70,13 +77,14 @@ class Clang:
         return str(self.folder / name)
 
 
-def _numbers(version: str) -> tuple[int, ...]:
+def numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
 def inspect(name: str) -> Clang:
     """Describes the clang with this path, or with this name on PATH."""
-    path = shutil.which(files.local_path(name) if os.sep in name else name)
+    # Absolute, or ./clang would lose its folder and be looked for on PATH.
+    path = shutil.which(files.local_path(name).absolute() if os.sep in name else name)
     if not path:
         raise errors.UserError(f"there is no program {name}. {INSTALL}")
     # Absolute, since compilers run in other folders. A link's own name matters.
@@ -98,7 +106,7 @@ def inspect(name: str) -> Clang:
     status = program.stat()
     return Clang(
         path=path,
-        version=_numbers(version[1]),
+        version=numbers(version[1]),
         target=fields.get("Target", ""),
         folder=folder,
         identity=f"{output}{status.st_size} {status.st_mtime_ns}",
@@ -132,7 +140,9 @@ def choose(clang_path: str | None, prepare: Callable[[Clang], _T]) -> _T:
         for other, _ in refusals:
             _log.info(
                 "Using %s: %s is unsuitable, and --clang_path=%s says why.",
-                *(clang.path, other.path, other.path),
+                clang.path,
+                other.path,
+                other.path,
             )
         return prepared
     if refusals:

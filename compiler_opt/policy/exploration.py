@@ -12,92 +12,117 @@ import math
 import numpy as np
 
 from compiler_opt.base import hashing
-from compiler_opt.driver import advisors, ratios
 from compiler_opt.driver import excerpts as excerpts_lib
-from compiler_opt.llvm import host
+from compiler_opt.driver import ratios
+from compiler_opt.llvm import compiler, host
 from compiler_opt.policy import examples, settings
-from compiler_opt.runtime import policy as policy_lib
+from compiler_opt.runtime import columns, export_files
 from compiler_opt.schema import features
 
 
 @dataclasses.dataclass(frozen=True)
 class _Fork:
     question: host.Question
-    choice: int
     weight: float
 
 
-class Explorer(advisors.Learned):
-    """Decides as the policy does, and asks for trials on the way."""
+class Translators:
+    """Makes a Translator once for each kind of compiler, since that takes a while."""
+
+    def __init__(self, encoder: export_files.Export | None) -> None:
+        self.inputs = len(encoder.inputs) if encoder else 0
+        self._encoder = encoder
+        self._made: dict[host.Greeting, columns.Translator] = {}
+
+    def get(self, greeting: host.Greeting) -> columns.Translator | None:
+        if self._encoder and greeting not in self._made:
+            offered = greeting.instruction.names or ()
+            self._made[greeting] = columns.Translator(
+                self._encoder, greeting.numbering, offered, "the compiler"
+            )
+        return self._made.get(greeting)
+
+
+class Explorer:
+    """Lets the compiler's policy decide, and asks for trials on the way."""
 
     def __init__(
         self,
-        policy: policy_lib.Policy,
         excerpt: excerpts_lib.Excerpt,
+        translators: Translators,
         chosen: settings.Improvement,
         seed: object,
-        asks_in_trials: bool,
+        policy_in_trials: bool,
     ) -> None:
-        super().__init__(policy)
-        self._inputs = len(policy.encoder.inputs) if policy.encoder else 0
+        self._translators = translators
+        self._translator: columns.Translator | None = None
         self._default = excerpt.default
         self._settings = chosen
-        self._asks_in_trials = asks_in_trials
+        self._policy_in_trials = policy_in_trials
         key = seed, excerpt.project, excerpt.module.name, list(excerpt.default)
         self._random = np.random.default_rng(list(hashing.digest(key)))
         self._forks: list[_Fork] = []
 
+    def prepare(self, greeting: host.Greeting) -> bool:
+        self._translator = self._translators.get(greeting)
+        return self._translator is not None
+
     def advise(self, question: host.Question) -> host.Answer:
-        answer = super().advise(question)
+        choice = question.proposal
+        answer = host.Answer(choice)
         default = self._default.get(question.function)
-        if question.step is None or question.legal.sum() < 2 or not default:
+        if choice == host.HEURISTIC or question.legal.sum() < 2 or not default:
             return answer
         # Each function counts the same in the score, so each gets about the same
         # number of trials.
         rate = min(self._settings.forks_per_function / default.decisions, 1)
         if self._random.random() >= rate:
             return answer
-        self._forks.append(_Fork(question, answer.column, 1 / rate))
-        trials = self._columns_to_try(question, answer.column)
-        if self._asks_in_trials:
+        self._forks.append(_Fork(question, 1 / rate))
+        trials = self._columns_to_try(question)
+        if self._policy_in_trials:
             # The policy's own column needs no trial: this process is making it.
-            return host.Answer(answer.column, [*trials - {answer.column}], True)
-        return host.Answer(answer.column, [*trials])
+            return host.Answer(choice, [*trials - {choice}], policy_in_trials=True)
+        return host.Answer(choice, [*trials])
 
-    def _columns_to_try(self, question: host.Question, choice: int) -> set[int]:
+    def _columns_to_try(self, question: host.Question) -> set[int]:
         """Takes the policy's, the heuristic's and the last; then likely ones."""
         legal = question.legal
-        trials = {choice, question.heuristic} - {features.NO_LABEL}
+        trials = {question.proposal, question.heuristic} - {features.NO_LABEL}
         trials |= {legal.size - 1} if legal[-1] else set()
-        draws = self.runner.logits() / self._settings.temperature
+        draws = question.logits / self._settings.temperature
         for column in np.argsort(-draws - self._random.gumbel(size=legal.size)):
             if legal[column] and len(trials) < self._settings.columns_per_fork:
                 trials.add(int(column))
         return trials
 
-    def examples(self, allocations: list[host.Allocation]) -> examples.Examples | None:
+    def examples(
+        self, allocations: list[compiler.Allocation]
+    ) -> examples.Examples | None:
         by_name = {allocation.name: allocation for allocation in allocations}
-        builder = examples.Builder(self._inputs)
+        builder = examples.Builder(self._translators.inputs)
         for fork in self._forks:
             question, legal = fork.question, fork.question.legal
             function = by_name[question.function]
-            scores = {fork.choice: function.score} | {
-                column: function.trials[question.step or 0, column]
+            scores = {question.proposal: function.score} | {
+                column: function.trials[question.step, column]
                 for column in np.flatnonzero(legal).tolist()
                 if (question.step, column) in function.trials
             }
             outcomes = np.full(legal.size, np.nan)
             for column, score in scores.items():
-                outcomes[column] = math.log(ratios.ratio(score, scores[fork.choice]))
-            columns = None
-            if translator := self.runner.translator:
+                outcomes[column] = math.log(
+                    ratios.ratio(score, scores[question.proposal])
+                )
+            parts = None
+            if translator := self._translator:
                 rows = translator.rows(question.instructions)
-                columns = translator.split(rows, question.counts[legal])
+                parts = translator.split(rows, question.counts[legal])
             builder.add(
                 legal,
                 question.state,
                 question.heuristic,
-                columns,
+                parts,
                 outcomes,
                 fork.weight,
             )

@@ -5,11 +5,13 @@ the trials so far, starting from the imitation each time, so that no round inher
 the overfitting of the last.
 """
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import logging
 import math
+import shutil
 import time
 from collections.abc import Iterator
 
@@ -31,7 +33,6 @@ from compiler_opt.policy import journal as journal_lib
 from compiler_opt.policy import model as model_lib
 from compiler_opt.policy import rollouts as rollouts_lib
 from compiler_opt.policy import settings as settings_lib
-from compiler_opt.runtime import policy as policy_lib
 from compiler_opt.runtime import policy_files
 from compiler_opt.schema import figures as figures_lib
 from compiler_opt.training import schedules
@@ -86,7 +87,10 @@ class Improver:
         chosen, state = self.settings.improvement, self.journal.state
         arrays = self.journal.arrays
         self.model.set_weights(arrays.get(_LATEST, arrays[imitation.BEST]))
-        with files.scratch() as scratch:
+        with files.scratch() as scratch, contextlib.ExitStack() as stack:
+            stack.callback(
+                shutil.rmtree, self.journal.folder.bundle, ignore_errors=True
+            )
             self._latest = scratch / "policy"
             self._export(max(len(state.rounds) - 1, 0))
             while (number := len(state.rounds)) <= chosen.rounds:
@@ -103,7 +107,7 @@ class Improver:
             train = self._explore(number)
             train |= self._fit(number)
             self._export(number)
-        scores = self.rollouts.score(self._policy, self.validation)
+        scores = self._playing.score(self.validation)
         measured = {name: v for name, v in scores.items() if name != "functions"}
         record = {"round": number, "train": train, "eval": measured}
         journal.state.records.append(record | {"seconds": time.monotonic() - started})
@@ -127,15 +131,18 @@ class Improver:
 
     def _export(self, number: int) -> None:
         self.exporter.export([self._latest], {"round": number})
-        self._policy = policy_lib.Policy(policy_files.find(self._latest))
+        self._playing = self.rollouts.with_policy(
+            policy_files.find(self._latest), self.journal.folder.bundle
+        )
 
     def _explore(self, number: int) -> scorecard.Figures:
         path = self.journal.folder.round_trials(number)
         if not path.exists():
-            trials, figures = self.rollouts.explore(
-                self._policy,
+            trials, figures = self._playing.explore(
                 next(itertools.islice(self._shares(), number - 1, None)),
-                *(self.settings.improvement, self.settings.train.seed, number),
+                chosen=self.settings.improvement,
+                seed=self.settings.train.seed,
+                number=number,
             )
             files.write_json(path.with_suffix(".json"), figures)
             examples.save(trials, path)

@@ -5,7 +5,7 @@ import functools
 import pathlib
 
 from compiler_opt.base import errors, files, pretrained, run_folder
-from compiler_opt.schema import opcodes
+from compiler_opt.schema import numberings
 
 FORMAT_VERSION = 1
 
@@ -29,7 +29,7 @@ class Export:
     """
 
     folder: pathlib.Path
-    numbering: opcodes.Numbering
+    numbering: numberings.Numbering
     opcode_names: tuple[str, ...]
     inputs: dict[str, str]
     columns: int
@@ -60,7 +60,7 @@ def find(path: pathlib.Path) -> Export:
         numbers = stored["opcode_numbers"] | stored.get("spelled_opcode_numbers", {})
         return Export(
             folder,
-            opcodes.Numbering(
+            numberings.Numbering(
                 stored["target"] or "",
                 stored["llvm_version"] or "",
                 {int(n): name for name, n in numbers.items()},

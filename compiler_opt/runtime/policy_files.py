@@ -6,7 +6,7 @@ import pathlib
 
 from compiler_opt.base import errors, files, pretrained, run_folder
 from compiler_opt.runtime import export_files
-from compiler_opt.schema import features, opcodes
+from compiler_opt.schema import features, numberings
 
 FORMAT_VERSION = 1
 
@@ -38,7 +38,7 @@ class SavedPolicy:
     """
 
     folder: pathlib.Path
-    numbering: opcodes.Numbering
+    numbering: numberings.Numbering
     outputs: dict[str, str]
     encoder: export_files.Export | None
     checksums: dict[str, str]
@@ -74,7 +74,7 @@ def find(path: pathlib.Path) -> SavedPolicy:
         )
     outputs, found = _outputs(folder), checksums(folder)
     if not (folder / export_files.METADATA).exists():
-        return SavedPolicy(folder, opcodes.Numbering(), outputs, None, found)
+        return SavedPolicy(folder, numberings.Numbering(), outputs, None, found)
     with files.reading_json(folder / export_files.METADATA, FORMAT_VERSION) as stored:
         if changed := sorted(stored["sha256"].items() ^ found.items()):
             raise errors.UserError(
@@ -84,7 +84,7 @@ def find(path: pathlib.Path) -> SavedPolicy:
         target, version = (str(stored[n] or "") for n in ("target", "llvm_version"))
         encoder = export_files.find(folder / ENCODER) if stored["encoder"] else None
     return SavedPolicy(
-        folder, opcodes.Numbering(target, version), outputs, encoder, found
+        folder, numberings.Numbering(target, version), outputs, encoder, found
     )
 
 

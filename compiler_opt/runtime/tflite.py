@@ -10,6 +10,8 @@ from compiler_opt.base import errors, native_logs
 
 SIGNATURE = "serving_default"
 
+_RANDOM = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
+
 
 class Model:
     def __init__(self, path: pathlib.Path) -> None:
@@ -42,3 +44,20 @@ def start(content: bytes, shape: list[int] | None = None) -> litert.Interpreter:
         interpreter.resize_tensor_input(details["index"], shape)
     interpreter.allocate_tensors()
     return interpreter
+
+
+def output_names(content: bytes) -> set[str]:
+    """Returns the outputs' names in the graph, such as StatefulPartitionedCall:0."""
+    with native_logs.silenced():
+        return {tensor["name"] for tensor in start(content).get_output_details()}
+
+
+def random_operations(content: bytes) -> list[str]:
+    """Returns the names of the model's operations that draw random numbers."""
+    from ai_edge_litert import schema_py_generated as flatbuffer  # It is large.
+
+    model = flatbuffer.Model.GetRootAs(content)
+    used = {
+        model.OperatorCodes(i).BuiltinCode() for i in range(model.OperatorCodesLength())
+    }
+    return [n for n in _RANDOM if getattr(flatbuffer.BuiltinOperator, n) in used]

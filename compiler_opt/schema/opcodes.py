@@ -4,13 +4,13 @@ LLVM's numbers shift between versions, so an opcode is known by its name. One
 that no trace names gets a name made of its number, such as "#1913".
 """
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from compiler_opt.schema import features, name_parts
+from compiler_opt.schema.numberings import Numbering
 
 PADDING = 0
 UNKNOWN = 1
@@ -18,55 +18,6 @@ MASK = 2
 FIRST_OPCODE = 3
 # Limits the table inside an export. X86 in LLVM 22 has 22,295 opcodes.
 NUMBER_LIMIT = 2**18
-
-
-def _numeric_name(number: int) -> str:
-    return f"#{number}"
-
-
-@dataclasses.dataclass(frozen=True)
-class Numbering:
-    """How one LLVM numbers opcodes, as far as traces tell. Any part may be empty."""
-
-    target: str = ""
-    llvm_version: str = ""
-    names: dict[int, str] = dataclasses.field(default_factory=dict)
-
-    @property
-    def compiler(self) -> tuple[str, str]:
-        """The architecture and the version, which are all that numbers depend on."""
-        return self.target.partition("-")[0], self.llvm_version
-
-    @property
-    def has_names(self) -> bool:
-        return any(not name.startswith("#") for name in self.names.values())
-
-    def is_for_another_target(self, other: "Numbering") -> bool:
-        ours, theirs = self.compiler[0], other.compiler[0]
-        return bool(ours and theirs and ours != theirs)
-
-    def name(self, number: int) -> str:
-        return self.names.get(number) or _numeric_name(number)
-
-    def is_known_to_differ(self, other: "Numbering") -> bool:
-        pairs = zip(self.compiler, other.compiler, strict=True)
-        if any(ours and theirs and ours != theirs for ours, theirs in pairs):
-            return True
-        numbers = {name: number for number, name in self.names.items()}
-        return any(
-            self.names.get(number, name) != name or numbers.get(name, number) != number
-            for number, name in other.names.items()
-        )
-
-    def identify(self, numbers: Sequence[int], record: "Numbering") -> list[str]:
-        """Names a record's opcodes; those that it does not name are read in `self`."""
-        return [record.names.get(number) or self.name(number) for number in numbers]
-
-    def __str__(self) -> str:
-        version = (
-            f"LLVM {self.llvm_version}" if self.llvm_version else "an unnamed LLVM"
-        )
-        return f"{version} for {self.target}" if self.target else version
 
 
 class OpcodeVocabulary:

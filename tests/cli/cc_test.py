@@ -1,6 +1,5 @@
 """The launcher, as a build runs it."""
 
-import hashlib
 import json
 import os
 import shlex
@@ -13,10 +12,13 @@ import pytest
 
 from compiler_opt.runtime import policy_files
 from tests import compiling, helpers
+from tests.compiling import one_error
 
 
 @pytest.fixture
-def launcher(compiler):
+def launcher(compiler, flags):
+    flags("random")  # Or the first test would hear that the loader is being built.
+
     def words(policy=helpers.POLICY):
         ours = [sys.executable, "-m", "compiler_opt", "cc", f"--policy_path={policy}"]
         return [*ours, "--", compiler.clang.path]
@@ -24,36 +26,14 @@ def launcher(compiler):
     return words
 
 
-@pytest.fixture
-def run(tmp_path):
-    def run(*command, **options):
-        return subprocess.run(
-            list(map(str, command)),
-            capture_output=True,
-            timeout=120,
-            cwd=tmp_path,
-            **options,
-        )
-
-    return run
-
-
-def one_error(result, *parts):
-    lines = result.stderr.decode().splitlines()
-    assert result.returncode
-    assert len(lines) == 1 and lines[0].startswith("error: "), lines
-    assert all(str(part) in lines[0] for part in parts), lines
-
-
 @pytest.mark.parametrize("policy", ["pretrained", "random"])
-def test_a_program_built_with_a_policy_is_correct(compiler, launcher, run, policy):
+def test_a_program_built_with_a_policy_is_correct(
+    compiler, launcher, run, tmp_path, policy
+):
     flags = "-O2", "-mllvm", "-verify-machineinstrs", compiling.ROUND_TRIP
     built = run(*launcher(policy), *flags, "-w", "-lm", "-o", "program")
     assert (built.returncode, built.stdout, built.stderr) == (0, b"", b"")
-    data = (helpers.ROOT / "LICENSE").read_bytes()
-    size, digest = run("./program", input=data, check=True).stdout.decode().split()
-    assert digest == hashlib.sha256(data).hexdigest()
-    assert int(size) < 0.7 * len(data)
+    compiling.check_round_trip(tmp_path / "program")
     ours, plain = (
         run(*words, *flags, "-S", "-o-", check=True).stdout
         for words in (launcher(policy), [compiler.clang.path])
@@ -97,16 +77,92 @@ def test_what_has_no_decisions_passes_through(
     assert vars(ours) | {"args": None} == vars(plain) | {"args": None}
 
 
-def test_flags_that_only_the_real_command_can_read_keep_the_policy(launcher, run):
-    def assembly(*flags, **options):
-        rest = "-S", "-o-", "-w", compiling.ROUND_TRIP
-        return run(*launcher("random"), *flags, *rest, check=True, **options).stdout
+@pytest.mark.parametrize(
+    "how",
+    [
+        'printf -- -O2 | "$@" @/dev/stdin',
+        'echo -O2 > file; "$@" @/dev/stdin < file',
+        '"$@" @<(echo -O2)',
+        'mkfifo fifo; echo -O2 > fifo & "$@" @fifo',
+        'mkfifo fifo; echo @fifo > file; echo -O2 > fifo & "$@" @file',
+        'TMPDIR=/no/such/folder "$@" -O2',
+        'TMPDIR=/proc "$@" -O2',
+        '"$@" -O2 2>&-',
+        '"$@" -O2 <&- 2>&-',
+    ],
+)
+def test_odd_surroundings_keep_the_policy(compiler, launcher, flags, run, how):
+    rest = "-S", "-o-", compiling.PRESSURE
+    clang = compiler.clang.path
+    expected = run(clang, *flags(helpers.POLICY), "-O2", *rest, check=True).stdout
+    assert expected != run(clang, "-O2", *rest, check=True).stdout
+    result = run("bash", "-c", how, "bash", *launcher(), *rest)
+    assert (result.returncode, result.stderr, result.stdout) == (0, b"", expected)
 
-    reading, writing = os.pipe()
-    os.write(writing, b"-O2")
-    os.close(writing)
-    with open(reading):
-        assert assembly(f"@/dev/fd/{reading}", pass_fds=[reading]) == assembly("-O2")
+
+def test_with_closed_standard_error_a_message_stays_out_of_the_output(launcher, run):
+    result = run("bash", "-c", '"$@" 2>&-', "bash", *launcher("nowhere"), "--version")
+    assert (result.returncode, result.stdout) == (1, b"")
+
+
+def test_a_wrapper_here_that_closes_descriptors(
+    compiler, launcher, flags, run, tmp_path
+):
+    """It has the name of a clang on PATH. subprocess closes the descriptors."""
+    clang = compiler.clang.path
+    wrapper = compiling.put(
+        tmp_path / os.path.basename(clang),
+        f"#!{sys.executable}\nimport subprocess, sys\n"
+        "print(sys.argv[1], file=open('calls', 'a'))\n"
+        f"sys.exit(subprocess.call([{clang!r}, *sys.argv[1:]]))",
+    )
+    wrapper.chmod(0o755)
+    rest = "-O2", "-S", "-o-", compiling.PRESSURE
+    result = run(*launcher()[:-1], f"./{wrapper.name}", *rest, check=True)
+    assert result.stdout == run(clang, *flags(helpers.POLICY), *rest).stdout
+    assert (tmp_path / "calls").read_text().split() == [
+        "--version",
+        "-###",
+        *flags(helpers.POLICY),
+    ]
+
+
+def test_ccache_may_come_before_the_compiler(launcher, run, tmp_path):
+    variables = os.environ | {"CCACHE_DIR": str(tmp_path / "ccache")}
+    ccache = compiling.needs("ccache")
+
+    def build(policy):
+        *ours, clang = launcher(policy)
+        rest = "-O2", "-c", compiling.PRESSURE, "-o", "a.o"
+        run(*ours, ccache, clang, *rest, env=variables, check=True)
+        return (tmp_path / "a.o").read_bytes()
+
+    assert build("random") != build(helpers.POLICY) == build(helpers.POLICY)
+    assert compiling.ccache_hits(variables) == 1
+
+
+@pytest.mark.slow
+def test_clang_cl_takes_a_policy(compiler, launcher, run, tmp_path):
+    cl = tmp_path / "clang-cl"
+    cl.symlink_to(compiler.clang.folder / "clang")
+    printed = compiling.flags("random", f"--clang_path={cl}").stdout
+
+    def code(*words):
+        rest = "/O2", "/Brepro", "/c", "/Foa.obj", "--", compiling.PRESSURE
+        result = run(*words, *rest)
+        assert (result.returncode, result.stderr) == (0, b"")
+        return (tmp_path / "a.obj").read_bytes()
+
+    ours = code(*launcher("random")[:-1], cl)
+    assert ours == code(cl, *shlex.split(printed)) != code(cl)
+    one_error(compiling.flags("random", f"--clang_path={cl}", "--link"), "is clang-cl")
+
+
+def test_the_compiler_proper_takes_a_policy(compiler, launcher, run, tmp_path):
+    compiling.put(tmp_path / "job", "-cc1 -O2 -S -o -")
+    plain = run(compiler.clang.path, "@job", compiling.PRESSURE, check=True).stdout
+    for words in (["@job"], ["-cc1", "-O2", "-S", "-o", "-"]):
+        assert run(*launcher(), *words, compiling.PRESSURE, check=True).stdout != plain
 
 
 def test_lto_is_warned_of_even_in_a_response_file(launcher, run, tmp_path):
@@ -119,17 +175,19 @@ def test_lto_is_warned_of_even_in_a_response_file(launcher, run, tmp_path):
     assert (undone.returncode, undone.stderr) == (0, b"")
 
 
-def test_it_imports_no_tensorflow(launcher, run):
+def test_it_imports_nothing_slow(launcher, run, flags):
+    flags(helpers.POLICY)
     python, *rest = launcher()
     result = run(python, "-X", "importtime", *rest, "-O2", "-c", compiling.PRESSURE)
     assert result.returncode == 0
     imported = {line.split()[-1] for line in result.stderr.decode().splitlines()}
-    assert "ai_edge_litert" in imported
-    assert not imported & {"tensorflow", "keras", "gin"}
+    assert "compiler_opt.driver.launcher" in imported
+    assert not imported & {"tensorflow", "keras", "gin", "numpy", "ai_edge_litert"}
 
 
 def test_another_target_is_refused(launcher, run, tmp_path):
     arm = "--target=aarch64-linux-gnu", "-O2", "-c", compiling.PRESSURE
+    one_error(run(*launcher(), *arm), "x86_64", "aarch64")
     one_error(run(*launcher(), *arm, compiling.VECTORS), "x86_64", "aarch64")
     assert list(tmp_path.iterdir()) == []
 
@@ -170,7 +228,7 @@ def test_misuse_gets_one_message(launcher, run):
     one_error(run(*ours), "no compiler")
     one_error(run(*ours, clang, "-O2"), "-- CLANG")
     one_error(run(*ours, "--", "no-such-clang"), "no-such-clang")
-    one_error(run(*ours, "--", "ccache", clang), "ccache")
+    one_error(run(*ours, "--", "ccache", "-c", "a.c"), "no compiler follows ccache")
     one_error(run(*launcher("nowhere"), "--version"), "nowhere", "not a policy")
     one_error(run(*launcher(helpers.ENCODER), "--version"), "train_policy --encoder")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from compiler_opt.driver import ratios, scorecard
-from compiler_opt.llvm import host
+from compiler_opt.llvm import compiler as compiler_lib
 from tests import compiling, helpers
 
 
@@ -80,7 +80,7 @@ def test_a_score_of_zero_has_a_finite_ratio():
 
 
 def test_a_function_that_only_one_build_decides_for_is_left_out(caplog):
-    default = [host.Allocation(b"f", 1), host.Allocation(b"g", 2)]
-    [row] = scorecard.functions("p", "m.c", default, [host.Allocation(b"g", 3)])
+    default = [compiler_lib.Allocation(b"f", 1), compiler_lib.Allocation(b"g", 2)]
+    [row] = scorecard.functions("p", "m.c", default, [compiler_lib.Allocation(b"g", 3)])
     assert (row["function"], row["score_ratio"]) == ("g", 1.5)
     assert "m.c: 1 function(s)" in caplog.text

@@ -9,7 +9,7 @@ import pytest
 
 from compiler_opt import api
 from compiler_opt.driver import scorecard
-from compiler_opt.llvm import host
+from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.report import curves, opcode_map
 from compiler_opt.training import events
 from tests import helpers
@@ -34,7 +34,10 @@ class Page(html.parser.HTMLParser):
 
 def scores(path, names):
     default, policy = (
-        [host.Allocation(name, 1 + side * (i - 0.5), 3) for i, name in enumerate(names)]
+        [
+            compiler_lib.Allocation(name, 1 + side * (i - 0.5), 3)
+            for i, name in enumerate(names)
+        ]
         for side in (0, 1)
     )
     rows = scorecard.functions(HOSTILE, "a.cc", default, policy)

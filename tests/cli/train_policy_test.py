@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 
 from compiler_opt import api
-from compiler_opt.driver import advisors
 from compiler_opt.export import llvm_rules
 from compiler_opt.policy import examples, fitting
 from compiler_opt.runtime import tflite
@@ -38,6 +37,7 @@ def test_a_run_without_an_encoder(compiler, tmp_path, monkeypatch, capsys):
     """One test, since each invocation takes seconds."""
     root = tmp_path / "a rün [1]"
     assert train(root, *CODE) == 0
+    assert not (root / "bundle").exists()
     check_the_record(root)
     check_the_best_is_kept(compiler, root, tmp_path)
     check_llvms_rules(shutil.copytree(root / "saved_policy", tmp_path / "policy"))
@@ -97,8 +97,8 @@ def check_the_best_is_kept(compiler, root, tmp_path):
         rounds, key=lambda r: (r["decisions_ratio"] > 1.5, r["score_ratio_geomean"])
     )
     default, saved = (
-        np.array([f.score for f in compiling.build(compiler, tmp_path, a).allocations])
-        for a in (advisors.Heuristic(), advisors.load(str(root)).new())
+        np.array([f.score for f in compiling.build(way, tmp_path).allocations()])
+        for way in (compiler, compiling.with_policy(compiler, root))
     )
     geomean = np.exp(np.log(saved / default).mean())
     assert geomean == pytest.approx(best["score_ratio_geomean"])

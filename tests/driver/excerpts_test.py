@@ -3,7 +3,8 @@ import dataclasses
 import pytest
 
 from compiler_opt.base import errors
-from compiler_opt.driver import advisors, excerpts
+from compiler_opt.driver import excerpts
+from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.llvm import corpus, jobs, processes
 from tests import compiling
 
@@ -11,18 +12,25 @@ from tests import compiling
 def test_excerpts_allocate_as_their_module_does_without_its_source(compiler, tmp_path):
     source = compiling.put(tmp_path / "src" / "a b.c")
     compiler = dataclasses.replace(compiler, cflags=["-g", "-fno-omit-frame-pointer"])
-    whole = compiling.build(compiler, tmp_path, advisors.Heuristic(), source)
+    whole = compiling.build(compiler, tmp_path, source=source).allocations()
     loaded = corpus.load(source)
     [excerpt] = excerpts.prepare([loaded], compiler, tmp_path / "kept", 1)
-    assert list(excerpt.default.values()) == whole.allocations
+    assert list(excerpt.default.values()) == whole
 
     source.unlink()
     [again] = excerpts.prepare([loaded], compiler, tmp_path / "kept", 1)
     done = excerpts.for_excerpts(compiler).compile(
-        again.module, tmp_path, processes.Processes(), advisors.Heuristic()
+        again.module, tmp_path, processes.Processes()
     )
-    assert done.allocations == whole.allocations
+    assert done.allocations() == whole
     assert b"easy" not in done.object_file.read_bytes()
+
+
+def test_an_allocation_prints_as_policy_runs_have_hashed_it():
+    assert (
+        repr(compiler_lib.Allocation(b"f", 1.5, 2))
+        == "Allocation(name=b'f', score=1.5, decisions=2, trials={})"
+    )
 
 
 def test_an_ml_compiler_opt_corpus_has_excerpts(compiler, tmp_path):

@@ -1,22 +1,21 @@
 """The plugin and its host, with a real clang."""
 
-import dataclasses
 import os
 import socket
 import subprocess
+import uuid
 
 import numpy as np
 import pytest
 
 from compiler_opt.base import errors
-from compiler_opt.driver import advisors
 from compiler_opt.llvm import host, jobs, module, plugin_log
 from compiler_opt.schema import features
 from tests import compiling
 
 
 class Scripted:
-    """Gives the answers in `script`, by function and step; else the heuristic's."""
+    """Gives the answers in `script`, by function and step; else the proposal."""
 
     def __init__(self, script=None):
         self.script = script or {}
@@ -28,21 +27,20 @@ class Scripted:
     def advise(self, question):
         self.questions.append(question)
         key = question.function, question.step
-        return self.script.get(key, host.Answer(question.heuristic))
+        return self.script.get(key, host.Answer(question.proposal))
 
 
 def test_the_host_hears_what_the_log_holds_and_changes_nothing(compiler, tmp_path):
     advisor = Scripted()
-    done = compiling.build(compiler, tmp_path / "heard", advisor, logs=True)
-    plain = dataclasses.replace(compiler, plugin=None)
-    expected = compiling.build(plain, tmp_path / "plain", None).object_file
+    done = compiling.build(compiler, tmp_path / "heard", advisor, log="decisions")
+    expected = compiling.build(compiler.plain(), tmp_path / "plain").object_file
     assert done.object_file.read_bytes() == expected.read_bytes()
-    with done.log.open("rb") as file:
+    with done.logs[0].open("rb") as file:
         logged = list(plugin_log.Reader(file))
     assert len(logged) == 2
-    for function, allocation in zip(logged, done.allocations, strict=True):
+    for function, allocation in zip(logged, done.allocations(), strict=True):
         asked = [q for q in advisor.questions if q.function == function.name]
-        assert allocation.score == pytest.approx(function.score)
+        assert allocation.score == pytest.approx(function.results["score"])
         assert [q.step for q in asked] == list(range(allocation.decisions))
         heard = {
             features.ACTION: [[q.heuristic] for q in asked],
@@ -58,27 +56,45 @@ def test_the_host_hears_what_the_log_holds_and_changes_nothing(compiler, tmp_pat
             np.testing.assert_array_equal(np.concatenate(values), function.lists[name])
 
 
-@pytest.mark.parametrize("asks", [False, True])
-def test_a_trial_scores_what_choosing_its_column_would(compiler, tmp_path, asks):
-    plain = Scripted()
-    default = compiling.build(compiler, tmp_path, plain).allocations[0]
+class UntilStep(Scripted):
+    """Leaves a function to the heuristic after the last step of its script."""
+
+    def advise(self, question):
+        answer = super().advise(question)
+        [(_, last)] = self.script
+        return answer if question.step <= last else host.Answer(host.HEURISTIC)
+
+
+@pytest.mark.parametrize("policy", [None, "pretrained"])
+@pytest.mark.parametrize("policy_in_trials", [False, True])
+def test_a_trial_scores_what_choosing_its_column_would(
+    compiler, tmp_path, policy, policy_in_trials
+):
+    compiler = compiling.with_policy(compiler, policy) if policy else compiler
+
+    def allocate(advisor):
+        return compiling.build(compiler, tmp_path, advisor).allocations()[0]
+
+    default = allocate(plain := Scripted())
     script = {
-        (q.function, q.step): host.Answer(q.heuristic, q.legal.nonzero()[0][-2:], asks)
+        (q.function, q.step): host.Answer(
+            q.proposal, q.legal.nonzero()[0][-2:], policy_in_trials
+        )
         for q in plain.questions[: default.decisions : 40]
     }
-    trying = Scripted(script)
-    tried = compiling.build(compiler, tmp_path, trying).allocations[0]
+    tried = allocate(trying := Scripted(script))
     assert (tried.score, tried.decisions) == (default.score, default.decisions)
     assert list(tried.trials) == [
         (k[1], c) for k, a in script.items() for c in a.trials
     ]
     for choose in (min, max):
         step, column = choose(tried.trials, key=tried.trials.get)
-        forcing = Scripted({(default.name, step): host.Answer(column)})
-        forced = compiling.build(compiler, tmp_path, forcing).allocations[0]
+        kind = Scripted if policy_in_trials else UntilStep
+        forced = allocate(kind({(default.name, step): host.Answer(column)}))
         assert forced.score == tried.trials[step, column]
     assert len(set(tried.trials.values())) > 1
-    assert any(q.step is None for q in trying.questions) == asks
+    # Trials decide in their own process.
+    assert len(trying.questions) == len(plain.questions)
 
 
 @pytest.mark.parametrize(
@@ -90,30 +106,29 @@ def test_the_plugin_lets_no_illegal_column_reach_llvm(compiler, tmp_path, answer
 
 
 def test_an_advisors_error_ends_the_compiler_and_leaves_nothing(compiler, tmp_path):
-    class Failing(advisors.Heuristic):
+    class Failing(Scripted):
         def advise(self, question):
             raise errors.UserError("no")
 
     with pytest.raises(errors.UserError, match="no"):
         compiling.build(compiler, tmp_path, Failing())
-    assert list(tmp_path.iterdir()) == []
+    assert [path.name for path in tmp_path.iterdir()] == ["logs"]
 
 
 def test_a_compiler_whose_host_dies_says_so_and_ends(compiler, tmp_path):
-    ours, theirs = socket.socketpair()
-    command = [compiler.clang.path, f"-fplugin={compiler.plugin}", "-O2", "-c"]
-    with subprocess.Popen(
-        [*command, compiling.PRESSURE, "-o", tmp_path / "a.o"],
-        env=os.environ
-        | {"COMPILER_OPT_HOST": str(theirs.fileno()), "TMPDIR": str(tmp_path)},
-        pass_fds=[theirs.fileno()],
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        theirs.close()
-        assert ours.recv(1) == b"H"
-        ours.close()
-        assert "runs the policy has ended" in process.communicate(timeout=60)[1]
+    name = f"test-{uuid.uuid4()}"
+    command = [compiler.clang.path, f"-fpass-plugin={compiler.plugin}", "-O2", "-c"]
+    with socket.create_server(f"\0{name}", family=socket.AF_UNIX) as listener:
+        listener.settimeout(60)
+        with subprocess.Popen(
+            [*command, compiling.PRESSURE, "-o", tmp_path / "a.o"],
+            env=os.environ | {"COMPILER_OPT_HOST": name, "TMPDIR": str(tmp_path)},
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as process:
+            with listener.accept()[0] as ours:
+                assert ours.recv(1) == b"H"
+            assert "asks for trials has ended" in process.communicate(timeout=60)[1]
     assert process.returncode
     assert list(tmp_path.iterdir()) == []
 

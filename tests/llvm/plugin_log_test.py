@@ -12,14 +12,14 @@ from tests import compiling
 def log(compiler, tmp_path_factory):
     [module] = corpus.load(compiling.PRESSURE).modules
     done = compiler.compile(
-        module, tmp_path_factory.mktemp("log"), processes.Processes(), logs=True
+        module, tmp_path_factory.mktemp("log"), processes.Processes(), log="decisions"
     )
-    return done.log.read_bytes()
+    return done.logs[0].read_bytes()
 
 
 def read(data):
     return [
-        (f.name, f.score, f.numbering, {n: v.tobytes() for n, v in f.lists.items()})
+        (f.name, f.results, f.numbering, {n: v.tobytes() for n, v in f.lists.items()})
         for f in plugin_log.Reader(io.BytesIO(data))
     ]
 

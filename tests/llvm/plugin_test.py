@@ -41,9 +41,9 @@ def test_the_object_file_is_byte_identical(compiler, tmp_path, target, flags):
     flags = [*flags, *TARGETS[target]]
     for module in corpus.load(compiling.SOURCES).modules:
         done = dataclasses.replace(compiler, cflags=flags).compile(
-            module, tmp_path, processes.Processes(), logs=True
+            module, tmp_path, processes.Processes(), log="decisions"
         )
-        assert done.log.stat().st_size > 100_000  # It did make decisions.
+        assert done.logs[0].stat().st_size > 100_000  # It did make decisions.
         plain = tmp_path / "plain.o"
         compiling.run(compiler, *module.arguments(), *flags, "-c", "-o", plain)
         assert done.object_file.read_bytes() == plain.read_bytes()

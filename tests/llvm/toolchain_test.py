@@ -8,10 +8,18 @@ import pytest
 
 from compiler_opt.base import errors
 from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import opcode_table, plugin_cache
+from compiler_opt.llvm import opcode_table, plugin, plugin_cache, toolchain
 from tests import compiling, helpers
 
 INSTALL = "apt-get install clang-22 llvm-22-dev"
+# The least that -fpass-plugin takes.
+STUB = """
+#include "Internals.h"
+extern "C" [[gnu::visibility("default")]] llvm::PassPluginLibraryInfo
+llvmGetPassPluginInfo() {
+  return {LLVM_PLUGIN_API_VERSION, "", "", [](llvm::PassBuilder &) {}};
+}
+"""
 
 
 def find(path=None):
@@ -70,10 +78,12 @@ def sources(compiler, tmp_path, monkeypatch):
         ("void hidden(); void f() { hidden(); }", r"does not export.*\(_Z6hiddenv\)"),
         ("#error broken", "cannot build"),
         ("", "does not run the plugin"),
+        pytest.param(STUB, "does not run the plugin", marks=pytest.mark.slow),
     ],
+    ids=["unexported", "broken", "empty", "hook never runs"],
 )
 def test_a_clang_that_cannot_use_the_plugin(compiler, sources, source, message):
-    (sources / "Collector.cpp").write_text(source)
+    (sources / "Plugin.cpp").write_text(source)
     with pytest.raises(errors.UserError, match=f"{message}.*{INSTALL}"):
         find(compiler.clang.path)
 
@@ -89,8 +99,8 @@ def test_a_changed_source_or_a_damaged_plugin_is_built_again(
             f'extern "C" int puts(const char *); int done = puts("LLVM 1\\n{name}");'
         )
         assert names() == {0: name}
-    for plugin in tmp_path.rglob("*.so"):
-        plugin.write_bytes(plugin.read_bytes()[:2000])
+    for library in tmp_path.rglob("*.so"):
+        library.write_bytes(library.read_bytes()[:2000])
     assert names() == {0: "NEW"}
 
 
@@ -125,12 +135,48 @@ def test_processes_that_start_at_once_build_once(compiler, tmp_path):
     assert calls.read_text().count("--driver-mode=g++") == 1
 
 
+@pytest.mark.slow
 def test_a_plugin_that_once_worked_is_tried_again_if_it_changes(compiler, sources):
-    (sources / "Collector.cpp").write_text(
-        'extern "C" { char *getenv(const char *); int creat(const char *, int); }\n'
-        'int done = creat(getenv("COMPILER_OPT_LOG"), 0600);'
+    (sources / "Plugin.cpp").write_text(
+        f"""#include <cstdlib>
+        #include <fstream>
+        #include <string>
+        std::string Logs = std::getenv("COMPILER_OPT_LOG");
+        auto Done = (std::ofstream(Logs + "/0") << R"("results")").good();
+        {STUB}"""
     )
-    plugin = find(compiler.clang.path).plugin
-    whole = plugin.read_bytes()
-    plugin.write_bytes(whole[:2000])
+    built = find(compiler.clang.path).plugin
+    whole = built.read_bytes()
+    built.write_bytes(whole[:2000])
     assert len(find(compiler.clang.path).plugin.read_bytes()) == len(whole)
+
+
+def test_a_newer_llvm_is_warned_of(compiler, monkeypatch, caplog):
+    find(compiler.clang.path)
+    assert not caplog.records
+    monkeypatch.setattr(plugin, "NEWEST_TESTED", compiler.clang.version[0] - 1)
+    assert find(compiler.clang.path).plugin == compiler.plugin
+    [record] = caplog.records
+    assert record.levelname == "WARNING" and "tested only with" in record.getMessage()
+
+
+def test_a_newer_llvm_that_cannot_build_the_plugin(compiler, sources, monkeypatch):
+    monkeypatch.setattr(plugin, "NEWEST_TESTED", compiler.clang.version[0] - 1)
+    (sources / "Plugin.cpp").write_text("#error changed")
+    with pytest.raises(errors.UserError, match=r"tested only with.*cannot build"):
+        find(compiler.clang.path)
+
+
+def test_a_relative_path_is_not_looked_for_on_path(tmp_path, monkeypatch):
+    for folder, version in ((tmp_path, "22.0.1"), (tmp_path / "bin", "22.0.2")):
+        compiling.fake_clang(folder / "clang-22", version, folder)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.chdir(tmp_path)
+    assert toolchain.inspect("./clang-22").version == (22, 0, 1)
+    assert toolchain.inspect("clang-22").version == (22, 0, 2)
+
+
+def test_clang_cl_is_refused_by_name_for_a_corpus(compiler, tmp_path):
+    (tmp_path / "clang-cl-22").symlink_to(compiler.clang.path)
+    with pytest.raises(errors.UserError, match="is clang-cl, which only"):
+        find(tmp_path / "clang-cl-22")

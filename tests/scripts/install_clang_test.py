@@ -21,7 +21,7 @@ def test_only_root_installs_and_says_so_first(tmp_path, user):
     ).stdout.splitlines()
     assert lines[0].startswith("The compiler tests will skip" if user else "Installing")
     assert lines[-1].startswith("  sudo apt-get install" if user else "ran install")
-    assert lines[-1].endswith("clang-22 llvm-22-dev")
+    assert " clang-22 llvm-22-dev lld-22 " in lines[-1]
 
 
 @pytest.mark.parametrize(("ci", "outcome"), [("", "1 skipped"), ("true", "1 error")])

@@ -6,23 +6,22 @@
 #include "Columns.h"
 #include "Instructions.h"
 #include "Session.h"
-#include "llvm/CodeGen/RegAllocEvictionAdvisor.h"
-
-namespace llvm {
-extern cl::opt<unsigned> EvictInterferenceCutoff;
-} // namespace llvm
+#include "StateReader.h"
+#include "llvm/CodeGen/LiveRegMatrix.h"
 
 namespace compiler_opt {
 
 class Advisor final : public llvm::RegAllocEvictionAdvisor {
 public:
-  Advisor(const llvm::MachineFunction &MF, const llvm::RAGreedy &RA,
+  Advisor(const llvm::MachineFunction &MF,
           const llvm::MachineBlockFrequencyInfo &Frequencies,
           const llvm::MachineLoopInfo &Loops,
-          std::unique_ptr<RegAllocEvictionAdvisor> Observer, Session &Ours)
-      : RegAllocEvictionAdvisor(MF, RA),
-        Heuristic(std::make_unique<llvm::DefaultEvictionAdvisor>(MF, RA)),
-        Observer(std::move(Observer)), Ours(Ours),
+          std::unique_ptr<RegAllocEvictionAdvisor> Default,
+          std::unique_ptr<RegAllocEvictionAdvisor> Observer,
+          StateReader &Reader, Session &Ours)
+      : RegAllocEvictionAdvisor(MF, internals::asAllocator(*Default)),
+        Heuristic(std::move(Default)), Observer(std::move(Observer)),
+        Reader(Reader), Ours(Ours),
         Instructions(*MRI, *LIS, Frequencies, Loops) {}
 
   bool
@@ -35,67 +34,80 @@ public:
   llvm::MCRegister tryFindEvictionCandidate(
       const llvm::LiveInterval &Range, const llvm::AllocationOrder &Order,
       uint8_t CostLimit, const llvm::SmallVirtRegSet &Fixed) const override {
-    llvm::MCRegister Choice =
-        Heuristic->tryFindEvictionCandidate(Range, Order, CostLimit, Fixed);
-    if (Ours.isUnattended())
-      return Choice;
+    std::optional<llvm::MCRegister> Chosen;
+    auto Choice = [&] {
+      if (!Chosen)
+        Chosen =
+            Heuristic->tryFindEvictionCandidate(Range, Order, CostLimit, Fixed);
+      return *Chosen;
+    };
+    if (!Ours.isAttended())
+      return Choice();
 
-    StateChannel &Channel = Ours.channel();
-    Columns Layout(Range.reg(), Channel.columns() - 1, *VRM, *Matrix,
-                   RegClassInfo);
-    // No register stands for the last column, and for those that are unused.
-    llvm::SmallVector<llvm::MCRegister, 33> Registers(Layout.registers());
-    Registers.resize(Channel.columns());
-
+    Columns Layout({Range.reg(), *VRM, *Matrix, RegClassInfo},
+                   Reader.columns());
+    llvm::ArrayRef<llvm::MCRegister> Registers = Layout.registers();
     llvm::MCRegister Echo;
     std::optional<int64_t> Told;
     Answer Given;
-    Channel.exchange(
+    Reader.exchange(
         [&] {
           Echo = Observer->tryFindEvictionCandidate(Range, Layout.fit(Order),
                                                     CostLimit, Fixed);
         },
-        [&](llvm::ArrayRef<Tensor> State, const Tensor &Mask) {
-          Told = decide(Range, Registers, Choice, State, Mask, Given);
-          return *Told;
-        });
+        [&] { return *(Told = decide(Range, Registers, Choice, Given)); });
     if (Told && Echo != Registers[*Told])
       fail("this LLVM orders its columns differently from the plugin");
-    if (!Told && Choice)
+    if (!Told && Choice())
       Ours.noteUnobserved();
     int32_t Column = Ours.tryOut(Given);
-    return Column == Answer::Heuristic ? Choice : Registers[Column];
+    return Column == Answer::Heuristic ? Choice() : Registers[Column];
   }
 
 private:
   static constexpr int32_t NoLabel = -1;
 
+  bool isLegal(size_t Column) const {
+    return Reader.state().front().at<int64_t>(Column);
+  }
+
   /// Sets \p Given, and returns a column for the ML advisor, which needs a
   /// legal one even if the heuristic's register has none.
   int64_t decide(const llvm::LiveInterval &Range,
                  llvm::ArrayRef<llvm::MCRegister> Registers,
-                 llvm::MCRegister Choice, llvm::ArrayRef<Tensor> State,
-                 const Tensor &Mask, Answer &Given) const {
-    bool NeedsInstructions = Ours.beginDecision(MF, State);
-    int32_t Label = NoLabel, LastLegal = NoLabel;
-    UseDefs Columns;
+                 llvm::function_ref<llvm::MCRegister()> Choice,
+                 Answer &Given) const {
+    auto Label = [&]() -> int32_t {
+      for (auto [Column, Register] : llvm::enumerate(Registers))
+        if (isLegal(Column) && Register == Choice())
+          return Column;
+      return NoLabel;
+    };
+    Read.Counts.clear();
+    auto ReadOnce = [&]() -> const UseDefs & {
+      if (Read.Counts.empty())
+        readColumns(Range, Registers);
+      return Read;
+    };
+    Given = Ours.decide({MF, Ours.step(), Reader.state(), Label, ReadOnce});
+    int32_t Column = Given.Column == Answer::Heuristic ? Label() : Given.Column;
+    for (size_t Last = Registers.size(); Column == NoLabel;)
+      if (isLegal(--Last))
+        Column = Last;
+    return Column;
+  }
+
+  void readColumns(const llvm::LiveInterval &Range,
+                   llvm::ArrayRef<llvm::MCRegister> Registers) const {
+    Read.Instructions.clear();
     for (auto [Column, Register] : llvm::enumerate(Registers)) {
-      bool IsLegal = Mask.at<int64_t>(Column);
-      if (!IsLegal || !NeedsInstructions)
-        Instructions.addColumn({}, Columns);
+      if (!isLegal(Column))
+        Instructions.addColumn({}, Read);
       else if (Register)
-        Instructions.addColumn(occupants(Register, Range), Columns);
+        Instructions.addColumn(occupants(Register, Range), Read);
       else
-        Instructions.addColumn(Range.reg(), Columns);
-      if (IsLegal)
-        LastLegal = Column;
-      if (IsLegal && Label == NoLabel && Register == Choice)
-        Label = Column;
+        Instructions.addColumn(Range.reg(), Read);
     }
-    Given = Ours.decide(Label, State, Mask, Columns);
-    if (Given.Column != Answer::Heuristic)
-      return Given.Column;
-    return Label == NoLabel ? LastLegal : Label;
   }
 
   /// Returns the ranges that giving \p Register to \p Range would evict.
@@ -114,30 +126,38 @@ private:
   const std::unique_ptr<RegAllocEvictionAdvisor> Heuristic;
   /// LLVM's ML advisor. It only computes the state; its choice is ours.
   const std::unique_ptr<RegAllocEvictionAdvisor> Observer;
+  StateReader &Reader;
   Session &Ours;
   const InstructionReader Instructions;
+  /// The current decision's, kept to reuse its memory.
+  mutable UseDefs Read;
 };
 
 class AdvisorProvider final : public llvm::RegAllocEvictionAdvisorProvider {
 public:
-  AdvisorProvider(llvm::LLVMContext &Context, Session &Ours)
+  AdvisorProvider(llvm::LLVMContext &Context,
+                  RegAllocEvictionAdvisorProvider &Defaults, Session &Ours)
       : RegAllocEvictionAdvisorProvider(AdvisorMode::Default, Context),
-        Observers(llvm::createReleaseModeAdvisorProvider(Context)), Ours(Ours) {
-  }
+        Defaults(Defaults),
+        Observers(llvm::createReleaseModeAdvisorProvider(Context)),
+        Reader(StateReader::attach(Observers.get(), Context)), Ours(Ours) {}
 
   std::unique_ptr<llvm::RegAllocEvictionAdvisor>
   getAdvisor(const llvm::MachineFunction &MF, const llvm::RAGreedy &RA,
              llvm::MachineBlockFrequencyInfo *Frequencies,
              llvm::MachineLoopInfo *Loops) override {
-    std::unique_ptr<llvm::RegAllocEvictionAdvisor> Observer;
-    Ours.channel().beginFunction(
-        [&] { Observer = Observers->getAdvisor(MF, RA, Frequencies, Loops); });
-    return std::make_unique<Advisor>(MF, RA, *Frequencies, *Loops,
-                                     std::move(Observer), Ours);
+    auto Default = Defaults.getAdvisor(MF, RA, Frequencies, Loops);
+    if (Ours.isDevice())
+      return Default;
+    return std::make_unique<Advisor>(
+        MF, *Frequencies, *Loops, std::move(Default),
+        Observers->getAdvisor(MF, RA, Frequencies, Loops), Reader, Ours);
   }
 
 private:
+  RegAllocEvictionAdvisorProvider &Defaults;
   const std::unique_ptr<RegAllocEvictionAdvisorProvider> Observers;
+  StateReader &Reader;
   Session &Ours;
 };
 

@@ -1,76 +1,77 @@
-// The compiler's end of the socket to a policy's host. host.py is the other
-// end, and describes the messages.
+// The compiler's end of the socket to a host, which may overrule any answer and
+// ask for trials. host.py is the other end, and describes the messages.
 
 #ifndef COMPILER_OPT_HOST_H
 #define COMPILER_OPT_HOST_H
 
-#include "Instructions.h"
-#include "Tensor.h"
-#include "llvm/CodeGen/MachineFunction.h"
+#include "Results.h"
+#include "Runner.h"
 #include "llvm/CodeGen/TargetInstrInfo.h"
 #include "llvm/CodeGen/TargetSubtargetInfo.h"
-#include "llvm/Config/llvm-config.h"
 #include "llvm/Support/Errno.h"
 #include "llvm/Support/JSON.h"
-#include "llvm/Support/Signals.h"
 #include "llvm/Target/TargetMachine.h"
 #include <sys/socket.h>
-#include <unistd.h>
+#include <sys/un.h>
 
 namespace compiler_opt {
 
-struct Answer {
-  /// In place of a column: whatever register the heuristic chose.
-  static constexpr int32_t Heuristic = -1;
-  /// In place of a column: the host has an error to report, so end quietly.
-  static constexpr int32_t Quit = -2;
-
-  int32_t Column = Heuristic;
-  /// Whether the host goes on deciding in a trial, or the heuristic takes over.
-  int32_t AsksInTrials = 0;
-  /// A bit for each column to try out first, in a copy of this process.
-  uint64_t Trials = 0;
-};
-
-class Host {
+class Host final : public Runner {
 public:
-  explicit Host(int Socket) : Socket(Socket) {}
-
-  /// Must come before a function's first question.
-  void beginFunction(const llvm::MachineFunction &MF,
-                     llvm::ArrayRef<Tensor> State) {
-    if (!Greeted)
-      greet(MF, State);
-    send('F', MF.getName());
+  /// Connects by name, since a wrapper script may close what it inherits. The
+  /// host is told what \p Proposer would answer.
+  Host(llvm::StringRef Name, Runner &Proposer, const Decision &First)
+      : Socket(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)),
+        Proposer(Proposer) {
+    sockaddr_un Address = {AF_UNIX}; // A leading zero means that it is no file.
+    Name = Name.take_front(sizeof(Address.sun_path) - 1);
+    llvm::copy(Name, Address.sun_path + 1);
+    if (connect(Socket, reinterpret_cast<sockaddr *>(&Address),
+                offsetof(sockaddr_un, sun_path) + 1 + Name.size()))
+      lost();
+    greet(First);
   }
 
-  bool wantsInstructions() const { return WantsInstructions; }
+  ~Host() override { close(Socket); }
 
-  Answer ask(int32_t Heuristic, llvm::ArrayRef<Tensor> State,
-             const UseDefs &Columns) {
-    std::string Question(bytes(&Heuristic, 1));
-    for (const Tensor &Feature : State)
+  Answer answer(const Decision &Asked) override {
+    if (!Asked.Step)
+      send('F', Asked.MF.getName());
+    int32_t Columns[] = {Asked.HeuristicColumn(),
+                         Proposer.answer(Asked).Column};
+    std::vector<float> Logits = Proposer.logits();
+    Logits.resize(Asked.columns());
+    std::string Question(bytesOf(Columns, 2));
+    Question += bytesOf(Logits.data(), Logits.size());
+    for (const Tensor &Feature : Asked.State)
       Question += Feature.Bytes;
     if (WantsInstructions) {
-      Question += bytes(Columns.Counts.data(), Columns.Counts.size());
-      Question +=
-          bytes(Columns.Instructions.data(), Columns.Instructions.size());
+      const UseDefs &All = Asked.Instructions();
+      Question += bytesOf(All.Counts.data(), All.Counts.size());
+      Question += bytesOf(All.Instructions.data(), All.Instructions.size());
     }
     send('Q', Question);
     return receive();
   }
 
-  void endFunction(double Score) { send('S', bytes(&Score, 1)); }
+  bool decides(unsigned) const override { return true; }
 
-private:
-  template <typename T>
-  static llvm::StringRef bytes(const T *Values, size_t Count) {
-    return {reinterpret_cast<const char *>(Values), Count * sizeof(T)};
+  void endTrial(llvm::ArrayRef<Result> Results) {
+    std::string Names, Values;
+    for (const Result &One : Results) {
+      Names += (One.Name + " ").str();
+      Values += bytesOf(&One.Value, 1);
+    }
+    send('T', Names + "\n" + Values);
   }
 
-  void greet(const llvm::MachineFunction &MF, llvm::ArrayRef<Tensor> State) {
+private:
+  /// In place of a column: the host has an error to report, so end quietly.
+  static constexpr int32_t Quit = -2;
+
+  void greet(const Decision &First) {
     llvm::json::Array Features, Fields;
-    for (const Tensor &Feature : State)
+    for (const Tensor &Feature : First.State)
       Features.push_back(
           llvm::json::Array{Feature.Name, Feature.Type, Feature.Bytes.size()});
     Instruction().visit([&](llvm::StringRef Name, auto Value) {
@@ -79,22 +80,21 @@ private:
     });
     std::string Text;
     llvm::raw_string_ostream Out(Text);
-    Out << llvm::json::Value(
-        llvm::json::Object{{"target", MF.getTarget().getTargetTriple().str()},
-                           {"llvm_version", LLVM_VERSION_STRING},
-                           {"state", std::move(Features)},
-                           {"instruction", std::move(Fields)}});
-    const llvm::TargetInstrInfo &TII = *MF.getSubtarget().getInstrInfo();
+    Out << llvm::json::Value(llvm::json::Object{
+        {"target", First.MF.getTarget().getTargetTriple().str()},
+        {"llvm_version", LLVM_VERSION_STRING},
+        {"state", std::move(Features)},
+        {"instruction", std::move(Fields)}});
+    const llvm::TargetInstrInfo &TII = *First.MF.getSubtarget().getInstrInfo();
     for (unsigned Opcode = 0; Opcode < TII.getNumOpcodes(); ++Opcode)
       Out << '\n' << TII.getName(Opcode);
     send('H', Text);
     WantsInstructions = receive().Column;
-    Greeted = true;
   }
 
   void send(uint32_t Kind, llvm::StringRef Payload) {
     uint32_t Header[] = {Kind, uint32_t(Payload.size())};
-    std::string Message = (bytes(Header, 2) + Payload).str();
+    std::string Message = (bytesOf(Header, 2) + Payload).str();
     for (llvm::StringRef Rest = Message; !Rest.empty();) {
       ssize_t Sent = llvm::sys::RetryAfterSignal(
           -1, ::send, Socket, Rest.data(), Rest.size(), MSG_NOSIGNAL);
@@ -110,19 +110,17 @@ private:
                                     sizeof(Received),
                                     MSG_WAITALL) != sizeof(Received))
       lost();
-    if (Received.Column == Answer::Quit) {
-      llvm::sys::RunInterruptHandlers(); // Removes a half-written object.
-      _exit(1);
-    }
+    if (Received.Column == Quit)
+      quit("");
     return Received;
   }
 
   [[noreturn]] static void lost() {
-    fail("the process that runs the policy has ended");
+    fail("the process that asks for trials has ended");
   }
 
   const int Socket;
-  bool Greeted = false;
+  Runner &Proposer;
   bool WantsInstructions = false;
 };
 

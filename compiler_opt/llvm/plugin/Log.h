@@ -1,9 +1,11 @@
-// The log of one compilation, which plugin_log.py reads and describes.
+// The log of one module, which plugin_log.py reads and describes.
 
 #ifndef COMPILER_OPT_LOG_H
 #define COMPILER_OPT_LOG_H
 
+#include "Errors.h"
 #include "Instructions.h"
+#include "Results.h"
 #include "Tensor.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
@@ -13,21 +15,23 @@
 #include "llvm/Config/llvm-config.h"
 #include "llvm/IR/Function.h"
 #include "llvm/Support/CRC.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/raw_ostream.h"
-#include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/Triple.h"
 #include <set>
 
 namespace compiler_opt {
 
 class Log {
 public:
-  Log(llvm::StringRef Path, const llvm::TargetMachine &TM) : Out(Path, Error) {
-    if (Error)
-      fail("cannot write " + Path + ": " + Error.message());
-    write({{"target", TM.getTargetTriple().str()},
-           {"llvm_version", LLVM_VERSION_STRING}});
+  /// Makes a new file in \p Folder, since one command may run several jobs.
+  Log(llvm::StringRef Folder, const llvm::Triple &Target, bool IsDevice)
+      : Out(create(Folder), /*shouldClose=*/true) {
+    write({{"target", Target.str()},
+           {"llvm_version", LLVM_VERSION_STRING},
+           {"device", IsDevice}});
   }
 
   void addDecision(llvm::ArrayRef<Tensor> State, const UseDefs &Columns,
@@ -46,8 +50,13 @@ public:
   /// Counts an eviction for which the ML advisor had no column at all.
   void noteUnobserved() { ++Unobserved; }
 
-  void endFunction(const llvm::MachineFunction &MF, float Score) {
-    add("score", Score);
+  void endFunction(const llvm::MachineFunction &MF,
+                   llvm::ArrayRef<Result> Results) {
+    llvm::json::Array ResultNames;
+    for (const Result &One : Results) {
+      ResultNames.push_back(One.Name);
+      add("results", One.Value);
+    }
     // Not in the JSON, because a symbol need not be UTF-8.
     add({"function", "u1", MF.getName().str()});
     llvm::json::Object Names;
@@ -57,7 +66,9 @@ public:
     llvm::json::Array Specs;
     for (const auto &[Name, List] : Lists)
       Specs.push_back(llvm::json::Array{Name, List.Type, List.Bytes.size()});
-    write({{"opcodes", std::move(Names)}, {"arrays", std::move(Specs)}});
+    write({{"opcodes", std::move(Names)},
+           {"results", std::move(ResultNames)},
+           {"arrays", std::move(Specs)}});
     for (const auto &Entry : Lists)
       emit(Entry.second.Bytes);
     Lists.clear();
@@ -71,6 +82,19 @@ public:
   }
 
 private:
+  static int create(llvm::StringRef Folder) {
+    for (unsigned Number = 0;; ++Number) {
+      std::string Path = (Folder + "/" + llvm::Twine(Number)).str();
+      int File;
+      std::error_code Error = llvm::sys::fs::openFileForWrite(
+          Path, File, llvm::sys::fs::CD_CreateNew);
+      if (!Error)
+        return File;
+      if (Error != std::errc::file_exists)
+        fail("cannot write " + Path + ": " + Error.message());
+    }
+  }
+
   /// Adds a value to one of the current function's lists.
   template <typename T> void add(llvm::StringRef Name, T Value) {
     auto [Entry, IsNew] = Lists.try_emplace(Name);
@@ -97,7 +121,6 @@ private:
     Out << Bytes;
   }
 
-  std::error_code Error;
   llvm::raw_fd_ostream Out;
   llvm::StringMap<Tensor> Lists;
   std::set<unsigned> Opcodes;

@@ -1,7 +1,7 @@
 // A clang plugin that, as it loads, prints LLVM's version and then the name of
 // each opcode of the target COMPILER_OPT_TARGET, a line each, from number 0.
 //
-// It stands apart from the collector because it needs much less of LLVM, and so
+// It stands apart from Plugin.cpp because it needs much less of LLVM, and so
 // works with builds that cannot collect.
 
 #include "llvm/Config/llvm-config.h"

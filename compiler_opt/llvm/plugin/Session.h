@@ -1,11 +1,11 @@
-// Who hears of one compilation's decisions, and who makes them.
+// Routes one module's decisions to the log, the policy and the host.
 
 #ifndef COMPILER_OPT_SESSION_H
 #define COMPILER_OPT_SESSION_H
 
 #include "Host.h"
 #include "Log.h"
-#include "StateChannel.h"
+#include "Policy.h"
 #include <cstdlib>
 #include <optional>
 #include <sys/wait.h>
@@ -14,48 +14,59 @@ namespace compiler_opt {
 
 class Session {
 public:
-  static bool isWanted() {
-    return std::getenv(LogVariable) || std::getenv(HostVariable);
+  /// A folder for the logs, which hold each function's results.
+  static constexpr const char *LogVariable = "COMPILER_OPT_LOG";
+  /// If this is set too, they hold its decisions as well.
+  static constexpr const char *TraceVariable = "COMPILER_OPT_TRACE";
+  /// The name of a host's socket.
+  static constexpr const char *HostVariable = "COMPILER_OPT_HOST";
+
+  /// \p Chosen is null where the flags name no policy.
+  Session(const llvm::Triple &Target, Policy *Chosen, bool IsDevice)
+      : Target(Target), Chosen(Chosen), IsDevice(IsDevice),
+        HostName(std::getenv(HostVariable)) {
+    if (const char *Folder = std::getenv(LogVariable)) {
+      Out.emplace(Folder, Target, IsDevice);
+      Traces = std::getenv(TraceVariable);
+    }
   }
 
-  explicit Session(const llvm::TargetMachine &TM) {
-    if (const char *Path = std::getenv(LogVariable))
-      Out.emplace(Path, TM);
-    if (const char *Socket = std::getenv(HostVariable))
-      Policy.emplace(std::atoi(Socket));
+  ~Session() {
+    if (Borrowed)
+      Chosen->giveBack(std::move(Borrowed));
   }
 
-  StateChannel &channel() { return Channel; }
+  /// Whether this is the device's part of an offload compile.
+  bool isDevice() const { return IsDevice; }
 
-  /// Whether this is a trial that the heuristic finishes alone.
-  bool isUnattended() const { return InTrial && !AsksInTrial; }
-
-  /// Must come first in each decision. Returns whether instructions are needed.
-  bool beginDecision(const llvm::MachineFunction &MF,
-                     llvm::ArrayRef<Tensor> State) {
-    if (Policy && !InFunction)
-      Policy->beginFunction(MF, State);
-    InFunction = true;
-    return Out || Policy->wantsInstructions();
+  /// Whether anyone needs the next decision. If not, the heuristic makes it.
+  bool isAttended() const {
+    if (Out && !InTrial)
+      return true;
+    return !Current || Current->decides(Step);
   }
 
-  /// \p Heuristic is the column of the heuristic's register, if it has one.
-  Answer decide(int32_t Heuristic, llvm::ArrayRef<Tensor> State,
-                const Tensor &Mask, const UseDefs &Columns) {
-    Answer Given = Policy ? Policy->ask(Heuristic, State, Columns) : Answer();
+  unsigned step() const { return Step; }
+
+  Answer decide(const Decision &Asked) {
+    if (!Current)
+      start(Asked);
+    Answer Given = Current->answer(Asked);
     // LLVM would take an illegal column on trust, and make wrong code.
-    auto Check = [&](size_t Column) {
-      if (Column >= Mask.size<int64_t>() || !Mask.at<int64_t>(Column))
+    auto Check = [&](int64_t Column) {
+      if (!Asked.isLegal(Column))
         fail("column " + llvm::Twine(Column) + " is not legal");
     };
     if (Given.Column != Answer::Heuristic)
       Check(Given.Column);
     for (uint64_t Rest = Given.Trials; Rest; Rest &= Rest - 1)
       Check(llvm::countr_zero(Rest));
-    if (Out)
-      Out->addDecision(State, Columns,
-                       Given.Column == Answer::Heuristic ? Heuristic
-                                                         : Given.Column);
+    if (Traces)
+      Out->addDecision(Asked.State, Asked.Instructions(),
+                       Given.Column == Answer::Heuristic
+                           ? Asked.HeuristicColumn()
+                           : Given.Column);
+    ++Step;
     return Given;
   }
 
@@ -63,11 +74,10 @@ public:
   /// that tries it, and the answer's own column in this process.
   int32_t tryOut(const Answer &Given) {
     for (uint64_t Rest = Given.Trials; Rest; Rest &= Rest - 1) {
-      Channel.pause(); // A copy has no threads, and shares our pipes.
       pid_t Copy = fork();
       if (Copy == 0) {
         InTrial = true;
-        AsksInTrial = Given.AsksInTrials;
+        Current = Given.DecidesInTrials && Borrowed ? Borrowed.get() : &Default;
         return llvm::countr_zero(Rest);
       }
       int Status = 0;
@@ -85,35 +95,48 @@ public:
       Out->noteUnobserved();
   }
 
-  bool hasDecisions() const { return InFunction; }
-
-  void endFunction(const llvm::MachineFunction &MF, double Score) {
-    if (Policy)
-      Policy->endFunction(Score);
-    if (InTrial)
+  void endFunction(const llvm::MachineFunction &MF,
+                   const llvm::MachineBlockFrequencyInfo &Frequencies) {
+    if (InTrial) {
+      Remote->endTrial(measure(MF, Frequencies, Step));
       _exit(0);
-    if (Out)
-      Out->endFunction(MF, Score);
-    InFunction = false;
+    }
+    if (Out && Step)
+      Out->endFunction(MF, measure(MF, Frequencies, Step));
+    Step = 0;
   }
 
   void endModule(bool Unoptimized) {
-    if (InFunction)
+    if (Step)
       fail("this target's allocator left a function unscored");
     if (Out)
       Out->endModule(Unoptimized);
   }
 
 private:
-  static constexpr const char *LogVariable = "COMPILER_OPT_LOG";
-  static constexpr const char *HostVariable = "COMPILER_OPT_HOST";
+  void start(const Decision &First) {
+    if (Chosen)
+      Borrowed = Chosen->borrow(First, Target);
+    Current = Borrowed ? Borrowed.get() : &Default;
+    if (HostName)
+      Current = &Remote.emplace(HostName, *Current, First);
+  }
 
-  StateChannel Channel;
+  const llvm::Triple Target;
+  Policy *const Chosen;
+  const bool IsDevice;
+  const char *const HostName;
   std::optional<Log> Out;
-  std::optional<Host> Policy;
-  bool InFunction = false;
+  bool Traces = false;
+
+  Runner Default;
+  std::unique_ptr<Runner> Borrowed;
+  std::optional<Host> Remote;
+  /// One of the three, from the module's first decision on.
+  Runner *Current = nullptr;
+
+  unsigned Step = 0;
   bool InTrial = false;
-  bool AsksInTrial = false;
 };
 
 } // namespace compiler_opt

@@ -3,9 +3,8 @@
 #ifndef COMPILER_OPT_TENSOR_H
 #define COMPILER_OPT_TENSOR_H
 
+#include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
-#include "llvm/ADT/Twine.h"
-#include "llvm/Support/ErrorHandling.h"
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -13,9 +12,8 @@
 
 namespace compiler_opt {
 
-[[noreturn]] inline void fail(const llvm::Twine &Cause) {
-  llvm::report_fatal_error("compiler-opt plugin: " + Cause,
-                           /*gen_crash_diag=*/false);
+template <typename T> llvm::StringRef bytesOf(const T *Values, size_t Count) {
+  return {reinterpret_cast<const char *>(Values), Count * sizeof(T)};
 }
 
 struct Tensor {
@@ -29,9 +27,7 @@ struct Tensor {
     return {Name.str(), Kind + std::to_string(sizeof(T)), ""};
   }
 
-  template <typename T> void append(T Value) {
-    Bytes.append(reinterpret_cast<const char *>(&Value), sizeof(T));
-  }
+  template <typename T> void append(T Value) { Bytes += bytesOf(&Value, 1); }
 
   template <typename T> size_t size() const { return Bytes.size() / sizeof(T); }
 

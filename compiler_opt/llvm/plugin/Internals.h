@@ -1,0 +1,114 @@
+// All that the plugin assumes about LLVM beyond its installed headers: private
+// layouts, and symbols that have no header or are not exported.
+//
+// To support another LLVM, check each item against its source, and then raise
+// NEWEST_TESTED in plugin.py. Each layout is also checked before it is used.
+
+#ifndef COMPILER_OPT_INTERNALS_H
+#define COMPILER_OPT_INTERNALS_H
+
+#include "Errors.h"
+#include "llvm/Analysis/MLModelRunner.h"
+#include "llvm/CodeGen/MachineRegisterInfo.h"
+#include "llvm/CodeGen/RegAllocEvictionAdvisor.h"
+#include "llvm/CodeGen/RegisterClassInfo.h"
+#include "llvm/CodeGen/VirtRegMap.h"
+#include "llvm/Config/llvm-config.h"
+#include "llvm/Support/CommandLine.h"
+
+#if LLVM_VERSION_MAJOR < 21
+#error "Before LLVM 21, a plugin cannot add passes to code generation."
+#elif LLVM_VERSION_MAJOR == 21
+#include "llvm/Passes/PassPlugin.h"
+#else
+#include "llvm/Plugins/PassPlugin.h"
+#define COMPILER_OPT_HAS_PRE_CODEGEN_CALLBACK
+#endif
+
+namespace llvm {
+
+extern cl::opt<unsigned> EvictInterferenceCutoff;
+
+// The real class is a few doubles. The spare room keeps this safe if a later
+// LLVM counts something more.
+class RegAllocScore {
+  [[maybe_unused]] double Counts[32];
+
+public:
+  double getScore() const;
+};
+RegAllocScore calculateRegAllocScore(const MachineFunction &,
+                                     const MachineBlockFrequencyInfo &);
+
+// conda-forge's LLVM does not export this constructor, and LLVM's own reads a
+// class that has no installed header. So ours copies an advisor that LLVM made,
+// which `asAllocator` passes in the place of the allocator.
+inline RegAllocEvictionAdvisor::RegAllocEvictionAdvisor(
+    const MachineFunction &MF, const RAGreedy &Disguised)
+#define SAME(Member)                                                           \
+  Member(reinterpret_cast<const RegAllocEvictionAdvisor &>(Disguised).Member)
+    : MF(MF), SAME(RA), SAME(Matrix), SAME(LIS), SAME(VRM), SAME(MRI),
+      SAME(TRI), SAME(RegClassInfo), SAME(RegCosts), SAME(EnableLocalReassign) {
+#undef SAME
+}
+
+} // namespace llvm
+
+namespace compiler_opt::internals {
+
+inline const llvm::RAGreedy &
+asAllocator(const llvm::RegAllocEvictionAdvisor &Advisor) {
+  return reinterpret_cast<const llvm::RAGreedy &>(Advisor);
+}
+
+/// How an AllocationOrder lies in memory.
+struct AllocationOrder {
+  llvm::SmallVector<llvm::MCPhysReg, 16> Hints;
+  llvm::ArrayRef<llvm::MCPhysReg> Order;
+  int End = 0;
+
+  /// Works out the order that the allocator has for \p Range.
+  AllocationOrder(llvm::Register Range, const llvm::VirtRegMap &VRM,
+                  const llvm::LiveRegMatrix &Matrix,
+                  const llvm::RegisterClassInfo &Classes) {
+    const llvm::MachineFunction &MF = VRM.getMachineFunction();
+    Order = Classes.getOrder(MF.getRegInfo().getRegClass(Range));
+    bool OnlyHints = VRM.getTargetRegInfo().getRegAllocationHints(
+        Range, Order, Hints, MF, &VRM, &Matrix);
+    End = OnlyHints ? 0 : Order.size();
+  }
+
+  void checkEquals(const llvm::AllocationOrder &Theirs) const {
+    // The hints go last: comparing them follows a pointer.
+    const auto &Real = reinterpret_cast<const AllocationOrder &>(Theirs);
+    if (Real.Order.data() != Order.data() ||
+        Real.Order.size() != Order.size() || Real.End != End ||
+        Real.Hints != Hints)
+      fail("this LLVM's AllocationOrder is not laid out as expected");
+  }
+
+  const llvm::AllocationOrder &asReal() const {
+    return reinterpret_cast<const llvm::AllocationOrder &>(*this);
+  }
+};
+
+/// How the provider of LLVM's ML advisors lies in memory. It makes a runner
+/// only if it has none, so it can be given ours.
+struct MLProvider : llvm::RegAllocEvictionAdvisorProvider {
+  std::vector<llvm::TensorSpec> Features;
+  std::unique_ptr<llvm::MLModelRunner> Runner;
+
+  static MLProvider &of(llvm::RegAllocEvictionAdvisorProvider *Provider) {
+    if (!Provider)
+      fail("this LLVM offers no ML advisor to compute the state features");
+    auto &Real = static_cast<MLProvider &>(*Provider);
+    if (Real.Runner || Real.Features.size() != 21 ||
+        Real.Features.front().name() != "mask")
+      fail("this LLVM's ML advisor is not laid out as expected");
+    return Real;
+  }
+};
+
+} // namespace compiler_opt::internals
+
+#endif // COMPILER_OPT_INTERNALS_H
