@@ -59,6 +59,7 @@ def test_the_documented_example_needs_no_tensorflow(tmp_path):
     assert encoding[:3] == pytest.approx([0.91636, -0.06545, 1.06578], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_example_trains_the_encoder(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["", str(helpers.ENCODER), str(helpers.COMPACT)])
     left = runpy.run_path(str(helpers.ROOT / "examples" / "own_policy.py"))

@@ -17,6 +17,7 @@ def sums_of(training, batch, **replaced):
     return training.run.objective(predictions, batch)
 
 
+@pytest.mark.slow
 def test_1_the_encoder_sees_neither_a_masked_opcode_nor_what_gives_it_away(
     tmp_path, examples
 ):
@@ -88,6 +89,7 @@ def test_4_use_def_density_is_a_target_and_no_input(training):
     assert "use_def_freq" in normalizer.instructions.channels
 
 
+@pytest.mark.slow
 def test_5_tokens_are_few_and_no_opcode_number_is_the_mask(tmp_path, examples):
     for example in examples:
         helpers.renumber(example, 17_999 - 20, "99.0.0")  # COPY becomes 17,999.
@@ -120,6 +122,7 @@ def test_6_logits_are_computed_only_at_selected_positions(training, batch):
     assert selected <= logits[0] <= 1.07 * selected
 
 
+@pytest.mark.slow
 def test_7_nan_and_infinity_never_reach_a_loss(tmp_path, examples):
     assert any(np.isnan(helpers.get(e, "use_def_density")).any() for e in examples)
     for i, value in enumerate((np.nan, np.inf, -np.inf, 3e38)):
@@ -142,6 +145,7 @@ def test_7_nan_and_infinity_never_reach_a_loss(tmp_path, examples):
     assert np.isfinite(tf.nest.flatten(result)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [1, 3])
 def test_8_next_stays_within_a_function_and_last_decisions_stay(examples, shift):
     training = helpers.prepare(
@@ -177,6 +181,7 @@ def test_8_next_stays_within_a_function_and_last_decisions_stay(examples, shift)
     assert sorted(found) == sorted(expected)
 
 
+@pytest.mark.slow
 def test_9_a_batch_draws_on_the_whole_trace_and_a_split_keeps_functions_whole(tmp_path):
     examples = helpers.read(helpers.ROOT / "traces" / "lz4.tfrecord.gz")
     for number, example in enumerate(
@@ -204,6 +209,7 @@ def test_9_a_batch_draws_on_the_whole_trace_and_a_split_keeps_functions_whole(tm
     )
 
 
+@pytest.mark.slow
 def test_10_every_accuracy_stands_beside_its_baseline(training, examples):
     evaluator = evaluation.Evaluator(
         training.run, training.step.model, training.split.training

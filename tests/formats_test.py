@@ -18,6 +18,7 @@ from tests import compiling, helpers
 RUN = helpers.FIXTURES / "run_v1"
 
 
+@pytest.mark.slow
 def test_a_version_1_run_evaluates_as_it_did(tmp_path):
     output = tmp_path / "figures.json"
     flags = f"--root_dir={RUN}", f"--trace={helpers.COMPACT}", f"--output={output}"
@@ -37,6 +38,7 @@ def test_a_version_1_run_evaluates_as_it_did(tmp_path):
     assert {name: figures[name] for name in expected} == pytest.approx(expected, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_version_1_run_with_name_parts_evaluates_and_reports_as_it_did(tmp_path):
     output, root = tmp_path / "figures.json", helpers.FIXTURES / "run_v1_tuned"
     flags = f"--root_dir={root}", f"--trace={helpers.COLLECTED}", f"--output={output}"
@@ -55,6 +57,7 @@ def test_a_version_1_run_with_name_parts_evaluates_and_reports_as_it_did(tmp_pat
     assert "The commonest confusions" in page.read_text()
 
 
+@pytest.mark.slow
 def test_a_version_1_run_resumes(tmp_path):
     root = shutil.copytree(RUN, tmp_path / "run")
     flags = f"--gin_files={root / 'config.gin'}", *helpers.bind("train.epochs=7")
@@ -64,6 +67,7 @@ def test_a_version_1_run_resumes(tmp_path):
     assert (last["step"], last["train"]["loss"]) == (21, pytest.approx(30.49999, 1e-4))
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_bundled_recipes_of_its_release(tmp_path):
     """Today's default.gin has another encoder than the one that 0.1.0 trained."""
     for recipes, parts in (("0.1.0", False), (compiler_opt.__version__, True)):
@@ -115,6 +119,7 @@ def test_a_version_1_policy_decides_as_it_did():
     assert logits[[0, 32]] == pytest.approx([-17.619, -14.077], abs=1e-2)
 
 
+@pytest.mark.slow
 def test_a_version_1_policy_run_resumes(compiler, tmp_path):
     root = shutil.copytree(helpers.POLICY_RUN, tmp_path / "run")
     shutil.copytree(helpers.ENCODER, root / "start_encoder")

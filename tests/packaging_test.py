@@ -43,6 +43,7 @@ def test_imports_point_one_way(package):
     assert used <= LAYERS[package] | {package, "base", "__version__"}
 
 
+@pytest.mark.slow
 def test_every_import_is_declared_and_pinned():
     def canonical(requirement):
         return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
@@ -72,6 +73,7 @@ def test_help_and_the_runtime_do_not_import_tensorflow():
     assert "--checkpoint" in result.stdout
 
 
+@pytest.mark.slow
 def test_the_installed_command_trains_outside_the_checkout(tmp_path):
     site = tmp_path / "site"
     offline = ["--no-index", "--no-deps", "--no-build-isolation"]

@@ -14,7 +14,7 @@ if typing.TYPE_CHECKING:  # It imports NumPy, which `cc` can do without.
 
 # The heuristic makes a function's later decisions. A decision costs about as much
 # with a policy as a statement does to compile, and a huge function makes several for
-# each statement. docs/policy.md states this limit.
+# each statement. docs/building.md states this limit.
 MAX_DECISIONS = 4096
 
 _log = logging.getLogger(__name__)

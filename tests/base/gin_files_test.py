@@ -62,6 +62,7 @@ def test_mistakes_get_one_line(tmp_path, text, message):
     assert "\n" not in raised.value.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(gin_files.bundled_folder().glob("*.gin")))
 def test_every_setting_of_a_bundled_file_is_documented(path):
     helpers.prepare(helpers.COMPACT, f"include '{path}'")

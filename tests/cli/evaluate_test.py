@@ -37,6 +37,7 @@ def evaluate(trained, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_same_decisions_evaluate_alike(evaluate, tmp_path, examples, capsys):
     expected = evaluate(helpers.COMPACT)
     assert set(expected) >= PROMISED
@@ -79,6 +80,7 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_predictions_have_a_row_a_decision_in_the_traces_order(
     evaluate, tmp_path, examples
 ):
@@ -146,6 +148,7 @@ def test_an_ensemble(evaluate, trained, tmp_path, capsys):
     )
 
 
+@pytest.mark.slow
 def test_an_ensemble_of_unlike_runs_has_only_the_actions(evaluate, capsys):
     figures = evaluate(helpers.COMPACT, f"--root_dir={helpers.FIXTURES / 'run_v1'}")
     assert "leaves out cur_state, next_state" in capsys.readouterr().err

@@ -40,6 +40,7 @@ def with_numbering(tmp_path, change):
     return root
 
 
+@pytest.mark.slow
 def test_another_llvm_is_matched_by_name(compiler, tmp_path, capsys):
     def from_an_older_llvm(vocabulary):
         def rename(name):
@@ -84,6 +85,7 @@ def test_a_target_that_the_compiler_lacks(compiler, tmp_path, capsys):
     assert "has no target z80" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_export_replaces_only_an_export(tmp_path, capsys):
     root = shutil.copytree(RUN, tmp_path / "run")
     output = shutil.copytree(RUN / "encoder" / "best", tmp_path / "out")
@@ -102,6 +104,7 @@ def test_an_export_replaces_only_an_export(tmp_path, capsys):
     assert (output / "notes.txt").exists()
 
 
+@pytest.mark.slow
 def test_quantizing_reports_its_true_cost(tmp_path, capsys):
     # The tiny model has no weight that is large enough to be quantised.
     root, output = tmp_path / "run", tmp_path / "small"

@@ -35,6 +35,7 @@ def test_a_wrong_flag(tmp_path, monkeypatch, capsys, flag, message):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_from_source_to_an_encoder(collect, tmp_path):
     collect(compiling.SOURCES, "--cflags=--target=aarch64-linux-gnu")
     assert (

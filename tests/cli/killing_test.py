@@ -3,6 +3,8 @@
 import signal
 import time
 
+import pytest
+
 from benchmarks import resume_soak
 from tests import helpers
 
@@ -16,6 +18,7 @@ RECIPE = helpers.bind(
 )
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_ends_as_one_that_never_was(tmp_path, capsys):
     assert helpers.train(helpers.COMPACT, tmp_path / "alone", *RECIPE) == 0
     soak = resume_soak.Soak(

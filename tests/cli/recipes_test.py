@@ -9,6 +9,7 @@ import pytest
 from tests import helpers
 
 
+@pytest.mark.slow
 def test_the_documented_schedule_and_loss_train_a_pooled_encoder(
     tmp_path, monkeypatch, capsys
 ):
@@ -51,6 +52,7 @@ gin.external_configurable(Noisy)
 """
 
 
+@pytest.mark.slow
 def test_an_encoder_that_draws_at_random_resumes_exactly(tmp_path, monkeypatch):
     (tmp_path / "noisy.py").write_text(WITH_DROPOUT)
     monkeypatch.syspath_prepend(tmp_path)

@@ -116,6 +116,7 @@ def test_findings_are_of_a_real_decision_and_the_real_mistakes(trained):
     assert (findings["decision"]["action"], drawn) in real
 
 
+@pytest.mark.slow
 def test_a_trace_gives_an_older_run_its_findings(tmp_path):
     flags = f"--root_dir={helpers.FIXTURES / 'run_v1'}", f"--trace={helpers.COMPACT}"
     assert helpers.command("report", *flags, f"--output={tmp_path / 'r.html'}") == 0

@@ -33,6 +33,7 @@ def without_times(root):
     return [line | {"seconds": None} for line in helpers.metrics(root)]
 
 
+@pytest.mark.slow
 def test_a_run_without_an_encoder(compiler, tmp_path, monkeypatch, capsys):
     """One test, since each invocation takes seconds."""
     root = tmp_path / "a rün [1]"
@@ -129,6 +130,7 @@ def check_llvms_rules(folder):
     assert chosen["index_to_evict"].numpy().tolist() == [5]
 
 
+@pytest.mark.slow
 def test_an_untrained_encoder_is_fine_tuned_and_exported(tmp_path):
     bindings = helpers.bind("policy.fine_tune=True", "train.max_steps=2")
     flags = "--encoder=untrained", "--gin_files=tiny.gin", *bindings

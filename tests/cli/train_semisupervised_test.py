@@ -102,6 +102,7 @@ def test_the_log_file_has_the_messages(trained):
     assert len(said) == 8 and all(line in log for line in said)
 
 
+@pytest.mark.slow
 def test_the_barest_trace_trains(tmp_path, capsys):
     """One short function with five columns, opcodes alone, no labels and no context."""
     example = tf.train.SequenceExample()

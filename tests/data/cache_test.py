@@ -25,6 +25,7 @@ def cached(tmp_path):
     return make
 
 
+@pytest.mark.slow
 def test_later_passes_and_runs_parse_nothing_and_get_the_same_batches(
     cached, monkeypatch
 ):
@@ -37,6 +38,7 @@ def test_later_passes_and_runs_parse_nothing_and_get_the_same_batches(
     helpers.assert_same(list(cached().batches(1)), expected[0])
 
 
+@pytest.mark.slow
 def test_the_key_follows_the_records_the_vocabulary_and_the_normalisation(
     cached, tmp_path, examples
 ):
@@ -52,6 +54,7 @@ def test_the_key_follows_the_records_the_vocabulary_and_the_normalisation(
     assert files() == 4
 
 
+@pytest.mark.slow
 def test_a_file_that_is_half_written_or_damaged_is_made_again(cached, tmp_path, caplog):
     data = cached()
     expected = list(data.batches(1))

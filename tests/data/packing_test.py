@@ -1,5 +1,6 @@
 import hypothesis
 import numpy as np
+import pytest
 from hypothesis import strategies
 
 from compiler_opt.data import packing
@@ -11,6 +12,7 @@ LENGTHS = strategies.lists(strategies.integers(0, 64), max_size=300).map(
 )
 
 
+@pytest.mark.slow
 @hypothesis.given(LENGTHS, strategies.sampled_from([[64], [64, 48, 32, 16], [64, 5]]))
 def test_columns_neither_overlap_nor_cross_rows(lengths, row_lengths):
     starts, counts = packing.pack(lengths, row_lengths)

@@ -21,12 +21,14 @@ def one_pass(training, seed=1):
     return list(training.pipeline.batches(seed))
 
 
+@pytest.mark.slow
 def test_a_pass_depends_on_its_seed_alone(training):
     first, other = one_pass(training), one_pass(training, seed=2)
     helpers.assert_same(first, one_pass(training))
     assert not np.array_equal(first[0].current.action, other[0].current.action)
 
 
+@pytest.mark.slow
 def test_masks_are_fresh_each_pass(tmp_path, examples):
     single = examples[0]
     for feature_list in helpers.lists(single).values():
@@ -37,6 +39,7 @@ def test_masks_are_fresh_each_pass(tmp_path, examples):
     helpers.assert_same(first.unmasked().instructions, second.unmasked().instructions)
 
 
+@pytest.mark.slow
 def test_the_same_decisions_train_alike_however_they_are_stored(
     tmp_path, examples, training
 ):
@@ -59,6 +62,7 @@ def test_the_same_decisions_train_alike_however_they_are_stored(
     helpers.assert_same(one_pass(helpers.prepare(folder)), one_pass(training))
 
 
+@pytest.mark.slow
 def test_a_new_feature_needs_no_code(tmp_path, examples):
     for example in examples:
         opcodes = helpers.get(example, "use_def_opcode")
@@ -90,6 +94,7 @@ def test_traces_larger_than_the_buffer_are_mixed_from_the_start(
     assert first != order(seed=2)
 
 
+@pytest.mark.slow
 def test_streaming_gives_every_decision_with_the_same_masks(training):
     streamed = helpers.prepare(helpers.COMPACT, "data.shuffle_buffer = 40")
 
@@ -103,6 +108,7 @@ def test_streaming_gives_every_decision_with_the_same_masks(training):
     helpers.assert_same(content(first), content(one_pass(training)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "binding", ["", "data.shuffle_buffer = 40", "train.static_shapes = True"]
 )
@@ -120,6 +126,7 @@ def labels(batches):
     return [a for b in batches for a in b.current.action[: b.decisions].numpy()]
 
 
+@pytest.mark.slow
 def test_another_batch_size_goes_on_with_the_same_decisions(training):
     smaller = helpers.prepare(helpers.COMPACT, "train.batch_size = 50").pipeline
     rest = [one.shares[0] for one in smaller.inputs(seed=1, start=64)]
@@ -127,6 +134,7 @@ def test_another_batch_size_goes_on_with_the_same_decisions(training):
     assert labels(rest) == labels(one_pass(training))[64:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("buffer", [40, 999])
 def test_workers_parse_different_functions_and_share_the_same_batches(
     training, monkeypatch, buffer

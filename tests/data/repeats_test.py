@@ -25,12 +25,14 @@ def decisions(training):
     return found
 
 
+@pytest.mark.slow
 def test_every_decision_keeps_its_own_columns_and_targets(streaked, training):
     ours, apart = decisions(streaked), decisions(training)
     assert ours != apart
     assert sorted(ours) == sorted(apart)
 
 
+@pytest.mark.slow
 def test_repeats_are_encoded_once_and_count_each_time(streaked, training):
     def totals(run):
         batches = list(run.pipeline.batches(seed=1))

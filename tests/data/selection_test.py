@@ -30,6 +30,7 @@ def test_gin_can_name_a_further_target(tmp_path, examples):
     }
 
 
+@pytest.mark.slow
 def test_two_llvm_versions_mix_and_the_larger_gives_the_numbering(
     tmp_path, examples, training
 ):

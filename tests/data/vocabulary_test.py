@@ -20,6 +20,7 @@ def test_quantiles_cover_legal_columns_only(training, examples):
     )
 
 
+@pytest.mark.slow
 def test_validation_data_stays_out_of_the_vocabulary(tmp_path, examples):
     training = helpers.prepare(helpers.COMPACT, "data.validation_fraction = 0.3")
     kept = [examples[entry.place.record] for entry in training.split.training]
@@ -28,6 +29,7 @@ def test_validation_data_stays_out_of_the_vocabulary(tmp_path, examples):
     assert set(training.run.vocabulary.opcodes.names) == seen < everywhere
 
 
+@pytest.mark.slow
 def test_generate_vocab_writes_what_training_builds(tmp_path, training):
     arguments = [f"--input={helpers.COMPACT}", f"--output_dir={tmp_path}"]
     assert helpers.command("generate_vocab", *arguments) == 0

@@ -63,6 +63,7 @@ def test_a_name_without_gz_is_not_compressed(collect, tmp_path):
     assert list(records.read(path)) == list(records.read(collect.path))
 
 
+@pytest.mark.slow
 def test_modules_that_fail_crash_or_hang_do_not_stop_the_rest(
     collect, tmp_path, capsys
 ):

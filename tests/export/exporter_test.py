@@ -117,6 +117,7 @@ def test_metadata_and_input_types(export, examples):
     assert set(metadata["inputs"]) == set(helpers.instruction_features(examples[0]))
 
 
+@pytest.mark.slow
 def test_the_default_model_exports_unseen_opcodes_and_a_wrong_export_fails(
     compiler, examples, tmp_path, monkeypatch
 ):

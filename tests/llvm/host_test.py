@@ -101,7 +101,7 @@ def test_a_trial_scores_what_choosing_its_column_would(
     "answer", [host.Answer(31), host.Answer(33), host.Answer(-7), host.Answer(-1, [31])]
 )
 def test_the_plugin_lets_no_illegal_column_reach_llvm(compiler, tmp_path, answer):
-    with pytest.raises(module.ModuleError, match=r"column \d+ is not legal"):
+    with pytest.raises(module.ModuleError, match=r"column -?\d+ is not legal"):
         compiling.build(compiler, tmp_path, Scripted({(b"mix_integers", 1): answer}))
 
 

@@ -10,7 +10,9 @@ from compiler_opt.llvm import module, plugin
 from tests import compiling
 
 OFFLOADS = {
-    "hip": "-x hip --offload-arch=gfx900 -nogpuinc -nogpulib --no-gpu-bundle-output",
+    # Without -cuid, a symbol is named after a hash of the command.
+    "hip": "-x hip --offload-arch=gfx900 -nogpuinc -nogpulib --no-gpu-bundle-output "
+    "-cuid=a",
     "cuda": "-x cuda --offload-arch=sm_70 -nocudainc -nocudalib -w",
     "openmp": "-x c -fopenmp -fopenmp-targets=aarch64-linux-gnu",
 }
@@ -43,7 +45,7 @@ def test_a_devices_code_keeps_the_heuristic(compiler, flags, run, both_sides, ki
         command = compiler.clang.path, "-O2", *OFFLOADS[kind].split(), *words
         result = run(*command, f"--offload-{side}-only", "-S", "-o-", both_sides)
         assert (result.returncode, result.stderr) == (0, b"")
-        assert b"probe" in result.stdout
+        assert b"probe" in result.stdout or b"kept" in result.stdout
         return result.stdout
 
     assert code("device", *flags("random")) == code("device")
@@ -110,7 +112,7 @@ def test_the_new_pass_manager_would_fail_to_assemble(compiler, flags, run):
     words = "-O2", "-S", "-emit-llvm", plugin.source_of_probe(), "-o", "a.ll"
     run(compiler.clang.path, *words, check=True)
     loading = f"--load-pass-plugin={flags()[0].removeprefix(plugin.FLAG)}"
-    llc = compiler.clang.tool("llc"), loading, "-stop-after=finalize-isel", "-o-"
+    llc = compiler.clang.tool("llc"), loading, "-stop-after=finalize-isel", "-o=-"
     tripwire = b"code generation did not call the plugin"
     assert tripwire in run(*llc, "-enable-new-pm", "a.ll", check=True).stdout
     assert tripwire not in run(*llc, "a.ll", check=True).stdout

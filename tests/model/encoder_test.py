@@ -58,6 +58,7 @@ def test_a_column_is_compared_with_the_least_register_and_the_last(tuned):
     np.testing.assert_allclose(among.order()[:4, 0] * 8, [0, 1, 2, 0])
 
 
+@pytest.mark.slow
 def test_it_takes_a_step_as_a_tpu_would():
     training = helpers.prepare(
         helpers.COMPACT,

@@ -7,6 +7,7 @@ from compiler_opt.model import pretraining
 from tests import helpers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "bindings",
     [
@@ -46,6 +47,7 @@ def test_losses_and_gradients_equal_a_plain_padded_computation(bindings):
         )
 
 
+@pytest.mark.slow
 def test_every_head_learns_a_tiny_batch():
     training = helpers.prepare(helpers.COMPACT, "train.batch_size = 8")
     batch = next(training.pipeline.batches(seed=1))
@@ -55,6 +57,7 @@ def test_every_head_learns_a_tiny_batch():
     assert last["action"].score == 8
 
 
+@pytest.mark.slow
 def test_unlabelled_decisions_train_only_the_heads_that_need_no_action(
     tmp_path, examples
 ):
@@ -77,6 +80,7 @@ def test_unlabelled_decisions_train_only_the_heads_that_need_no_action(
     np.testing.assert_array_equal(weights(examples), weights(labelled) + alone)
 
 
+@pytest.mark.slow
 def test_a_head_can_have_its_own_size():
     model = helpers.prepare(
         helpers.COMPACT, "action/ColumnHead.hidden_units = [5, 6]"

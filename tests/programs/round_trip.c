@@ -112,4 +112,5 @@ int main(void) {
   printf("%d ", length);
   for (int i = 0; i < 8; ++i)
     printf("%08x", sums[i]);
+  return 0;
 }

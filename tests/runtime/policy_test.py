@@ -20,6 +20,7 @@ from tests import compiling, helpers
 MODEL = tflite.start((helpers.POLICY / "model.tflite").read_bytes())
 
 
+@pytest.mark.slow
 @hypothesis.given(st.data())
 def test_any_input_gives_a_legal_column(data):
     run = MODEL.get_signature_runner()

@@ -46,6 +46,7 @@ def test_skipping_goes_on_past_a_corrupt_record_and_reports(tmp_path, examples, 
     ]
 
 
+@pytest.mark.slow
 def test_a_trace_that_changes_during_a_run(tmp_path, examples):
     path = helpers.write(tmp_path / "trace", examples)
     training = helpers.prepare(path)

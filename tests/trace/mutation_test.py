@@ -31,6 +31,7 @@ def is_accepted(path):
     return not status
 
 
+@pytest.mark.slow
 @hypothesis.settings(max_examples=150)
 @hypothesis.given(
     compress=strategies.booleans(),

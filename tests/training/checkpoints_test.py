@@ -20,6 +20,7 @@ def folder(tmp_path, training):
     return folder
 
 
+@pytest.mark.slow
 def test_every_weight_is_saved_and_restored(folder, training):
     model = helpers.prepare(helpers.COMPACT, "train.seed = 1").step.model
     path = checkpoints.find(folder, "last")

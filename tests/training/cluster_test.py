@@ -74,6 +74,7 @@ def test_two_workers_survive_a_kill_and_end_with_the_weights_of_one(
     assert not roots[1].exists()
 
 
+@pytest.mark.slow
 def test_a_worker_with_an_empty_shard(start, tmp_path, examples):
     trace = helpers.write(tmp_path / "one function", examples[:1])
     flags = helpers.bind("train.epochs=1", "train.batch_size=2", "Encoder.layers=0")
@@ -83,6 +84,7 @@ def test_a_worker_with_an_empty_shard(start, tmp_path, examples):
     assert_close(tmp_path / "two", tmp_path / "one")
 
 
+@pytest.mark.slow
 def test_a_worker_that_nobody_joins(start, tmp_path):
     assert start(0, tmp_path / "run", "--join_timeout=1").wait(90) == 1
     assert (

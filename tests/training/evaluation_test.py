@@ -80,6 +80,7 @@ def test_the_lookup_and_mean_baselines(figures, training):
     assert figures["mlm_lookup_accuracy"] == pytest.approx(np.mean(hits), abs=0.003)
 
 
+@pytest.mark.slow
 def test_masking_is_the_reference_whatever_the_run_trained_with(figures):
     other = helpers.prepare(
         helpers.COMPACT,
@@ -89,6 +90,7 @@ def test_masking_is_the_reference_whatever_the_run_trained_with(figures):
     assert evaluate(other, helpers.COMPACT) == figures
 
 
+@pytest.mark.slow
 def test_actions_are_judged_on_unmasked_input(figures, training, monkeypatch):
     monkeypatch.setattr(evaluation, "_SEED", 1)
     other = evaluate(training, helpers.COMPACT)
@@ -96,6 +98,7 @@ def test_actions_are_judged_on_unmasked_input(figures, training, monkeypatch):
     assert other["mlm_loss"] != figures["mlm_loss"]
 
 
+@pytest.mark.slow
 def test_unknown_opcodes_are_missed_and_no_labels_give_no_figure(
     tmp_path, training, examples
 ):

@@ -71,6 +71,7 @@ def test_each_limit_leaves_a_checkpoint_and_an_export_and_changes_nothing(
     helpers.assert_same_run(root, trained[0])
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_left_as_it_is(train, finished, capsys):
     before = helpers.contents(finished)
     assert train() == 0
@@ -78,6 +79,7 @@ def test_a_finished_run_is_left_as_it_is(train, finished, capsys):
     assert helpers.contents(finished) == before
 
 
+@pytest.mark.slow
 def test_patience_a_plateau_and_a_target_follow_the_validation_loss(
     train, root, rig_losses, capsys
 ):
@@ -96,6 +98,7 @@ def test_patience_a_plateau_and_a_target_follow_the_validation_loss(
     assert rates == pytest.approx([5e-3] * 6 + [2.5e-3] * 3 + [1.25e-3] * 6)
 
 
+@pytest.mark.slow
 def test_a_best_in_a_cut_epoch_gives_way_when_the_epoch_goes_on(
     train, root, rig_losses
 ):
@@ -112,6 +115,7 @@ def test_a_best_in_a_cut_epoch_gives_way_when_the_epoch_goes_on(
     ).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_change_of_course_is_applied_and_logged(train, finished):
     changes = "train.epochs=4", "train.learning_rate=0.002", "train.batch_size=32"
     assert train(*changes) == 0
@@ -137,6 +141,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(
     helpers.assert_same_run(finished, trained[0])
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_then_stops(train, finished, monkeypatch, capsys):
     """killing_test.py has SIGTERM, and resumes after it."""
     real = step.Step.__call__
@@ -153,6 +158,7 @@ def test_ctrl_c_saves_then_stops(train, finished, monkeypatch, capsys):
     assert helpers.weights(finished)["step"] == 10
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_earlier_checkpoints_whole(
     train, finished, monkeypatch, capsys
 ):
@@ -172,6 +178,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole(
     assert message.removeprefix("error: ") in (finished / "train.log").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("rate", ["1e30", "1e39"])
 def test_divergence_touches_no_good_checkpoint(train, finished, capsys, rate):

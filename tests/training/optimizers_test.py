@@ -14,6 +14,7 @@ from tests import helpers
 RATES = {"Adam": 0.01, "AdamW": 0.01, "SGD": 0.1, "RMSprop": 0.005, "Adagrad": 0.1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*RATES, "Adadelta"])
 def test_an_optimizer_learns_and_goes_on_exactly_from_a_checkpoint(name):
     bindings = [

@@ -25,6 +25,7 @@ def assert_same_training(first, second):
         np.testing.assert_allclose(a.numpy(), b.numpy(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_static_shapes_compile_once_and_train_like_free_ones():
     static = helpers.prepare(helpers.COMPACT, LINEAR, "train.static_shapes = True")
     assert_same_training(static, helpers.prepare(helpers.COMPACT, LINEAR))
@@ -39,6 +40,7 @@ def test_static_shapes_compile_once_and_train_like_free_ones():
     assert len(programs) == 1
 
 
+@pytest.mark.slow
 def test_a_batch_that_overflows_the_static_shape_is_split_not_cut(
     monkeypatch, training
 ):
@@ -59,6 +61,7 @@ def test_a_batch_that_overflows_the_static_shape_is_split_not_cut(
     helpers.assert_same(content(parts), content(whole))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("static", [False, True])
 def test_two_replicas_train_like_one(static):
     # The last of the 174 decisions has a batch to itself, so one replica gets none.
@@ -76,6 +79,7 @@ def test_two_replicas_train_like_one(static):
     assert_same_training(spread, helpers.prepare(helpers.COMPACT, *bindings))
 
 
+@pytest.mark.slow
 def test_gradients_are_clipped_to_the_global_norm():
     bindings = [LINEAR, "Adam.beta_1 = 0", "Adam.beta_2 = 0", "train.clip_norm = 0.01"]
     training = helpers.prepare(helpers.COMPACT, *bindings)
@@ -88,6 +92,7 @@ def test_gradients_are_clipped_to_the_global_norm():
     assert float(tf.linalg.global_norm(moves)) == pytest.approx(0.5 * 0.01, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_head_of_weight_0_is_not_computed_and_nothing_is_masked_for_it():
     off = ["loss_weights.mlm = 0", "loss_weights.next_state = 0"]
     training = helpers.prepare(helpers.COMPACT, *off, "train.weight_decay = 0.1")
@@ -107,6 +112,7 @@ def test_a_head_of_weight_0_is_not_computed_and_nothing_is_masked_for_it():
     assert not np.any(next(training.pipeline.batches(seed=1)).selected.tokens)
 
 
+@pytest.mark.slow
 def test_mixed_precision_multiplies_in_bfloat16_and_keeps_float32_weights():
     mixed = helpers.prepare(
         helpers.COMPACT, LINEAR, "train.precision = 'mixed_bfloat16'"

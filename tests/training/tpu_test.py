@@ -73,6 +73,7 @@ main.run()
 """
 
 
+@pytest.mark.slow
 def test_training_through_a_remote_worker(tmp_path):
     with worker() as address:
         arguments = [
