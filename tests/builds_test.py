@@ -8,6 +8,8 @@ import pytest
 
 from tests import compiling
 
+pytestmark = pytest.mark.slow
+
 # Each is one copy of the program, optimised in its own way, under its own names.
 COPIES = ["-O2", "-O3", "-Os", "-O2 -fno-unroll-loops", "-O3 -fno-vectorize", "-O1"]
 RENAMED = "main", "pack", "unpack", "digest"
@@ -88,7 +90,6 @@ def link(compiler, run, tmp_path):
     return make
 
 
-@pytest.mark.slow
 def test_ccache_keeps_each_policys_build_apart(cmake, flags, tmp_path):
     cached = {
         "CMAKE_C_COMPILER_LAUNCHER": compiling.needs("ccache"),
@@ -102,7 +103,6 @@ def test_ccache_keeps_each_policys_build_apart(cmake, flags, tmp_path):
     assert compiling.ccache_hits(os.environ | cached) - hits >= 3 * (len(COPIES) + 1)
 
 
-@pytest.mark.slow
 def test_cmake_with_thinlto(cmake, flags):
     plain = cmake(["-flto=thin"], ["-fuse-ld=lld"])
     assert cmake(["-flto=thin", *flags()], flags("pretrained", "--link")) != plain
@@ -173,7 +173,6 @@ def test_a_damaged_bundle_is_one_error_from_all_threads(
     assert not (tmp_path / "a.out").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
 def test_a_sanitizer_finds_nothing_in_a_link_with_threads(
     compiler, bitcode, link, flags, run, tmp_path, sanitizer

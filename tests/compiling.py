@@ -126,8 +126,8 @@ def flags(policy, *further, **options):
 
 def bundle_of(words):
     """Returns the folder that a compiler's or a linker's flags name."""
-    [word] = [word for word in words if word.endswith(bundle.LOADER)]
-    return pathlib.Path(word.partition("=")[2]).parent
+    [path] = {word.partition("=")[2] for word in words if word.endswith(bundle.LOADER)}
+    return pathlib.Path(path).parent
 
 
 def one_error(result, *parts):

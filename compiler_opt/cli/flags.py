@@ -46,7 +46,9 @@ def run(values: flags.FlagValues) -> None:
     made = policy.install(clang, built)
     if values.link:
         bundle.check_linker(made, clang)
-    words = made.linker_flags() if values.link else [made.compiler_flag(clang.is_cl)]
+        words = made.linker_flags()
+    else:
+        words = plugin.flags(clang, made.loader, "cl" if clang.is_cl else "driver")
     # As bytes, since a path need not be UTF-8.
     sys.stdout.buffer.write(os.fsencode(shlex.join(words)) + b"\n")
     sys.stdout.flush()

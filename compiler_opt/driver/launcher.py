@@ -41,10 +41,11 @@ def with_policy(command: Sequence[str], policy: policies.Policy) -> list[str]:
     made = policy.install(clang, plugin.for_clang(clang))
     _check_targets(made, planned or [])
     if arguments.is_cc1(words):
-        return [*command, made.compiler_flag()]
+        return [*command, *plugin.flags(clang, made.loader, "cc1")]
     is_cl = clang.is_cl or "--driver-mode=cl" in words
+    ours = plugin.flags(clang, made.loader, "cl" if is_cl else "driver")
     # Early, since what follows "--" in a command is all inputs.
-    return [*command[: start + 1], made.compiler_flag(is_cl), *given]
+    return [*command[: start + 1], *ours, *given]
 
 
 def become(command: Sequence[str]) -> NoReturn:

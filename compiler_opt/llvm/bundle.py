@@ -14,7 +14,7 @@ import dataclasses
 import json
 import pathlib
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import xxhash
@@ -64,12 +64,12 @@ class Bundle:
     name: str
     manifest: Mapping[str, Any]
 
-    def compiler_flag(self, for_cl: bool = False) -> str:
-        """Suits clang's driver and -cc1 alike. clang-cl would ignore it as it is."""
-        return "/clang:" * for_cl + f"{plugin_lib.FLAG}{self.folder / LOADER}"
+    @property
+    def loader(self) -> pathlib.Path:
+        return self.folder / LOADER
 
     def linker_flags(self) -> list[str]:
-        words = [f"--load-pass-plugin={self.folder / LOADER}"]
+        words = [f"--load-pass-plugin={self.loader}"]
         # lld's ThinLTO cache tells builds apart by their -mllvm options, and not by
         # their plugins. LLVM reads this one only for a runner that we replace.
         words += [
@@ -89,9 +89,15 @@ class Bundle:
                 raise errors.UserError(own)
 
 
-def is_flag(word: str) -> bool:
-    """Tells the compiler flag of any bundle."""
-    return word.startswith(plugin_lib.FLAG) and word.endswith(f"/{LOADER}")
+def without_flags(words: Sequence[str]) -> list[str]:
+    """Returns a compiler's arguments without those that load any bundle."""
+    kept: list[str] = []
+    for word in words:
+        if not word.endswith(f"/{LOADER}"):
+            kept.append(word)
+        elif kept[-1:] == ["-load"]:
+            kept.pop()
+    return kept
 
 
 def cached(source: Source, clang: toolchain.Clang, plugin: pathlib.Path) -> Bundle:
@@ -214,7 +220,8 @@ def _target_flags(bundle: Bundle) -> list[str]:
 
 def _check_compiler(bundle: Bundle, clang: toolchain.Clang) -> None:
     try:
-        plugin_lib.probe(clang, [bundle.compiler_flag(), *_target_flags(bundle)])
+        words = plugin_lib.flags(clang, bundle.loader)
+        plugin_lib.probe(clang, [*words, *_target_flags(bundle)])
     except plugin_cache.ProbeError as error:
         bundle.check_output(error.result)
         raise errors.UserError(

@@ -124,7 +124,7 @@ class Compiler:
         environment |= {plugin_lib.LOG_VARIABLE: str(logs)} if log else {}
         environment |= {plugin_lib.TRACE_VARIABLE: "1"} if log == "decisions" else {}
         # A build that uses a policy has its flag in compile_commands.json.
-        own = [word for word in module.arguments() if not bundle.is_flag(word)]
+        own = bundle.without_flags(module.arguments())
         dropped: list[str] = []
         while True:
             arguments = [word for word in own if word not in dropped]
@@ -178,14 +178,10 @@ class Compiler:
         return jobs_lib.parse(asking.compile(module, folder, children).output)
 
     def _command(self, arguments: list[str], output: pathlib.Path) -> list[str]:
-        if arguments_lib.is_cc1(arguments):
-            ours = ["-w"]
-        else:
-            ours = ["-c", "-fno-crash-diagnostics", *_QUIET]
-        if self.policy:
-            ours.append(self.policy.compiler_flag())
-        elif self.plugin:
-            ours.append(f"{plugin_lib.FLAG}{self.plugin}")
+        is_cc1 = arguments_lib.is_cc1(arguments)
+        ours = ["-w"] if is_cc1 else ["-c", "-fno-crash-diagnostics", *_QUIET]
+        if library := self.policy.loader if self.policy else self.plugin:
+            ours += plugin_lib.flags(self.clang, library, "cc1" if is_cc1 else "driver")
         return [self.clang.path, *arguments, *ours, "-o", str(output)]
 
     def _check(self, result: processes.Result) -> None:

@@ -3,6 +3,7 @@
 import logging
 import pathlib
 from collections.abc import Sequence
+from typing import Literal
 
 from compiler_opt.base import errors, files
 from compiler_opt.llvm import plugin_cache, processes, toolchain
@@ -36,7 +37,7 @@ def for_clang(clang: toolchain.Clang) -> pathlib.Path:
     )
     try:
         built = plugin_cache.checked(
-            clang, "Plugin", lambda path: probe(clang, [f"{FLAG}{path}"])
+            clang, "Plugin", lambda path: probe(clang, flags(clang, path))
         )
     except errors.UserError as error:
         if major <= NEWEST_TESTED:
@@ -47,15 +48,28 @@ def for_clang(clang: toolchain.Clang) -> pathlib.Path:
     return built
 
 
+def flags(
+    clang: toolchain.Clang,
+    library: pathlib.Path,
+    mode: Literal["driver", "cl", "cc1"] = "driver",
+) -> list[str]:
+    """Returns the flags that make `clang` load a plugin, in a command of that mode."""
+    words = [f"{FLAG}{library}"]
+    # Clang 21 passes over that one in a back-end command of distributed ThinLTO.
+    if clang.version[0] == OLDEST:
+        words += ["-load", str(library)] if mode == "cc1" else [f"-fplugin={library}"]
+    return [f"/clang:{word}" for word in words] if mode == "cl" else words
+
+
 def source_of_probe() -> str:
     return str(plugin_cache.SOURCES / "Probe.c")
 
 
-def probe(clang: toolchain.Clang, flags: Sequence[str]) -> None:
+def probe(clang: toolchain.Clang, words: Sequence[str]) -> None:
     """Raises ProbeError unless these flags put a compile's decisions to the plugin."""
     with files.scratch() as logs:
         result = plugin_cache.probe(
-            clang, flags, {LOG_VARIABLE: str(logs)}, source_of_probe()
+            clang, words, {LOG_VARIABLE: str(logs)}, source_of_probe()
         )
         check_decided(logs, result)
 

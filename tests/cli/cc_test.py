@@ -123,7 +123,7 @@ def test_a_wrapper_here_that_closes_descriptors(
     assert (tmp_path / "calls").read_text().split() == [
         "--version",
         "-###",
-        *flags(helpers.POLICY),
+        flags(helpers.POLICY)[0],
     ]
 
 
@@ -147,10 +147,13 @@ def test_clang_cl_takes_a_policy(compiler, launcher, run, tmp_path):
     cl.symlink_to(compiler.clang.folder / "clang")
     printed = compiling.flags("random", f"--clang_path={cl}").stdout
 
+    rest = "/O2", "/Brepro", "/c", "/Foa.obj", "--", compiling.PRESSURE
+    plain = run(cl, *rest)
+
     def code(*words):
-        rest = "/O2", "/Brepro", "/c", "/Foa.obj", "--", compiling.PRESSURE
         result = run(*words, *rest)
-        assert (result.returncode, result.stderr) == (0, b"")
+        # conda-forge's warns of its own configuration file.
+        assert (result.returncode, result.stderr) == (0, plain.stderr)
         return (tmp_path / "a.obj").read_bytes()
 
     ours = code(*launcher("random")[:-1], cl)

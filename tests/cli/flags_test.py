@@ -86,7 +86,9 @@ def test_a_loader_that_is_cut_short_is_one_error(clang, copy):
     whole = (copy / bundle.LOADER).read_bytes()
     for size in (0, 1000, 5000, len(whole) // 2, len(whole) - 1):
         (copy / bundle.LOADER).write_bytes(whole[:size])
-        one_error(clang(*COMPILE), "unable to load plugin", bundle.LOADER)
+        result = clang(*COMPILE)
+        result.stderr = result.stderr.removesuffix(b"1 error generated.\n")  # Clang 21.
+        one_error(result, "unable to load plugin", bundle.LOADER)
 
 
 def test_another_llvm_is_one_error(compiler, flags, run, tmp_path):

@@ -13,9 +13,16 @@ OFFLOADS = {
     # Without -cuid, a symbol is named after a hash of the command.
     "hip": "-x hip --offload-arch=gfx900 -nogpuinc -nogpulib --no-gpu-bundle-output "
     "-cuid=a",
-    "cuda": "-x cuda --offload-arch=sm_70 -nocudainc -nocudalib -w",
+    "cuda": "-x cuda --offload-arch=sm_70 -nocudainc -nocudalib -w "
+    "--cuda-feature=+ptx70",
     "openmp": "-x c -fopenmp -fopenmp-targets=aarch64-linux-gnu",
 }
+
+
+def needs_offloading(compiler):
+    clang = compiler.clang
+    if clang.version < (22,) and not (clang.folder / "clang-offload-bundler").exists():
+        pytest.skip(f"{clang.path} comes without the tools that join jobs.")
 
 
 @pytest.fixture
@@ -54,6 +61,7 @@ def test_a_devices_code_keeps_the_heuristic(compiler, flags, run, both_sides, ki
 
 
 def test_two_jobs_have_two_logs(compiler, flags, run, both_sides, tmp_path):
+    needs_offloading(compiler)
     (logs := tmp_path / "logs").mkdir()
     variables = os.environ | {"COMPILER_OPT_LOG": str(logs)}
     words = "-O2", "-S", *OFFLOADS["hip"].split(), *flags(), both_sides
@@ -62,7 +70,10 @@ def test_two_jobs_have_two_logs(compiler, flags, run, both_sides, tmp_path):
     assert sorted(found) == [(False, 1), (True, 0)]
 
 
-def test_a_trace_has_only_the_hosts_code_and_says_so(collect, both_sides, capsys):
+def test_a_trace_has_only_the_hosts_code_and_says_so(
+    compiler, collect, both_sides, capsys
+):
+    needs_offloading(compiler)
     entry = {
         "directory": str(both_sides.parent),
         "file": both_sides.name,
@@ -96,7 +107,7 @@ def test_a_compile_without_the_plugin_is_not_taken_for_the_policys(compiler, tmp
     dropping = compiling.script(
         tmp_path / "clang",
         "for word; do shift\n"
-        '  case "$word" in -fpass-plugin=*) ;; *) set -- "$@" "$word" ;; esac\n'
+        '  case "$word" in -f*plugin=*) ;; *) set -- "$@" "$word" ;; esac\n'
         f'done\nexec {shlex.quote(compiler.clang.path)} "$@"',
     )
     clang = dataclasses.replace(compiler.clang, path=str(dropping))
@@ -105,8 +116,12 @@ def test_a_compile_without_the_plugin_is_not_taken_for_the_policys(compiler, tmp
         compiling.build(dataclasses.replace(with_policy, clang=clang), tmp_path / "out")
 
 
-def test_the_new_pass_manager_would_fail_to_assemble(compiler, flags, run):
+def test_the_new_pass_manager_would_fail_to_assemble(
+    compiler, flags, run, pytestconfig
+):
     """Clang does not use it for code generation yet, and llc only in part."""
+    if pytestconfig.getoption("sanitize"):
+        pytest.skip("llc does not run under the sanitizer.")
     if compiler.clang.version < (22,):
         pytest.skip("Before LLVM 22, a plugin is not told that code generation starts.")
     words = "-O2", "-S", "-emit-llvm", plugin.source_of_probe(), "-o", "a.ll"

@@ -81,3 +81,8 @@ llvmGetPassPluginInfo() {
   static const GetInfo Real = load();
   return Real();
 }
+
+#if LLVM_VERSION_MAJOR == 21
+// A back end of distributed ThinLTO there only loads this file, for -fplugin.
+[[gnu::constructor]] static void loadAtOnce() { llvmGetPassPluginInfo(); }
+#endif
