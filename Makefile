@@ -1,13 +1,14 @@
 # `make train` and `make test` need only Python 3.11 or later, and make.
 PYTHON ?= python3
 ROOT_DIR ?= runs/$(shell date +%Y%m%d-%H%M%S)
+POLICY ?= pretrained
 
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
 INSTALLED := .venv/.installed
 INSTALLED_FOR_TESTS := .venv/.installed-for-tests
 
-.PHONY: install train lint check test benchmark corpus traces pretrained
+.PHONY: install train lint check test benchmark suite tune-suite corpus traces pretrained
 
 install: $(INSTALLED)
 
@@ -20,7 +21,7 @@ train: $(INSTALLED)
 lint: $(INSTALLED_FOR_TESTS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror compiler_opt/llvm/plugin/*
+	$(BIN)/clang-format --dry-run --Werror compiler_opt/llvm/plugin/* benchmarks/suite/drivers/*
 	$(BIN)/mypy
 
 check: lint
@@ -32,6 +33,12 @@ test: lint
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.train_speed
+
+suite: $(INSTALLED_FOR_TESTS)
+	$(BIN)/python -m benchmarks.suite.measure --policy_path='$(POLICY)'
+
+tune-suite: $(INSTALLED_FOR_TESTS)
+	$(BIN)/python -m benchmarks.suite.tune
 
 corpus: $(INSTALLED_FOR_TESTS)
 	$(BIN)/python -m scripts.build_corpus

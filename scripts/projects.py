@@ -39,18 +39,22 @@ class Project:
     def trace(self, root: pathlib.Path) -> pathlib.Path:
         return root / self.split / f"{self.name}.tfrecord.gz"
 
+    def file_names(self, folder: pathlib.Path) -> list[str]:
+        """Returns what to compile, relative to the sources."""
+        chosen = {path for pattern in self.files for path in folder.glob(pattern)}
+        chosen -= {path for pattern in self.exclude for path in folder.glob(pattern)}
+        return sorted(str(path.relative_to(folder)) for path in chosen)
+
     def configure(self, folder: pathlib.Path) -> None:
         """Writes a compile_commands.json, with relative paths, into the sources."""
         for header in self.empty_headers:
             files.write_text(folder / header, "")
-        chosen = {path for pattern in self.files for path in folder.glob(pattern)}
-        chosen -= {path for pattern in self.exclude for path in folder.glob(pattern)}
         command = ["clang", "-O2", *shlex.split(self.flags), "-c"]
         files.write_json(
             folder / compile_commands.FILE_NAME,
             [
                 {"directory": ".", "file": name, "arguments": [*command, name]}
-                for name in sorted(str(path.relative_to(folder)) for path in chosen)
+                for name in self.file_names(folder)
             ],
         )
 

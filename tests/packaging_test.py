@@ -17,6 +17,7 @@ LAYERS = {
     "llvm": {"schema"},
     "trace": {"schema"},
     "driver": {"schema", "llvm", "trace", "runtime"},
+    "programs": {"schema", "llvm", "runtime", "driver"},
     "report": {"schema", "trace", "runtime"},
     "data": {"schema", "trace"},
     "model": {"schema", "data"},

@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from compiler_opt.base import errors, urls
@@ -148,6 +148,15 @@ def write_text(path: urls.Path, text: str) -> None:
 
 def write_json(path: urls.Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def write_json_rows(
+    path: urls.Path, header: Mapping[str, object], name: str, rows: Iterable[object]
+) -> None:
+    """Writes an object that ends with a list, an item a line, so that it diffs well."""
+    start = json.dumps({**header, name: []}, indent=2).removesuffix("]\n}")
+    lines = ",".join(f"\n    {json.dumps(row, allow_nan=False)}" for row in rows)
+    write_text(path, f"{start}{lines}\n  ]\n}}\n")
 
 
 def read_text(path: urls.Path) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from compiler_opt.cli import policy_flags
-from compiler_opt.driver import launcher, policies
+from compiler_opt.driver import launcher
 
 OPERANDS = "-- CLANG ARGUMENTS"
 
@@ -21,5 +21,5 @@ def run(values: flags.FlagValues, command: Sequence[str]) -> None:
             "--policy_path=P -- clang-22 -O2 -c a.c"
         )
     # Even where it will not act, so that a wrong path shows at once.
-    policy = policies.load(values.policy_path)
+    policy = policy_flags.load(values)
     launcher.become(launcher.with_policy(command, policy))

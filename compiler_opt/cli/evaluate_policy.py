@@ -6,7 +6,7 @@ from absl import flags
 
 from compiler_opt.base import errors, files
 from compiler_opt.cli import corpus_flags, policy_flags
-from compiler_opt.driver import comparison, policies, scorecard
+from compiler_opt.driver import comparison, scorecard, symbols
 
 _log = logging.getLogger(__name__)
 
@@ -28,7 +28,9 @@ def run(values: flags.FlagValues) -> None:
     if output:
         corpus_flags.check_output(output, "output", "scores.json")
     key_filter = corpus_flags.pattern(values, "key_filter")
-    policy = policies.load(values.policy_path)
+    policy = policy_flags.load(values)
+    if output:
+        policy_flags.check_not_replaced(output, policy)
     corpora = corpus_flags.load_corpora(values, values.data_path, values.project)
     compiler = corpus_flags.find_compiler(values)
     _log.info(
@@ -42,11 +44,8 @@ def run(values: flags.FlagValues) -> None:
     figures = scorecard.of(compared)
     if output:
         files.write_json(output, {"policy": policy.identity, **figures})
-    print(
-        "The policy over the default; lower is better.",
-        scorecard.table(figures),
-        sep="\n",
-    )
+    losers = [row["function"] for row in scorecard.hottest_losers(figures)]
+    print(scorecard.text(figures, symbols.demangled(compiler.clang, losers)))
     if failed := figures["failed_modules"]:
         print(f"{len(failed)} of {len(compared)} module(s) failed and are left out.")
     if broken := [one for one in compared if one.default and one.error]:

@@ -9,7 +9,6 @@ from absl import flags
 
 from compiler_opt.base import errors
 from compiler_opt.cli import policy_flags
-from compiler_opt.driver import policies
 from compiler_opt.llvm import bundle, plugin, toolchain
 
 _log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    policy = policies.load(values.policy_path)
+    policy = policy_flags.load(values)
     clang, built = toolchain.choose(
         values.clang_path, lambda clang: (clang, plugin.for_clang(clang))
     )
@@ -49,6 +48,7 @@ def run(values: flags.FlagValues) -> None:
         words = made.linker_flags()
     else:
         words = plugin.flags(clang, made.loader, "cl" if clang.is_cl else "driver")
+        words += policy.profile_flags()
     # As bytes, since a path need not be UTF-8.
     sys.stdout.buffer.write(os.fsencode(shlex.join(words)) + b"\n")
     sys.stdout.flush()

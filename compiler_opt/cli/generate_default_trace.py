@@ -6,7 +6,7 @@ from absl import flags
 
 from compiler_opt.base import files
 from compiler_opt.cli import corpus_flags, policy_flags
-from compiler_opt.driver import collection, policies, recording
+from compiler_opt.driver import collection, recording
 from compiler_opt.trace import writing
 
 _log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def run(values: flags.FlagValues) -> None:
     output = files.local_path(values.output_path)
     corpus_flags.check_output(output, "output_path", "my.tfrecord.gz")
     key_filter = corpus_flags.pattern(values, "key_filter")
-    policy = policies.load(values.policy_path) if values.policy_path else None
+    policy = policy_flags.load(values) if values.policy_path else None
     (corpus,) = corpus_flags.load_corpora(values, [values.data_path], values.project)
     compiler = corpus_flags.find_compiler(values)
     recorder = recording.Recorder(

@@ -20,6 +20,9 @@ from compiler_opt.base import errors
 # also gets what follows "--". Only the one that runs is imported: a build starts
 # `cc` for every file.
 _COMMANDS = (
+    "tune",
+    "compare",
+    "explain",
     "generate_default_trace",
     "train_semisupervised",
     "evaluate",

@@ -14,9 +14,9 @@ if typing.TYPE_CHECKING:
 
 def define_flags(values: flags.FlagValues) -> None:
     for name, purpose in {
-        "root_dir": "The folder of a run of train_semisupervised or train_policy, or "
-        "the word pretrained",
-        "scores": "A JSON file from evaluate_policy",
+        "root_dir": "The folder of a run of train_semisupervised, train_policy or "
+        "tune, or the word pretrained",
+        "scores": "A JSON file from evaluate_policy or compare",
         "trace": "Traces to measure pretraining runs on, in place of their validation",
     }.items():
         flags.DEFINE_multi_string(
@@ -47,7 +47,8 @@ def run(values: flags.FlagValues) -> None:
     if values.trace:
         runs = _measure(runs, values.trace)
     policies = [one for one in found if isinstance(one, reading.Policy)]
-    files.write_bytes(output, page.render(runs, policies))
+    programs = [one for one in found if isinstance(one, reading.Measured)]
+    files.write_bytes(output, page.render(runs, policies, programs))
     print(f"Wrote {output}.")
 
 

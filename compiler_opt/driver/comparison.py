@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 
 from compiler_opt.base import errors, files, progress
+from compiler_opt.driver import costs, workers
 from compiler_opt.driver import policies as policies_lib
-from compiler_opt.driver import workers
 from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.llvm import module as module_lib
 from compiler_opt.llvm import processes
@@ -21,7 +21,7 @@ _CODE = re.compile(r"^(?:\.l?text\S*|__text)\s+(\d+)", re.MULTILINE)
 class Build:
     """A module, compiled one way. `size` is the bytes in its code sections."""
 
-    allocations: list[compiler_lib.Allocation]
+    functions: list[costs.Named]
     size: int
     seconds: float
 
@@ -46,6 +46,8 @@ def compare(
 ) -> list[Compared]:
     items = [(c.project, module) for c in corpora for module in c.modules]
     compiler.clang.tool("llvm-size")
+    for policy in policies:
+        compiler = policy.baseline(compiler)
     others = [policy.applied_by(compiler) for policy in policies]
 
     def work(
@@ -57,11 +59,9 @@ def compare(
         def build(way: compiler_lib.Compiler) -> Build:
             done = _build(module, way, children)
             kept = [
-                function
-                for function in done.allocations
-                if not key_filter or key_filter.match(os.fsdecode(function.name))
+                f for f in done.functions if not key_filter or key_filter.match(f[0])
             ]
-            return dataclasses.replace(done, allocations=kept)
+            return dataclasses.replace(done, functions=kept)
 
         try:
             scored = build(compiler)
@@ -84,7 +84,11 @@ def compare(
                 with bar.paused():
                     _log.warning("%s: %s", result.module, result.error)
             found.append(result)
-            functions += sum(len(build.allocations) for build in result.policies[:1])
+            functions += sum(
+                bool(results["decisions"])
+                for build in result.policies[:1]
+                for _, results in build.functions
+            )
             bar.advance(1, f"{functions:,} functions")
     if not functions:
         failed = sum(bool(result.error) for result in found)
@@ -114,12 +118,13 @@ def _build(
 ) -> Build:
     with files.scratch() as folder:
         done = compiler.compile(module, folder, children)
-        allocations, seconds = done.allocations(), done.seconds
+        functions = [function.named_results for function in done.functions()]
+        seconds = done.seconds
         # It fails on what is no object, such as bitcode, which has no code either.
         command = [compiler.clang.tool("llvm-size"), "-A", os.fspath(done.object_file)]
         sections = children.run(command, compiler.timeout, {}).output
-    longest = max((function.decisions for function in allocations), default=0)
+    longest = max((results["decisions"] for _, results in functions), default=0)
     if compiler.policy and longest > policies_lib.MAX_DECISIONS:
         # A real build does not pay for counting the decisions past the limit.
         seconds = _seconds(module, compiler, children)
-    return Build(allocations, sum(map(int, _CODE.findall(sections))), seconds)
+    return Build(functions, sum(map(int, _CODE.findall(sections))), seconds)

@@ -36,16 +36,21 @@ def with_policy(command: Sequence[str], policy: policies.Policy) -> list[str]:
         planned = _plan(command[start], words)
     if planned is not None:
         _warn_of_lto(words, planned)
+        # Under LTO the profile is read here, though the policy is applied later.
+        if any(map(jobs.defers_to_linker, planned)) and not any(
+            map(jobs.can_evict, planned)
+        ):
+            return [*command[: start + 1], *policy.profile_flags(), *given]
         if "-###" in words or not any(map(jobs.can_evict, planned)):
             return list(command)
     made = policy.install(clang, plugin.for_clang(clang))
     _check_targets(made, planned or [])
-    if arguments.is_cc1(words):
+    if arguments.is_cc1(words):  # Its driver has chosen the profile, if any.
         return [*command, *plugin.flags(clang, made.loader, "cc1")]
     is_cl = clang.is_cl or "--driver-mode=cl" in words
     ours = plugin.flags(clang, made.loader, "cl" if is_cl else "driver")
     # Early, since what follows "--" in a command is all inputs.
-    return [*command[: start + 1], *ours, *given]
+    return [*command[: start + 1], *ours, *policy.profile_flags(), *given]
 
 
 def become(command: Sequence[str]) -> NoReturn:

@@ -1,13 +1,22 @@
 """Turns what --policy_path names into a bundle, which a compiler runs by itself."""
 
+import collections
 import dataclasses
 import logging
+import os
 import pathlib
 import typing
+from collections.abc import Mapping
 
 from compiler_opt.base import errors, hashing
+from compiler_opt.base import files as files_lib
 from compiler_opt.llvm import bundle, toolchain
-from compiler_opt.runtime import export_files, litert_library, policy_files
+from compiler_opt.runtime import (
+    export_files,
+    litert_library,
+    policy_files,
+    tuning_files,
+)
 
 if typing.TYPE_CHECKING:  # It imports NumPy, which `cc` can do without.
     from compiler_opt.llvm import compiler as compiler_lib
@@ -21,17 +30,54 @@ _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
+class Names:
+    """Patterns for the functions that a policy is kept to, and kept away from."""
+
+    only: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+
+
+_ALL = Names()
+
+
+@dataclasses.dataclass(frozen=True)
 class Policy:
-    """A policy's files, or with none, a random choice among the legal columns."""
+    """A model, a result of `tune`, or with neither, a random legal choice."""
 
     saved: policy_files.SavedPolicy | None
+    tuning: tuning_files.Tuning | None = None
+    names: Names = _ALL
 
     @property
     def identity(self) -> str:
         """Is the same on any machine. Traces and scores hold it."""
-        if not self.saved:
-            return policy_files.RANDOM
-        return hashing.name(self.saved.checksums)[:16]
+        whole = policy_files.RANDOM
+        if self.saved:
+            whole = hashing.name(self.saved.checksums)[:16]
+        elif self.tuning:
+            parts = tuning_files.rows(self.tuning.plans), self.tuning.profile_checksum
+            whole = hashing.name(parts)[:16]
+        if self.names == _ALL:
+            return whole
+        return hashing.name((whole, self.names.only, self.names.skip))[:16]
+
+    @property
+    def profile(self) -> pathlib.Path | None:
+        """The one that a build with this policy needs, and so its baseline too."""
+        return self.tuning.profile if self.tuning else None
+
+    @property
+    def files(self) -> list[pathlib.Path]:
+        """Those that it was read from."""
+        if self.tuning:
+            return [self.tuning.folder / tuning_files.FILE_NAME, self.tuning.profile]
+        if self.saved:
+            names = [*self.saved.checksums, export_files.METADATA]
+            return [self.saved.folder / name for name in names]
+        return []
+
+    def profile_flags(self) -> list[str]:
+        return profile_flags(self.profile) if self.profile else []
 
     def install(self, clang: toolchain.Clang, plugin: pathlib.Path) -> bundle.Bundle:
         """Returns its bundle in the cache, making that if need be."""
@@ -44,47 +90,96 @@ class Policy:
                 made.name,
                 ", ".join(operations),
             )
+        if self.tuning and self.tuning.llvm_version != clang.release:
+            _log.warning(
+                "%s was tuned with LLVM %s, and %s is %s. Functions that it compiles "
+                "differently get the heuristic; run tune again for those.",
+                made.name,
+                self.tuning.llvm_version,
+                clang.path,
+                clang.release,
+            )
         return made
+
+    def write(
+        self, folder: pathlib.Path, clang: toolchain.Clang, plugin: pathlib.Path
+    ) -> bundle.Bundle:
+        """Makes its bundle outside the cache, for a policy that is soon replaced."""
+        return bundle.write(folder, self._source(clang), clang, plugin)
+
+    def baseline(self, compiler: "compiler_lib.Compiler") -> "compiler_lib.Compiler":
+        """Returns the compiler with this policy's profile, if it has one."""
+        flags = [flag for flag in self.profile_flags() if flag not in compiler.cflags]
+        return dataclasses.replace(compiler, cflags=[*compiler.cflags, *flags])
 
     def applied_by(
         self, compiler: "compiler_lib.Compiler", folder: pathlib.Path | None = None
     ) -> "compiler_lib.Compiler":
-        """Returns the compiler with this policy.
-
-        Give a `folder` for the bundle if the policy is soon replaced, so that it does
-        not fill the cache.
-        """
+        """Returns the compiler with this policy. `folder` is as for `write`."""
         clang, plugin = compiler.clang, compiler.plugin
         assert plugin
-        if folder:
-            made = bundle.write(folder, self._source(clang), clang, plugin)
-        else:
-            made = self.install(clang, plugin)
-        return dataclasses.replace(compiler, policy=made)
+        made = (
+            self.write(folder, clang, plugin) if folder else self.install(clang, plugin)
+        )
+        return dataclasses.replace(self.baseline(compiler), policy=made)
 
     def _source(self, clang: toolchain.Clang) -> bundle.Source:
-        if not (saved := self.saved):
-            contents = bundle.Contents("", {}, {"random": True})
-            return bundle.Source(self.identity, self.identity, lambda: contents)
-        library = litert_library.find()
-        key = saved.checksums, saved.numbering.target, library.version, MAX_DECISIONS
+        # In hexadecimal, because a symbol need not be UTF-8.
+        settings: dict[str, object] = {
+            name: [os.fsencode(pattern).hex() for pattern in patterns]
+            for name, patterns in vars(self.names).items()
+        }
+        settings["random"] = not self.saved and not self.tuning
+        if saved := self.saved:
+            library = litert_library.find()
+            key = saved.checksums, saved.numbering.target, library.version
+            return bundle.Source(
+                name=str(saved.folder),
+                key=(key, MAX_DECISIONS, settings),
+                read=lambda: _contents(saved, library, clang, settings),
+            )
+        name = policy_files.RANDOM
+        if self.tuning:
+            name = str(self.tuning.folder)
+            plans: dict[str, dict[str, object]] = collections.defaultdict(dict)
+            for (symbol, fingerprint), plan in self.tuning.plans.items():
+                plans[os.fsencode(symbol).hex()][fingerprint] = plan.to_json()
+            settings["plans"] = plans
         return bundle.Source(
-            str(saved.folder), key, lambda: _contents(saved, library, clang)
+            name, self.identity, lambda: bundle.Contents("", {}, settings)
         )
 
 
-def load(policy_path: str) -> Policy:
+# With the plugin, for its logs, but with no function to act on.
+HEURISTIC = Policy(None, names=Names(skip=("*",)))
+
+
+def profile_flags(profile: pathlib.Path) -> list[str]:
+    # A function that has been edited since is warned of, and must not fail -Werror.
+    return [f"-fprofile-use={profile}", "-Wno-error=backend-plugin"]
+
+
+def load(policy_path: str, names: Names = _ALL) -> Policy:
     if policy_path == policy_files.RANDOM:
-        return Policy(None)
+        return Policy(None, names=names)
+    folder = files_lib.local_path(policy_path)
+    if (folder / tuning_files.FILE_NAME).exists():
+        return Policy(None, tuning_files.read(folder), names)
+    if (folder / tuning_files.PROFILE).exists():
+        raise errors.UserError(
+            f"{folder} has no {tuning_files.FILE_NAME}, so its tune has not finished. "
+            "Run the same tune command again, which resumes it."
+        )
     saved = policy_files.named(policy_path)
     litert_library.find()  # Before any build starts, and before the plugin's.
-    return Policy(saved)
+    return Policy(saved, names=names)
 
 
 def _contents(
     saved: policy_files.SavedPolicy,
     library: litert_library.Library,
     clang: toolchain.Clang,
+    common: Mapping[str, object],
 ) -> bundle.Contents:
     """Returns the files and the settings that ModelRunner.h and Encoder.h read."""
     from compiler_opt.runtime import tflite  # It is slow to import, and seldom needed.
@@ -97,7 +192,7 @@ def _contents(
         )
     files = {library.path.name: library.path.read_bytes(), "policy.tflite": model}
     settings = {
-        "random": False,
+        **common,
         "max_decisions": MAX_DECISIONS,
         "outputs": saved.outputs,
         "random_operations": tflite.random_operations(model),

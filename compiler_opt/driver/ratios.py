@@ -19,6 +19,20 @@ def geomean(ratios: Sequence[float]) -> float:
     return float(np.exp(np.log(ratios).mean()))
 
 
+def interval_of_totals(projects: Sequence[np.ndarray]) -> tuple[float, float]:
+    """Returns a 95% bootstrap interval of the geometric mean of projects' ratios.
+
+    A project has a row for each sample, with its default's total and its policy's.
+    """
+    random, logs = np.random.default_rng(0), np.zeros(_RESAMPLES)
+    for rows in projects:
+        draws = (random.integers(len(rows), size=len(rows)) for _ in range(_RESAMPLES))
+        default, policy = np.array([rows[drawn].sum(axis=0) for drawn in draws]).T
+        logs += np.log(policy / default) / len(projects)
+    low, high = np.exp(np.percentile(logs, [2.5, 97.5]))
+    return float(low), float(high)
+
+
 def interval(modules: Sequence[Sequence[float]]) -> tuple[float, float]:
     """Returns a 95% bootstrap interval of the geometric mean over functions.
 

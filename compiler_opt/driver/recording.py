@@ -117,7 +117,11 @@ class Recorder:
             "project": [os.fsencode(self.project)],
             "module": [os.fsencode(module)],
             "function": [function.name],
-            "score": np.array([function.results["score"]]),
+            **{
+                name: np.array([function.results[name]])
+                for name in features.RESULTS
+                if name in function.results
+            },
             **writing.describe(function.numbering),
         }
         if self.policy:

@@ -3,16 +3,18 @@
 import collections
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from compiler_opt.driver import comparison, ratios
+from compiler_opt.driver import comparison, costs, ratios, tables
 from compiler_opt.llvm import compiler
 from compiler_opt.schema import figures as figures_lib
 
 _log = logging.getLogger(__name__)
 # Scores are sums of floats, whose order may differ between equal allocations.
 _TIE = 1e-6
+_LEAST_LOSS = 0.00005
+_LOSERS_SHOWN = 5
 
 Figures = dict[str, Any]
 
@@ -36,30 +38,38 @@ def functions(
         default = [one for one in default if one.name in both]
         policy = [one for one in policy if one.name in both]
     return [
-        {
-            "project": project,
-            "module": module,
-            "function": os.fsdecode(before.name),
-            "default_score": before.score,
-            "policy_score": after.score,
-            "score_ratio": ratios.ratio(after.score, before.score),
-            "default_decisions": before.decisions,
-            "policy_decisions": after.decisions,
-        }
+        _row(project, module, before, after)
         for before, after in zip(default, policy, strict=True)
     ]
 
 
+def _row(
+    project: str, module: str, before: compiler.Allocation, after: compiler.Allocation
+) -> Figures:
+    return {
+        "project": project,
+        "module": module,
+        "function": os.fsdecode(before.name),
+        "default_score": before.score,
+        "policy_score": after.score,
+        "score_ratio": ratios.ratio(after.score, before.score),
+        "default_decisions": before.decisions,
+        "policy_decisions": after.decisions,
+    }
+
+
 def scores(rows: Sequence[Figures]) -> Figures:
     """Sums up one or more of `functions`."""
-    by_module = collections.defaultdict(list)
+    by_source, by_name = collections.defaultdict(list), collections.defaultdict(list)
     for row in rows:
-        by_module[row["project"], row["module"]].append(row["score_ratio"])
+        source = row["project"], costs.source_of(row["module"])
+        by_source[source].append(row["score_ratio"])
+        by_name[row["function"]].append(row["score_ratio"])
     every = [row["score_ratio"] for row in rows]
     wins, losses = sum(r < 1 - _TIE for r in every), sum(r > 1 + _TIE for r in every)
-    # One module would give an interval of no width.
-    over_modules = len(by_module) > 1
-    units = list(by_module.values()) if over_modules else [[r] for r in every]
+    # One source would give an interval of no width.
+    over_modules = len(by_source) > 1
+    units = list((by_source if over_modules else by_name).values())
     return {
         "score_ratio_geomean": ratios.geomean(every),
         "score_ratio_interval": list(ratios.interval(units)),
@@ -84,13 +94,17 @@ def _totals(rows: Sequence[Figures], what: str) -> Figures:
 
 def of(compared: Sequence[comparison.Compared], policy: int = 0) -> Figures:
     """Returns all the figures of one of the policies."""
-    rows, modules = [], []
+    pairs: dict[str, list[costs.Pair]] = collections.defaultdict(list)
+    modules = []
     for one in compared:
         if one.default and not one.error:
             build = one.policies[policy]
-            rows += functions(
-                one.project, one.module, one.default.allocations, build.allocations
-            )
+            before = dict(one.default.functions)
+            pairs[one.project] += [
+                costs.Pair(one.module, name, before[name], results)
+                for name, results in build.functions
+                if name in before
+            ]
             modules.append(
                 {
                     "project": one.project,
@@ -102,21 +116,27 @@ def of(compared: Sequence[comparison.Compared], policy: int = 0) -> Figures:
                 }
             )
 
+    rows = [row for name, own in pairs.items() for row in _rows_with_costs(name, own)]
+    projects = dict.fromkeys(row["project"] for row in rows)
+
     def summary(project: str | None) -> Figures:
         own, built = (
             [row for row in table if project in (None, row["project"])]
             for table in (rows, modules)
         )
         return (
-            scores(own)
+            costs.summary([pairs[name] for name in projects if project in (None, name)])
+            | scores(own)
             | _totals(built, "code_size")
             | _totals(built, "compile_seconds")
         )
 
-    projects = dict.fromkeys(row["project"] for row in rows)
     return {
         "format_version": figures_lib.SCORES_VERSION,
         **summary(None),
+        **costs.plans_applied(
+            (p.function, p.policy) for own in pairs.values() for p in own
+        ),
         "projects": {project: summary(project) for project in projects},
         "failed_modules": [
             {"project": one.project, "module": one.module, "error": one.error}
@@ -128,6 +148,39 @@ def of(compared: Sequence[comparison.Compared], policy: int = 0) -> Figures:
     }
 
 
+def _rows_with_costs(project: str, pairs: Sequence[costs.Pair]) -> list[Figures]:
+    """Leaves out the functions in which a policy had nothing to decide."""
+    weights = costs.weights(pairs)
+    total = sum(
+        w * pair.default["cost"] for w, pair in zip(weights, pairs, strict=True)
+    )
+    rows = []
+    for weight, pair in zip(weights, pairs, strict=True):
+        sides = {"default": pair.default, "policy": pair.policy}
+        if not any(s["decisions"] or s.get("planned") for s in sides.values()):
+            continue
+        before, after = (
+            compiler.Allocation(
+                os.fsencode(pair.function), s["score"], int(s["decisions"])
+            )
+            for s in sides.values()
+        )
+        row = _row(project, pair.module, before, after)
+        for name in ("cost", *costs.PARTS):
+            row |= {f"{side}_{name}": own[name] for side, own in sides.items()}
+        row["cost_ratio"] = ratios.ratio(row["policy_cost"], row["default_cost"])
+        row["entry_count"] = pair.default.get("entry_count")
+        row["cost_change"] = weight * (row["policy_cost"] - row["default_cost"]) / total
+        rows.append(row)
+    return rows
+
+
+def hottest_losers(figures: Figures) -> list[Figures]:
+    """Returns the functions that add the most to their project's cost."""
+    losers = [row for row in figures["functions"] if row["cost_change"] > _LEAST_LOSS]
+    return sorted(losers, key=lambda row: -row["cost_change"])[:_LOSERS_SHOWN]
+
+
 def table(figures: Figures) -> str:
     def line(name: str, own: Figures) -> list[str]:
         others = [
@@ -135,30 +188,39 @@ def table(figures: Figures) -> str:
         ]
         return [
             name,
+            f"{own['cost_ratio']:.4f}",
+            "{:.4f} to {:.4f}".format(*own["cost_ratio_interval"]),
             f"{own['score_ratio_geomean']:.4f}",
             "{:.4f} to {:.4f}".format(*own["score_ratio_interval"]),
             *(str(own[count]) for count in ("wins", "losses", "ties")),
             *("-" if ratio is None else f"{ratio:.3f}" for ratio in others),
         ]
 
-    lines = [
-        [
-            "",
-            "score",
-            "95% interval",
-            "wins",
-            "losses",
-            "ties",
-            "decisions",
-            "size",
-            "time",
-        ],
-        *(line(name, own) for name, own in figures["projects"].items()),
-    ]
+    head = ["", "cost_ratio", "95% interval", "score", "95% interval", "wins"]
+    lines = [[*head, "losses", "ties", "decisions", "size", "time"]]
+    lines += [line(name, own) for name, own in figures["projects"].items()]
     if len(lines) > 2:
         lines.append(line("all", figures))
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        for name, *cells in lines
-    )
+    return tables.aligned(lines)
+
+
+def text(figures: Figures, names: Mapping[str, str]) -> str:
+    """Returns all that is printed. `names` has a readable name for each loser."""
+    unprofiled = [n for n, own in figures["projects"].items() if not own["profiled"]]
+    basis = "The cost is weighted by the profile."
+    if unprofiled:
+        basis = (
+            f"There is no profile of {', '.join(unprofiled)}, so the cost counts every "
+            "function as called once, and rests on LLVM's guesses of frequency. Add "
+            "--cflags=-fprofile-use=FILE, or measure a real run with `compare`."
+        )
+    parts = [f"The policy over the default; lower is better.\n{table(figures)}", basis]
+    if losers := hottest_losers(figures):
+        rows = [["the hottest losers", "cost ratio", "of the total"]]
+        for row in losers:
+            name = f"{tables.shortened(names[row['function']])}, in {row['module']}"
+            rows.append(
+                [name, f"{row['cost_ratio']:.3f}", f"{row['cost_change']:+.2%}"]
+            )
+        parts.append(tables.aligned(rows))
+    return "\n\n".join(filter(None, [*parts, tables.plans_remark(figures)]))

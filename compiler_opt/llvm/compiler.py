@@ -62,12 +62,12 @@ class Compilation:
     seconds: float
 
     def allocations(self) -> list[Allocation]:
+        """Returns those of `functions` that made decisions."""
+        return [self._allocation(f) for f in self.functions() if f.results["decisions"]]
+
+    def functions(self) -> list[plugin_log.LoggedFunction]:
         """Reads the logs. Raises ModuleError."""
-        found: list[Allocation] = []
-        for path in self.logs:
-            with path.open("rb") as file:
-                found += map(self._allocation, plugin_log.Reader(file))
-        return found
+        return plugin_log.read_all(self.logs)
 
     def _allocation(self, function: plugin_log.LoggedFunction) -> Allocation:
         trials = self.trials.get(function.name, {})
@@ -106,12 +106,12 @@ class Compiler:
         folder: pathlib.Path,
         children: processes.Processes,
         advisor: host_lib.Advisor | None = None,
-        log: Literal["results", "decisions"] | None = "results",
+        log: Literal["results", "decisions", "notes"] | None = "results",
     ) -> Compilation:
         """Writes only into `folder`, an absolute path.
 
         `log` says what the plugin records: each function's results, its decisions as
-        well, or nothing, as in a real build.
+        well, for a trace or as notes for a person, or nothing, as in a real build.
 
         Raises:
             ModuleError: This module did not compile.
@@ -123,6 +123,7 @@ class Compiler:
         environment = {"TMPDIR": str(folder)}
         environment |= {plugin_lib.LOG_VARIABLE: str(logs)} if log else {}
         environment |= {plugin_lib.TRACE_VARIABLE: "1"} if log == "decisions" else {}
+        environment |= {plugin_lib.NOTES_VARIABLE: "1"} if log == "notes" else {}
         # A build that uses a policy has its flag in compile_commands.json.
         own = bundle.without_flags(module.arguments())
         dropped: list[str] = []

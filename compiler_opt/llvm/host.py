@@ -116,6 +116,31 @@ class Host:
 
 
 @contextlib.contextmanager
+def listening(kind: socket.SocketKind) -> Iterator[tuple[socket.socket, str]]:
+    """Yields a socket for compilers to connect to, and its name."""
+    name = f"compiler-opt-{uuid.uuid4().hex}"
+    with socket.socket(socket.AF_UNIX, kind) as listener:
+        listener.bind(f"\0{name}")  # It is no file, so it needs no TMPDIR.
+        listener.listen()
+        yield listener, name
+
+
+def connections(listener: socket.socket) -> Iterator[socket.socket]:
+    """Yields this user's connections, until the listener is shut down."""
+    while True:
+        try:
+            connection, _ = listener.accept()
+        except OSError:
+            return
+        # A socket that is no file has no permissions, so any user could connect.
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
+        if _PEER.unpack(peer)[1] == os.geteuid():
+            yield connection
+        else:
+            connection.close()
+
+
+@contextlib.contextmanager
 def serving(advisor: Advisor | None) -> Iterator[Host]:
     """Answers from a thread. Leave the context once the compiler has ended.
 
@@ -124,10 +149,7 @@ def serving(advisor: Advisor | None) -> Iterator[Host]:
     if advisor is None:
         yield Host()
         return
-    name = f"compiler-opt-{uuid.uuid4().hex}"
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(f"\0{name}")  # It is no file, so it needs no TMPDIR.
-        listener.listen()
+    with listening(socket.SOCK_STREAM) as (listener, name):
         host = Host({plugin.HOST_VARIABLE: name})
         server = _Server(advisor, host.trials)
         thread = threading.Thread(target=server.run, args=[listener], daemon=True)
@@ -154,12 +176,6 @@ def _read_greeting(payload: bytes) -> Greeting:
     )
 
 
-def _is_ours(connection: socket.socket) -> bool:
-    """A socket that is no file has no permissions, so any user could connect."""
-    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
-    return _PEER.unpack(peer)[1] == os.geteuid()
-
-
 def _messages(connection: socket.socket) -> Iterator[tuple[str, bytes]]:
     with connection.makefile("rb") as incoming:
         while len(header := incoming.read(_HEADER.size)) == _HEADER.size:
@@ -178,15 +194,10 @@ class _Server:
 
     def run(self, listener: socket.socket) -> None:
         """Serves a command's jobs one after another, until the listener is shut."""
-        while True:
-            try:
-                connection, _ = listener.accept()
-            except OSError:
-                return
+        for connection in connections(listener):
             # If a compiler ends early, its own status says why.
             with connection, contextlib.suppress(ConnectionError):
-                if _is_ours(connection):
-                    self._converse(connection)
+                self._converse(connection)
 
     def _converse(self, connection: socket.socket) -> None:
         for kind, payload in _messages(connection):

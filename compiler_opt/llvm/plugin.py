@@ -16,7 +16,10 @@ NEWEST_TESTED = 22
 # Session.h describes these.
 LOG_VARIABLE = "COMPILER_OPT_LOG"
 TRACE_VARIABLE = "COMPILER_OPT_TRACE"
+NOTES_VARIABLE = "COMPILER_OPT_NOTES"
 HOST_VARIABLE = "COMPILER_OPT_HOST"
+TUNER_VARIABLE = "COMPILER_OPT_TUNER"
+LTO_MARK_VARIABLE = "COMPILER_OPT_LTO_MARK"
 
 FLAG = "-fpass-plugin="
 
@@ -77,5 +80,5 @@ def probe(clang: toolchain.Clang, words: Sequence[str]) -> None:
 def check_decided(logs: pathlib.Path, result: processes.Result) -> None:
     """Raises ProbeError unless a log in the folder has a function with decisions."""
     # plugin_log would need NumPy, and only this one field matters.
-    if not any(b'"results"' in log.read_bytes() for log in logs.iterdir()):
+    if not any(b'"decided":true' in log.read_bytes() for log in logs.iterdir()):
         raise plugin_cache.ProbeError(result)

@@ -10,6 +10,7 @@ import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 
+# Of the start, and of the end.
 _MAX_OUTPUT_BYTES = 2**22
 _LINES_SHOWN = 20
 _CHARACTERS_SHOWN = 500
@@ -17,21 +18,34 @@ _CHARACTERS_SHOWN = 500
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """How a command ended. `output` is its standard output and error together."""
+    """How a command ended.
+
+    `output` is its standard output and error together. `cpu_seconds` includes the
+    children that it waited for.
+    """
 
     status: int
     timed_out: bool
     output: str
+    cpu_seconds: float = 0.0
 
     def excerpt(self) -> str:
         """Returns the start of the output, indented, to end a message with."""
+        lines = self._lines()
+        if len(lines) > _LINES_SHOWN:
+            lines[_LINES_SHOWN:] = [f"    ({len(lines) - _LINES_SHOWN} more lines)"]
+        return "\n".join(["", *lines])
+
+    def ending(self) -> str:
+        """Returns the end of the output likewise, where a build has its error."""
+        return "\n".join(["", *self._lines()[-_LINES_SHOWN:]])
+
+    def _lines(self) -> list[str]:
         text = self.output.encode(errors="surrogateescape").decode(
             errors="backslashreplace"
         )
         lines = text.strip().splitlines() or ["(it printed nothing)"]
-        if len(lines) > _LINES_SHOWN:
-            lines[_LINES_SHOWN:] = [f"({len(lines) - _LINES_SHOWN} more lines)"]
-        return "".join(f"\n    {line[:_CHARACTERS_SHOWN]}" for line in lines)
+        return [f"    {line[:_CHARACTERS_SHOWN]}" for line in lines]
 
 
 class StoppedError(Exception):
@@ -65,13 +79,23 @@ class Processes:
         timeout: float,
         environment: Mapping[str, str],
         directory: pathlib.Path | None = None,
+        stdout: int | None = None,
     ) -> Result:
-        """Runs a command with further environment variables. May raise OSError."""
+        """Runs a command with further environment variables. May raise OSError.
+
+        With `stdout`, a descriptor, the result has only its standard error.
+        """
         expired = threading.Event()
         # A file, since a pipe stays open for as long as any grandchild holds it.
         # It is in memory, so that `cc` needs no folder to write to.
         with open(os.memfd_create("output"), "w+b") as output:
-            process = self._start(command, environment, directory, output.fileno())
+            process = self._start(
+                command,
+                environment,
+                directory,
+                stdout or output.fileno(),
+                output.fileno(),
+            )
 
             def expire() -> None:
                 expired.set()
@@ -81,7 +105,8 @@ class Processes:
             timer = threading.Timer(min(timeout, threading.TIMEOUT_MAX), expire)
             try:
                 timer.start()
-                process.wait()
+                _, status, usage = os.wait4(process.pid, 0)
+                process.returncode = os.waitstatus_to_exitcode(status)
             finally:
                 timer.cancel()
                 with self._lock:
@@ -89,17 +114,23 @@ class Processes:
                     self._running.remove(process)
                 process.wait()
             self.check_running()
+            size = output.seek(0, os.SEEK_END)
             output.seek(0)
-            text = output.read(_MAX_OUTPUT_BYTES).decode(errors="surrogateescape")
+            start = output.read(_MAX_OUTPUT_BYTES)
+            output.seek(max(len(start), size - _MAX_OUTPUT_BYTES))
+            text = (start + output.read()).decode(errors="surrogateescape")
         timed_out = expired.is_set() and process.returncode != 0
-        return Result(process.returncode, timed_out, text)
+        return Result(
+            process.returncode, timed_out, text, usage.ru_utime + usage.ru_stime
+        )
 
     def _start(
         self,
         command: Sequence[str],
         environment: Mapping[str, str],
         directory: pathlib.Path | None,
-        output: int,
+        stdout: int,
+        stderr: int,
     ) -> subprocess.Popen[bytes]:
         with self._lock:
             self.check_running()
@@ -112,8 +143,8 @@ class Processes:
                 # Where clang is a link to ccache, a hit would skip the plugin.
                 env={**os.environ, "CCACHE_DISABLE": "1", **environment},
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
+                stdout=stdout,
+                stderr=stderr,
                 start_new_session=True,  # So that its children can be killed with it.
             )
             self._running.add(process)

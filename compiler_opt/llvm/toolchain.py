@@ -47,6 +47,18 @@ class Clang:
         """Whether it takes the flags of Microsoft's compiler, as its name decides."""
         return bool(re.search(r"\bcl(-[\d.]+)?$", os.path.basename(self.path)))
 
+    @property
+    def release(self) -> str:
+        return ".".join(map(str, self.version))
+
+    def path_for_cxx(self) -> str:
+        """Returns its clang++: the one that is named like it, if there is one."""
+        folder, name = os.path.split(self.path)
+        beside = os.path.join(folder, re.sub(r"clang(\+\+)?", "clang++", name, count=1))
+        if "++" in os.path.basename(beside) and os.path.exists(beside):
+            return beside
+        return str(self.folder / "clang++")
+
     def plugin_flags(self) -> list[str]:
         """Returns the flags that compile C++ against this clang's own LLVM."""
         config = str(self.folder / "llvm-config")

@@ -127,6 +127,25 @@ def rounds(policies: Sequence[reading.Policy]) -> str | None:
     return _url(figure)
 
 
+def gains(metrics: reading.Json) -> str:
+    """Draws the cost that a search has saved, against its trials."""
+    points = [*metrics["history"], (metrics["trials"], metrics["predicted_cost_ratio"])]
+    trials, cost_ratios = np.array(points).T
+    figure = _figure(2.6)
+    axes = figure.subplots()
+    saved = 100 * (1 - cost_ratios)
+    axes.step(trials, saved, where="post", color=COLOURS[0], label="cost, predicted")
+    if metrics["instructions_ratio"]:
+        measured = 100 * (1 - metrics["instructions_ratio"])
+        label = "instructions, measured"
+        axes.plot(trials[-1], measured, "o", color=COLOURS[1], label=label)
+    axes.axhline(0, color="black", linewidth=0.8)
+    axes.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}%"))
+    axes.set(xlabel="trials", ylabel="saved")
+    axes.legend()
+    return _url(figure)
+
+
 def ratios(values: Sequence[float]) -> str:
     """Draws the functions whose score changed."""
     changes = 100 * (np.array(values) - 1)

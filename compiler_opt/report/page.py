@@ -16,12 +16,15 @@ _EXTREMES = 6
 
 
 def render(
-    runs: Sequence[reading.Pretraining], policies: Sequence[reading.Policy]
+    runs: Sequence[reading.Pretraining],
+    policies: Sequence[reading.Policy],
+    programs: Sequence[reading.Measured],
 ) -> bytes:
     try:
-        return _render(runs, policies)
+        return _render(runs, policies, programs)
     except (KeyError, TypeError, ValueError, jinja2.UndefinedError) as error:
-        names = ", ".join([*(r.name for r in runs), *(p.name for p in policies)])
+        shown = runs, policies, programs
+        names = ", ".join(one.name for kind in shown for one in kind)
         raise errors.UserError(
             f"a figure of {names} is missing or damaged ({error}). Restore any JSON "
             "file that was edited."
@@ -29,7 +32,9 @@ def render(
 
 
 def _render(
-    runs: Sequence[reading.Pretraining], policies: Sequence[reading.Policy]
+    runs: Sequence[reading.Pretraining],
+    policies: Sequence[reading.Policy],
+    programs: Sequence[reading.Measured],
 ) -> bytes:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -43,6 +48,7 @@ def _render(
             release=__version__,
             runs=runs,
             policies=policies,
+            programs=programs,
             figures=figures,
             charts=charts,
             opcode_map=opcode_map,

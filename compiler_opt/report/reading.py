@@ -1,4 +1,4 @@
-"""Reads what runs and evaluate_policy leave behind."""
+"""Reads what runs, evaluate_policy and compare leave behind."""
 
 import dataclasses
 import json
@@ -63,20 +63,39 @@ class Policy:
     measured_on: str
 
 
-def run(text: str) -> Pretraining | Policy:
+@dataclasses.dataclass(frozen=True)
+class Measured:
+    """A file from compare, or a run of tune, whose `metrics` have a `history` too."""
+
+    name: str
+    metrics: Json
+
+
+def run(text: str) -> Pretraining | Policy | Measured:
     """Takes a path, or the word for the bundled run."""
     root = files.local_path(pretrained.instead_of(text, pretrained.RUN))
     if (policy := run_folder.PolicyFolder(root)).holds_run():
         return _policy(policy)
     if (pretraining := run_folder.RunFolder(root)).holds_run():
         return _pretraining(pretraining, text)
+    if (root / figures.TUNING_RESULT).exists():
+        return _measured(root / figures.TUNING_RESULT, text)
     raise errors.UserError(
         f"{root} holds no run. Give the --root_dir that train_semisupervised or "
-        "train_policy was given."
+        "train_policy was given, or that of a tune that has finished."
     )
 
 
-def scores(path: pathlib.Path) -> Policy:
+def _measured(path: pathlib.Path, name: str) -> Measured:
+    with files.reading_json(path, figures.COMPARISON_VERSION) as stored:
+        return Measured(name, dict(stored))
+
+
+def scores(path: pathlib.Path) -> Policy | Measured:
+    """Takes the output of evaluate_policy or of compare."""
+    stored = files.read_json(path, "Restore it from a copy, or make it again")
+    if isinstance(stored, dict) and "same_output" in stored:
+        return _measured(path, str(path))
     return Policy(str(path), {}, [], _scores(path), "the code given to evaluate_policy")
 
 

@@ -13,6 +13,19 @@ INSTRUCTION_COUNT = "instruction_count"
 OPCODE = "use_def_opcode"
 FREQUENCY = "use_def_freq"
 
+# What the plugin measures of a function, as a record's context holds it.
+RESULTS = (
+    "score",
+    "cost",
+    "instructions",
+    "loads",
+    "stores",
+    "spills",
+    "reloads",
+    "copies",
+    "entry_count",
+)
+
 NO_LABEL = -1
 # PHI, which never reaches the register allocator.
 PADDING_OPCODE = 0

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 # Of a pretraining run's findings.json, and of a policy's scores.
 FINDINGS_VERSION = 1
 SCORES_VERSION = 1
+# Of the output of `compare`, and of this file in a run of `tune`, which extends it.
+COMPARISON_VERSION = 1
+TUNING_RESULT = "result.json"
 
 # A row's title, its figure, and its baselines with their titles.
 ROWS = (

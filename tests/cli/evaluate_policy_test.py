@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from compiler_opt.driver import ratios, scorecard
+from compiler_opt.driver import costs, ratios, scorecard
 from compiler_opt.llvm import compiler as compiler_lib
 from tests import compiling, helpers
 
@@ -49,6 +49,30 @@ def test_the_figures_are_those_of_traces_with_and_without_the_policy(
     assert (figures["wins"], figures["losses"]) == ((each < 1).sum(), (each > 1).sum())
     assert [m["module"] for m in figures["failed_modules"]] == ["broken.c"]
     assert f"{geomean:.4f}" in printed and "1 of 4 module(s) failed" in printed
+
+
+def test_it_leads_with_the_cost_and_lists_the_losers(
+    compiler, collect, tmp_path, capsys
+):
+    flags = "--policy_path=random", f"--output={tmp_path / 'out.json'}"
+    source = compiling.put(tmp_path / "a.c", compiling.ROUND_TRIP.read_text())
+    assert helpers.command("evaluate_policy", *flags, f"--data_path={source}") == 0
+    printed = capsys.readouterr().out
+    figures = json.loads((tmp_path / "out.json").read_text())
+    rows = figures["functions"]
+    assert figures["cost_ratio"] == pytest.approx(
+        1 + sum(f["cost_change"] for f in rows)
+    )
+    assert printed.splitlines()[2].split()[1] == f"{figures['cost_ratio']:.4f}"
+    assert not figures["profiled"] and "There is no profile" in printed
+    worst = max(rows, key=lambda row: row["cost_change"])["function"]
+    assert printed.split("of the total\n")[1].startswith(f"{worst}, in a.c")
+
+    for example, row in zip(collect(source), rows, strict=True):
+        held = {n: f.float_list.value for n, f in example.context.feature.items()}
+        for name in ("cost", *costs.PARTS):
+            assert held[name] == [pytest.approx(row[f"default_{name}"])]
+        assert held["spills"][0] <= held["stores"][0] and "entry_count" not in held
 
 
 @pytest.mark.parametrize(

@@ -61,12 +61,12 @@ def test_a_bundle_needs_nothing_else_and_prints_nothing(compiler, run, clang, co
 
 
 def test_nothing_is_loaded_before_a_decision(clang, copy, tmp_path):
-    for name in set(FILES) - {"plugin.so"}:
+    for name in set(FILES) - {"plugin.so", "manifest"}:
         (copy / name).unlink()
     compiling.put(tmp_path / "easy.c", "int main(void) { return 0; }")
     result = clang("-O2", "-Werror", "easy.c")
     assert (result.returncode, result.stderr) == (0, b"")
-    one_error(clang(*COMPILE), copy / "manifest", "compiler-opt flags")
+    one_error(clang(*COMPILE), copy / "libLiteRt.so", "compiler-opt flags")
 
 
 @pytest.mark.parametrize("name", FILES)

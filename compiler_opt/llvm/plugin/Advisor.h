@@ -22,7 +22,9 @@ public:
       : RegAllocEvictionAdvisor(MF, internals::asAllocator(*Default)),
         Heuristic(std::move(Default)), Observer(std::move(Observer)),
         Reader(Reader), Ours(Ours),
-        Instructions(*MRI, *LIS, Frequencies, Loops) {}
+        Instructions(*MRI, *LIS, Frequencies, Loops) {
+    Ours.beginFunction({MF, *LIS, *VRM}, Frequencies);
+  }
 
   bool
   canEvictHintInterference(const llvm::LiveInterval &Range,
@@ -41,7 +43,7 @@ public:
             Heuristic->tryFindEvictionCandidate(Range, Order, CostLimit, Fixed);
       return *Chosen;
     };
-    if (!Ours.isAttended())
+    if (!Ours.attends(Range.reg()))
       return Choice();
 
     Columns Layout({Range.reg(), *VRM, *Matrix, RegClassInfo},
@@ -89,7 +91,9 @@ private:
         readColumns(Range, Registers);
       return Read;
     };
-    Given = Ours.decide({MF, Ours.step(), Reader.state(), Label, ReadOnce});
+    auto Occupants = [&](llvm::MCRegister R) { return occupants(R, Range); };
+    Given = Ours.decide({MF, Range.reg(), Registers, Ours.step(),
+                         Reader.state(), Label, ReadOnce, Occupants});
     int32_t Column = Given.Column == Answer::Heuristic ? Label() : Given.Column;
     for (size_t Last = Registers.size(); Column == NoLabel;)
       if (isLegal(--Last))

@@ -6,29 +6,19 @@
 
 #include "Results.h"
 #include "Runner.h"
+#include "Socket.h"
 #include "llvm/CodeGen/TargetInstrInfo.h"
 #include "llvm/CodeGen/TargetSubtargetInfo.h"
-#include "llvm/Support/Errno.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Target/TargetMachine.h"
-#include <sys/socket.h>
-#include <sys/un.h>
 
 namespace compiler_opt {
 
 class Host final : public Runner {
 public:
-  /// Connects by name, since a wrapper script may close what it inherits. The
-  /// host is told what \p Proposer would answer.
+  /// The host is told what \p Proposer would answer.
   Host(llvm::StringRef Name, Runner &Proposer, const Decision &First)
-      : Socket(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)),
-        Proposer(Proposer) {
-    sockaddr_un Address = {AF_UNIX}; // A leading zero means that it is no file.
-    Name = Name.take_front(sizeof(Address.sun_path) - 1);
-    llvm::copy(Name, Address.sun_path + 1);
-    if (connect(Socket, reinterpret_cast<sockaddr *>(&Address),
-                offsetof(sockaddr_un, sun_path) + 1 + Name.size()))
-      lost();
+      : Socket(sockets::connectTo(Name, SOCK_STREAM)), Proposer(Proposer) {
     greet(First);
   }
 
@@ -94,14 +84,8 @@ private:
 
   void send(uint32_t Kind, llvm::StringRef Payload) {
     uint32_t Header[] = {Kind, uint32_t(Payload.size())};
-    std::string Message = (bytesOf(Header, 2) + Payload).str();
-    for (llvm::StringRef Rest = Message; !Rest.empty();) {
-      ssize_t Sent = llvm::sys::RetryAfterSignal(
-          -1, ::send, Socket, Rest.data(), Rest.size(), MSG_NOSIGNAL);
-      if (Sent <= 0)
-        lost();
-      Rest = Rest.drop_front(Sent);
-    }
+    if (!sockets::sendAll(Socket, (bytesOf(Header, 2) + Payload).str()))
+      sockets::lost();
   }
 
   Answer receive() {
@@ -109,14 +93,10 @@ private:
     if (llvm::sys::RetryAfterSignal(-1, recv, Socket, &Received,
                                     sizeof(Received),
                                     MSG_WAITALL) != sizeof(Received))
-      lost();
+      sockets::lost();
     if (Received.Column == Quit)
       quit("");
     return Received;
-  }
-
-  [[noreturn]] static void lost() {
-    fail("the process that asks for trials has ended");
   }
 
   const int Socket;

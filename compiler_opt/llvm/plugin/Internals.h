@@ -11,6 +11,7 @@
 #include "llvm/Analysis/MLModelRunner.h"
 #include "llvm/CodeGen/MachineRegisterInfo.h"
 #include "llvm/CodeGen/RegAllocEvictionAdvisor.h"
+#include "llvm/CodeGen/RegAllocPriorityAdvisor.h"
 #include "llvm/CodeGen/RegisterClassInfo.h"
 #include "llvm/CodeGen/VirtRegMap.h"
 #include "llvm/Config/llvm-config.h"
@@ -52,13 +53,39 @@ inline RegAllocEvictionAdvisor::RegAllocEvictionAdvisor(
 #undef SAME
 }
 
+inline RegAllocPriorityAdvisor::RegAllocPriorityAdvisor(
+    const MachineFunction &, const RAGreedy &Disguised,
+    SlotIndexes *const Indexes)
+#define SAME(Member)                                                           \
+  Member(reinterpret_cast<const RegAllocPriorityAdvisor &>(Disguised).Member)
+    : SAME(RA), SAME(LIS), SAME(VRM), SAME(MRI), SAME(TRI), SAME(RegClassInfo),
+      Indexes(Indexes), SAME(RegClassPriorityTrumpsGlobalness),
+      SAME(ReverseLocalAssignment) {
+#undef SAME
+}
+
 } // namespace llvm
 
 namespace compiler_opt::internals {
 
-inline const llvm::RAGreedy &
-asAllocator(const llvm::RegAllocEvictionAdvisor &Advisor) {
+template <typename T> const llvm::RAGreedy &asAllocator(const T &Advisor) {
   return reinterpret_cast<const llvm::RAGreedy &>(Advisor);
+}
+
+/// Moves a range forward in the allocator's queue, or back. LLVM's priority is
+/// a size in the low 24 bits, under bits that sort the ranges into classes. A
+/// small \p Shift scales the size, and a large one also changes the class.
+inline unsigned shiftPriority(unsigned Priority, int Shift) {
+  constexpr unsigned SizeBits = (1u << 24) - 1;
+  constexpr unsigned IsGlobal = 1u << 29, HasHint = 1u << 30;
+  uint64_t Size = Priority & SizeBits;
+  unsigned Class = Priority & ~SizeBits;
+  Size = Shift < 0 ? Size >> -Shift : Size << Shift;
+  if (Shift >= 4)
+    Class |= IsGlobal | HasHint;
+  if (Shift <= -4)
+    Class &= ~(IsGlobal | HasHint);
+  return Class | std::min<uint64_t>(Size, SizeBits);
 }
 
 /// How an AllocationOrder lies in memory.

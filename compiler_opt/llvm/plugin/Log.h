@@ -51,7 +51,8 @@ public:
   void noteUnobserved() { ++Unobserved; }
 
   void endFunction(const llvm::MachineFunction &MF,
-                   llvm::ArrayRef<Result> Results) {
+                   llvm::ArrayRef<Result> Results, bool Decided,
+                   llvm::json::Object Notes) {
     llvm::json::Array ResultNames;
     for (const Result &One : Results) {
       ResultNames.push_back(One.Name);
@@ -68,6 +69,8 @@ public:
       Specs.push_back(llvm::json::Array{Name, List.Type, List.Bytes.size()});
     write({{"opcodes", std::move(Names)},
            {"results", std::move(ResultNames)},
+           {"decided", Decided},
+           {"notes", std::move(Notes)},
            {"arrays", std::move(Specs)}});
     for (const auto &Entry : Lists)
       emit(Entry.second.Bytes);
@@ -83,7 +86,8 @@ public:
 
 private:
   static int create(llvm::StringRef Folder) {
-    for (unsigned Number = 0;; ++Number) {
+    // A command's few jobs stay in order, and a whole build's search is short.
+    for (uint64_t Number = 0;; Number += Number < 16 ? 1 : getpid()) {
       std::string Path = (Folder + "/" + llvm::Twine(Number)).str();
       int File;
       std::error_code Error = llvm::sys::fs::openFileForWrite(

@@ -4,12 +4,14 @@
 
 #include "Advisor.h"
 #include "Bypasses.h"
+#include "Priorities.h"
 #include "Session.h"
 #include "llvm/CodeGen/MachineFunctionPass.h"
 #include "llvm/CodeGen/Passes.h"
 #include "llvm/CodeGen/TargetPassConfig.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Target/RegisterTargetPassConfigCallback.h"
 #include "llvm/TargetParser/Host.h"
 
@@ -74,11 +76,33 @@ private:
   std::optional<Session> Ours;
 };
 
-/// Ends a function's allocation, once it has its registers.
-class Scorer final : public MachineFunctionPass {
+/// The same for the priority advisor.
+class PriorityAnalysis final : public RegAllocPriorityAdvisorAnalysisLegacy {
 public:
-  static char ID;
-  Scorer() : MachineFunctionPass(ID) {}
+  /// \p Evictions is added first, and so has its session by the time we start.
+  explicit PriorityAnalysis(Analysis &Evictions)
+      : RegAllocPriorityAdvisorAnalysisLegacy(AdvisorMode::Default),
+        Evictions(Evictions) {}
+
+  bool doInitialization(Module &M) override {
+    Stock.reset(static_cast<RegAllocPriorityAdvisorAnalysisLegacy *>(
+        callDefaultCtor<RegAllocPriorityAdvisorAnalysisLegacy>()));
+    Stock->doInitialization(M);
+    Provider = std::make_unique<PriorityProvider>(Stock->getProvider(),
+                                                  Evictions.session());
+    return false;
+  }
+
+private:
+  Analysis &Evictions;
+  std::unique_ptr<RegAllocPriorityAdvisorAnalysisLegacy> Stock;
+};
+
+/// A pass that only shows the function to the session.
+template <auto Visit> class Stop final : public MachineFunctionPass {
+public:
+  static inline char ID = 0;
+  Stop() : MachineFunctionPass(ID) {}
 
   void getAnalysisUsage(AnalysisUsage &AU) const override {
     AU.setPreservesAll();
@@ -88,27 +112,44 @@ public:
   }
 
   bool runOnMachineFunction(MachineFunction &MF) override {
-    // RISC-V allocates in two rounds, and virtual registers outlive the first.
-    if (!MF.getRegInfo().getNumVirtRegs())
-      static_cast<Analysis &>(
-          getAnalysis<RegAllocEvictionAdvisorAnalysisLegacy>())
-          .session()
-          .endFunction(
-              MF,
-              getAnalysis<MachineBlockFrequencyInfoWrapperPass>().getMBFI());
+    auto &Ours = getAnalysis<RegAllocEvictionAdvisorAnalysisLegacy>();
+    (static_cast<Analysis &>(Ours).session().*
+     Visit)(MF, getAnalysis<MachineBlockFrequencyInfoWrapperPass>().getMBFI());
     return false;
   }
 };
 
-char Scorer::ID = 0;
-RegisterPass<Scorer> ScorerRegistration("compiler-opt-score",
-                                        "Score register allocation");
+using Assigned = Stop<&Session::afterAssignment>;
+using Rewritten = Stop<&Session::afterRewriting>;
+using Finished = Stop<&Session::afterPrologue>;
+RegisterPass<Assigned> SitesPass("compiler-opt-sites", "Find allocation sites");
+RegisterPass<Rewritten> ScorePass("compiler-opt-score", "Score the allocation");
+RegisterPass<Finished> CostPass("compiler-opt-cost", "Measure the cost");
 
 RegisterTargetPassConfigCallback Hook([](TargetMachine &TM, PassManagerBase &PM,
                                          TargetPassConfig *Config) {
-  PM.add(new Analysis(TM));
-  Config->insertPass(&VirtRegRewriterID, &Scorer::ID);
+  const Requests Asks;
+  auto *Evictions = new Analysis(TM);
+  PM.add(Evictions);
+  if (Asks.Tuner || (Chosen && Chosen->hasPlans()))
+    PM.add(new PriorityAnalysis(*Evictions));
+  if (Asks.Tuner)
+    Config->insertPass(&RAGreedyLegacyID, &Assigned::ID);
+  Config->insertPass(&VirtRegRewriterID, &Rewritten::ID);
+  if (Asks.wantResults() && TM.getOptLevel() != CodeGenOptLevel::None)
+    Config->insertPass(&PrologEpilogCodeInserterID, &Finished::ID);
 });
+
+/// Tells `compare` and `tune` that the link needs the plugin too.
+void watchForLTO(PassBuilder &Builder) {
+  Builder.registerOptimizerLastEPCallback(
+      [](auto &, auto, ThinOrFullLTOPhase Phase) {
+        const char *Mark = Requests().LTOMark;
+        if (Mark && (Phase == ThinOrFullLTOPhase::ThinLTOPreLink ||
+                     Phase == ThinOrFullLTOPhase::FullLTOPreLink))
+          close(creat(Mark, 0600));
+      });
+}
 
 } // namespace
 } // namespace compiler_opt
@@ -122,7 +163,7 @@ compilerOptUsePolicy(const char *Folder) {
 extern "C" [[gnu::visibility("default")]] PassPluginLibraryInfo
 llvmGetPassPluginInfo() {
   PassPluginLibraryInfo Info = {LLVM_PLUGIN_API_VERSION, "compiler-opt", "1",
-                                [](PassBuilder &) {}};
+                                compiler_opt::watchForLTO};
 #ifdef COMPILER_OPT_HAS_PRE_CODEGEN_CALLBACK
   Info.PreCodeGenCallback = [](Module &M, auto &, auto, auto &) {
     compiler_opt::bypasses::addTripwire(M);

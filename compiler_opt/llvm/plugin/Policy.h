@@ -4,7 +4,10 @@
 #define COMPILER_OPT_POLICY_H
 
 #include "ModelRunner.h"
+#include "Ranges.h"
+#include "llvm/Demangle/Demangle.h"
 #include "llvm/TargetParser/Triple.h"
+#include <fnmatch.h>
 
 namespace compiler_opt {
 
@@ -15,6 +18,24 @@ public:
 
   /// The triple that it was trained for; empty if it does not say.
   llvm::StringRef target() { return *files().manifest().getString("target"); }
+
+  /// Whether the user's patterns let the policy act on a function.
+  bool selects(const llvm::MachineFunction &MF) {
+    const llvm::json::Array &Only = *files().manifest().getArray("only");
+    const llvm::json::Array &Skip = *files().manifest().getArray("skip");
+    return (Only.empty() || matches(Only, MF)) && !matches(Skip, MF);
+  }
+
+  /// Whether it is a result of `tune`.
+  bool hasPlans() { return files().manifest().getObject("plans"); }
+
+  /// Returns the plans for functions of this name by fingerprint, or null.
+  const llvm::json::Object *plansOf(const llvm::MachineFunction &MF) {
+    const llvm::json::Object *Plans = files().manifest().getObject("plans");
+    // In hexadecimal, because a symbol need not be UTF-8.
+    return Plans ? Plans->getObject(llvm::toHex(stableName(MF), true))
+                 : nullptr;
+  }
 
   /// Returns a runner for one thread's use, until it is given back. Under
   /// ThinLTO the next module takes it over, with its models and encodings.
@@ -29,6 +50,8 @@ public:
       return Idle.pop_back_val();
     if (*Files->manifest().getBoolean("random"))
       return std::make_unique<RandomRunner>();
+    if (Files->manifest().getObject("plans"))
+      return std::make_unique<Runner>();
     if (!LiteRt)
       LiteRt.emplace(*Files);
     return std::make_unique<ModelRunner>(*Files, *LiteRt, First);
@@ -40,6 +63,22 @@ public:
   }
 
 private:
+  static bool matches(const llvm::json::Array &Patterns,
+                      const llvm::MachineFunction &MF) {
+    if (Patterns.empty())
+      return false;
+    std::string Symbol = stableName(MF).str(), Name = llvm::demangle(Symbol);
+    return llvm::any_of(Patterns, [&](const llvm::json::Value &Value) {
+      std::string Pattern = llvm::fromHex(*Value.getAsString());
+      auto Fits = [](const std::string &Pattern, const std::string &Text) {
+        return !fnmatch(Pattern.c_str(), Text.c_str(), 0);
+      };
+      // A C++ name may be given without its parameters.
+      return Fits(Pattern, Symbol) || Fits(Pattern, Name) ||
+             Fits(Pattern + "(*", Name);
+    });
+  }
+
   const Bundle &files() {
     std::lock_guard<std::mutex> Lock(Guard);
     return Files ? *Files : Files.emplace(Folder);

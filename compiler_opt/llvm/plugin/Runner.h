@@ -4,6 +4,7 @@
 #define COMPILER_OPT_RUNNER_H
 
 #include "Instructions.h"
+#include "Internals.h"
 #include "Tensor.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/CodeGen/MachineFunction.h"
@@ -11,8 +12,18 @@
 
 namespace compiler_opt {
 
+/// The allocator's own records of the function that it is working on.
+struct Allocator {
+  const llvm::MachineFunction &MF;
+  const llvm::LiveIntervals &LIS;
+  const llvm::VirtRegMap &VRM;
+};
+
 struct Decision {
   const llvm::MachineFunction &MF;
+  /// The range that wants a register, and each column's register, if any.
+  llvm::Register Range;
+  llvm::ArrayRef<llvm::MCRegister> Registers;
   /// How many decisions the function has had.
   unsigned Step;
   /// The mask comes first.
@@ -21,11 +32,22 @@ struct Decision {
   /// The heuristic's column is -1 if its register has no legal one.
   llvm::function_ref<int32_t()> HeuristicColumn;
   llvm::function_ref<const UseDefs &()> Instructions;
+  /// The ranges that taking a register would evict.
+  llvm::function_ref<llvm::SmallVector<llvm::Register>(llvm::MCRegister)>
+      Occupants;
 
   size_t columns() const { return State.front().size<int64_t>(); }
 
   bool isLegal(int64_t Column) const {
     return uint64_t(Column) < columns() && State.front().at<int64_t>(Column);
+  }
+
+  llvm::SmallVector<int32_t, 33> legalColumns() const {
+    llvm::SmallVector<int32_t, 33> Legal;
+    for (size_t Column = 0; Column < columns(); ++Column)
+      if (isLegal(Column))
+        Legal.push_back(Column);
+    return Legal;
   }
 };
 
@@ -62,10 +84,7 @@ public:
     uint32_t Lot = Asked.Step;
     for (const Tensor &Feature : Asked.State)
       Lot = llvm::crc32(Lot, llvm::arrayRefFromStringRef(Feature.Bytes));
-    llvm::SmallVector<int32_t, 33> Legal;
-    for (size_t Column = 0; Column < Asked.columns(); ++Column)
-      if (Asked.isLegal(Column))
-        Legal.push_back(Column);
+    llvm::SmallVector<int32_t, 33> Legal = Asked.legalColumns();
     return {Legal[Lot % Legal.size()]};
   }
 

@@ -5,30 +5,39 @@
 
 #include "Host.h"
 #include "Log.h"
+#include "Notes.h"
+#include "Parking.h"
 #include "Policy.h"
+#include "Sites.h"
 #include <cstdlib>
 #include <optional>
 #include <sys/wait.h>
 
 namespace compiler_opt {
 
+/// What the environment asks of the plugin. In a real build it asks nothing.
+struct Requests {
+  /// A folder for the logs, which hold each function's results.
+  const char *LogFolder = std::getenv("COMPILER_OPT_LOG");
+  /// Whether they hold its decisions as well: for a trace, or for a person.
+  bool Traces = LogFolder && std::getenv("COMPILER_OPT_TRACE");
+  bool Notes = LogFolder && std::getenv("COMPILER_OPT_NOTES");
+  /// The name of a host's socket, and of that of `tune`.
+  const char *Host = std::getenv("COMPILER_OPT_HOST");
+  const char *Tuner = std::getenv("COMPILER_OPT_TUNER");
+  /// A file to make if the registers are left for the linker to allocate.
+  const char *LTOMark = std::getenv("COMPILER_OPT_LTO_MARK");
+
+  bool wantResults() const { return LogFolder || Host || Tuner; }
+};
+
 class Session {
 public:
-  /// A folder for the logs, which hold each function's results.
-  static constexpr const char *LogVariable = "COMPILER_OPT_LOG";
-  /// If this is set too, they hold its decisions as well.
-  static constexpr const char *TraceVariable = "COMPILER_OPT_TRACE";
-  /// The name of a host's socket.
-  static constexpr const char *HostVariable = "COMPILER_OPT_HOST";
-
   /// \p Chosen is null where the flags name no policy.
   Session(const llvm::Triple &Target, Policy *Chosen, bool IsDevice)
-      : Target(Target), Chosen(Chosen), IsDevice(IsDevice),
-        HostName(std::getenv(HostVariable)) {
-    if (const char *Folder = std::getenv(LogVariable)) {
-      Out.emplace(Folder, Target, IsDevice);
-      Traces = std::getenv(TraceVariable);
-    }
+      : Target(Target), Chosen(Chosen), IsDevice(IsDevice) {
+    if (Asks.LogFolder)
+      Out.emplace(Asks.LogFolder, Target, IsDevice);
   }
 
   ~Session() {
@@ -39,19 +48,46 @@ public:
   /// Whether this is the device's part of an offload compile.
   bool isDevice() const { return IsDevice; }
 
-  /// Whether anyone needs the next decision. If not, the heuristic makes it.
-  bool isAttended() const {
-    if (Out && !InTrial)
-      return true;
-    return !Current || Current->decides(Step);
+  /// Is called as each round of allocation begins. RISC-V has two.
+  void beginFunction(const Allocator &State,
+                     const llvm::MachineBlockFrequencyInfo &Frequencies) {
+    if (Now->State)
+      return;
+    Now->State.emplace(State);
+    // The build that `tune` parks in is its baseline, so it has no policy.
+    Now->HasPolicy = !Asks.Tuner && (!Chosen || Chosen->selects(State.MF));
+    if (Asks.Tuner)
+      offerToTuner(Frequencies);
+    else if (Chosen && Now->HasPolicy)
+      findPlan(Frequencies);
+    if (Asks.Notes) {
+      Now->Told.emplace(State);
+      if (Now->Plan)
+        Now->Told->addPlan(*Now->Plan);
+    }
   }
 
-  unsigned step() const { return Step; }
+  unsigned enqueue(llvm::LiveInterval &Range, unsigned Priority) {
+    return Now->Plan ? Now->Plan->enqueue(Range, Priority) : Priority;
+  }
+
+  /// Returns whether anyone needs the decision about \p Range. If not, the
+  /// heuristic makes it.
+  bool attends(llvm::Register Range) {
+    if (Now->Plan)
+      Now->Plan->begin(Range);
+    if (Out && !InTrial && !Trying)
+      return true;
+    return !Current || runner().decides(Now->Step);
+  }
+
+  unsigned step() const { return Now->Step; }
 
   Answer decide(const Decision &Asked) {
     if (!Current)
       start(Asked);
-    Answer Given = Current->answer(Asked);
+    Runner &Who = runner();
+    Answer Given = Who.answer(Asked);
     // LLVM would take an illegal column on trust, and make wrong code.
     auto Check = [&](int64_t Column) {
       if (!Asked.isLegal(Column))
@@ -61,12 +97,8 @@ public:
       Check(Given.Column);
     for (uint64_t Rest = Given.Trials; Rest; Rest &= Rest - 1)
       Check(llvm::countr_zero(Rest));
-    if (Traces)
-      Out->addDecision(Asked.State, Asked.Instructions(),
-                       Given.Column == Answer::Heuristic
-                           ? Asked.HeuristicColumn()
-                           : Given.Column);
-    ++Step;
+    record(Asked, Given, Who);
+    ++Now->Step;
     return Given;
   }
 
@@ -95,39 +127,127 @@ public:
       Out->noteUnobserved();
   }
 
-  void endFunction(const llvm::MachineFunction &MF,
-                   const llvm::MachineBlockFrequencyInfo &Frequencies) {
+  void afterAssignment(const llvm::MachineFunction &,
+                       const llvm::MachineBlockFrequencyInfo &Frequencies) {
+    if (Trying)
+      Trying->Sites = SiteFinder(*Now->State, *Now->Plan).hottest(Frequencies);
+  }
+
+  void afterRewriting(const llvm::MachineFunction &MF,
+                      const llvm::MachineBlockFrequencyInfo &Frequencies) {
+    // Virtual registers outlive the first of two rounds.
+    if (MF.getRegInfo().getNumVirtRegs() || IsDevice)
+      return;
+    if (Asks.wantResults())
+      Now->Score = llvm::calculateRegAllocScore(MF, Frequencies).getScore();
+    else
+      Now.emplace();
+  }
+
+  /// The cost is taken here: the saving of registers has been added, and the
+  /// frequencies are still those that the allocator saw.
+  void afterPrologue(const llvm::MachineFunction &MF,
+                     const llvm::MachineBlockFrequencyInfo &Frequencies) {
+    if (!Now->Score)
+      return;
+    Results All = Cost(MF, Frequencies).results();
+    All.append({{"score", *Now->Score}, {"decisions", double(Now->Step)}});
+    if (std::optional<double> Count = entryCount(MF))
+      All.push_back({"entry_count", *Count});
+    if (Now->IsTuned)
+      All.push_back({"planned", double(Now->Plan.has_value())});
+    if (Trying)
+      Trying->end(MF, All);
     if (InTrial) {
-      Remote->endTrial(measure(MF, Frequencies, Step));
+      Remote->endTrial(All);
       _exit(0);
     }
-    if (Out && Step)
-      Out->endFunction(MF, measure(MF, Frequencies, Step));
-    Step = 0;
+    if (Out)
+      Out->endFunction(MF, All, /*Decided=*/Now->Step,
+                       Now->Told ? Now->Told->take() : llvm::json::Object());
+    Now.emplace();
   }
 
   void endModule(bool Unoptimized) {
-    if (Step)
+    if (Now->Step)
       fail("this target's allocator left a function unscored");
     if (Out)
       Out->endModule(Unoptimized);
   }
 
 private:
+  /// What is known of the function that is being allocated.
+  struct Function {
+    std::optional<Allocator> State;
+    bool HasPolicy = false;
+    /// Whether `tune` knew its name. If it has no plan, it has changed since.
+    bool IsTuned = false;
+    std::optional<PlanRunner> Plan;
+    std::optional<Notes> Told;
+    unsigned Step = 0;
+    std::optional<double> Score;
+  };
+
   void start(const Decision &First) {
     if (Chosen)
       Borrowed = Chosen->borrow(First, Target);
     Current = Borrowed ? Borrowed.get() : &Default;
-    if (HostName)
-      Current = &Remote.emplace(HostName, *Current, First);
+    if (Asks.Host)
+      Current = &Remote.emplace(Asks.Host, *Current, First);
   }
 
+  Runner &runner() {
+    if (Now->Plan && !(Trying && Trying->followsPolicy()))
+      return *Now->Plan;
+    return Now->HasPolicy ? *Current : Default;
+  }
+
+  void record(const Decision &Asked, const Answer &Given, const Runner &Who) {
+    bool IsOwn = Given.Column != Answer::Heuristic;
+    auto Taken = [&] { return IsOwn ? Given.Column : Asked.HeuristicColumn(); };
+    if (Asks.Traces)
+      Out->addDecision(Asked.State, Asked.Instructions(), Taken());
+    if (Now->Told)
+      Now->Told->addDecision(Asked, Taken(),
+                             IsOwn ? Who.logits() : llvm::ArrayRef<float>());
+    if (Trying && Trying->followsPolicy() && Taken() != Asked.HeuristicColumn())
+      if (auto Choice = Now->Plan->asChoice(Asked, Taken()))
+        Trying->Choices.push_back(std::move(*Choice));
+  }
+
+  void findPlan(const llvm::MachineBlockFrequencyInfo &Frequencies) {
+    const llvm::MachineFunction &MF = Now->State->MF;
+    const llvm::json::Object *Plans = Chosen->plansOf(MF);
+    if (!Plans)
+      return;
+    Now->IsTuned = true;
+    Ranges Numbered(MF, Frequencies, Now->State->VRM);
+    if (const auto *Plan = Plans->getObject(Numbered.fingerprint()))
+      Now->Plan.emplace(std::move(Numbered), *Plan);
+    remarkOnPlan(MF, /*Applies=*/Now->Plan.has_value());
+  }
+
+  void offerToTuner(const llvm::MachineBlockFrequencyInfo &Frequencies) {
+    const llvm::MachineFunction &MF = Now->State->MF;
+    double Count = entryCount(MF).value_or(0);
+    if (!Count || (Chosen && !Chosen->selects(MF)))
+      return;
+    Ranges Numbered(MF, Frequencies, Now->State->VRM);
+    Trying = PlanTrial::offer(Asks.Tuner, MF, Numbered,
+                              Count * Cost(MF, Frequencies).total());
+    if (Trying) {
+      Now->Plan.emplace(std::move(Numbered), Trying->plan());
+      Now->HasPolicy = Trying->followsPolicy();
+      if (!Now->HasPolicy)
+        Current = &Default; // No model need be loaded.
+    }
+  }
+
+  const Requests Asks;
   const llvm::Triple Target;
   Policy *const Chosen;
   const bool IsDevice;
-  const char *const HostName;
   std::optional<Log> Out;
-  bool Traces = false;
 
   Runner Default;
   std::unique_ptr<Runner> Borrowed;
@@ -135,8 +255,10 @@ private:
   /// One of the three, from the module's first decision on.
   Runner *Current = nullptr;
 
-  unsigned Step = 0;
+  std::optional<Function> Now = Function();
+  /// Whether this process is a trial of a column, or of a plan.
   bool InTrial = false;
+  std::optional<PlanTrial> Trying;
 };
 
 } // namespace compiler_opt

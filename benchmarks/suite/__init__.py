@@ -1,0 +1,1 @@
+"""Real programs that run, by which policies and `tune` are judged."""

@@ -1,0 +1,74 @@
+"""Tunes the suite's test programs, and measures each on an input that it has not seen.
+
+    python -m benchmarks.suite.tune --root_dir=runs/suite
+
+The measured build is made under -verify-machineinstrs, and its baseline has the same
+profile. If it is stopped, the same command resumes. It needs valgrind.
+"""
+
+import pathlib
+
+from absl import flags
+
+from benchmarks.suite import programs, summary
+from compiler_opt.base import files
+from compiler_opt.driver import policies, workers
+from compiler_opt.llvm import compiler as compiler_lib
+from compiler_opt.programs import comparing, contest, timing, tuning, workspace
+from compiler_opt.schema import figures
+from scripts import launching
+
+_ROOT = flags.DEFINE_string("root_dir", "runs/suite", "Gets a folder a program.")
+_SECONDS = flags.DEFINE_float("max_seconds", 180, "Of search, for each program.")
+_ROUNDS = flags.DEFINE_integer("rounds", 40, "How often each build is timed.")
+
+_VERIFY = ("-mllvm", "-verify-machineinstrs")
+
+
+def _tune_and_measure(
+    program: programs.Program, compiler: compiler_lib.Compiler, root: pathlib.Path
+) -> contest.Metrics:
+    assert compiler.plugin
+    request = tuning.Request(
+        commands=program.commands("profile"),
+        root=root,
+        profile=None,
+        start=None,
+        names=policies.Names(),
+        max_seconds=_SECONDS.value,
+        workers=workers.default_count(),
+        rounds=timing.MIN_ROUNDS,
+    )
+    tuned = tuning.tune(request, compiler.clang, compiler.plugin)
+    policy = policies.load(str(root))
+    with workspace.opened(program.commands("measure"), compiler.clang) as space:
+        baseline, built = comparing.build_both(
+            space, compiler.plugin, policy, policy.profile, _VERIFY
+        )
+        metrics = baseline.compare_counts(built, baseline.count(built))
+        program.check(metrics)
+        metrics |= baseline.compare_times(built, _ROUNDS.value)
+    print(
+        f"{program.name}: {tuned['trials']:,} trials, {tuned['tuned_functions']} "
+        f"functions kept, cost {tuned['predicted_cost_ratio']:.4f}; instructions "
+        f"{tuned['instructions_ratio']:.4f} on the input that was tuned on, and "
+        f"{metrics['instructions_ratio']:.4f} on the other.",
+        flush=True,
+    )
+    return metrics
+
+
+def main(_: list[str]) -> None:
+    compiler, measured = compiler_lib.find(None, [], 600), {}
+    for program in programs.load(["test"]):
+        root = pathlib.Path(_ROOT.value, program.name)
+        path = root.with_suffix(".json")
+        if not path.exists():
+            files.write_json(path, _tune_and_measure(program, compiler, root))
+        with files.reading_json(path, figures.COMPARISON_VERSION) as stored:
+            measured[program.name] = dict(stored)
+    print(summary.table(measured))
+
+
+if __name__ == "__main__":
+    launching.run(main)

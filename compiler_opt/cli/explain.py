@@ -1,0 +1,40 @@
+"""Shows why a policy changed a function: its cost, its decisions and its assembly."""
+
+from absl import flags
+
+from compiler_opt.cli import corpus_flags, policy_flags
+from compiler_opt.driver import explanation
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    policy_flags.define(values, "The policy to explain", required=True)
+    corpus_flags.define(values)
+    flags.DEFINE_string(
+        "key_filter",
+        None,
+        "A regular expression that a function's symbol, or its C++ name, must start "
+        "with. Without it, the functions that changed most are shown.",
+        flag_values=values,
+    )
+    flags.DEFINE_integer(
+        "max_functions",
+        3,
+        "How many functions to show. The default is 3.",
+        lower_bound=1,
+        flag_values=values,
+    )
+
+
+def run(values: flags.FlagValues) -> None:
+    key_filter = corpus_flags.pattern(values, "key_filter")
+    policy = policy_flags.load(values)
+    (corpus,) = corpus_flags.load_corpora(values, [values.data_path])
+    for text in explanation.explain(
+        modules=corpus.modules,
+        compiler=corpus_flags.find_compiler(values),
+        policy=policy,
+        key_filter=key_filter,
+        num_workers=corpus_flags.num_workers(values),
+        max_functions=values.max_functions,
+    ):
+        print(text, end="\n\n")

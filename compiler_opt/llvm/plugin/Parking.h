@@ -1,0 +1,130 @@
+// Lets `tune` try plans inside the user's real build. Where a hot function's
+// allocation begins, the compiler leaves a copy of itself behind, which forks
+// once for each trial. parking.py is the other end, and describes the messages.
+
+#ifndef COMPILER_OPT_PARKING_H
+#define COMPILER_OPT_PARKING_H
+
+#include "Ranges.h"
+#include "Results.h"
+#include "Socket.h"
+#include "llvm/Support/ErrorHandling.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/JSON.h"
+#include "llvm/Support/Path.h"
+#include <csignal>
+#include <fcntl.h>
+#include <sys/prctl.h>
+
+namespace compiler_opt {
+
+class PlanTrial {
+public:
+  /// Offers a function to `tune`. The compiler itself gets nothing back, and
+  /// goes on. Each trial returns from here too, in a process of its own.
+  static std::optional<PlanTrial> offer(llvm::StringRef Tuner,
+                                        const llvm::MachineFunction &MF,
+                                        const Ranges &Numbered, double Heat) {
+    int Socket = sockets::connectTo(Tuner, SOCK_SEQPACKET);
+    std::string Offer = Numbered.fingerprint() + " " + std::to_string(Heat) +
+                        " " + stableName(MF).str();
+    char Wanted;
+    if (sockets::sendAll(Socket, Offer) &&
+        llvm::sys::RetryAfterSignal(-1, recv, Socket, &Wanted, 1, 0) == 1 &&
+        fork() == 0)
+      return PlanTrial(serve(detach(Socket)));
+    close(Socket);
+    return std::nullopt;
+  }
+
+  const llvm::json::Object &plan() const { return *Request.getObject("plan"); }
+
+  /// Whether the compiler's policy decides, and its choices are noted.
+  bool followsPolicy() const { return *Request.getBoolean("policy"); }
+
+  llvm::json::Array Sites, Choices;
+
+  [[noreturn]] void end(const llvm::MachineFunction &MF,
+                        const Results &Measured) {
+    // What is left after running out of registers may well look cheap.
+    if (MF.getProperties().hasFailedRegAlloc())
+      _exit(1);
+    llvm::json::Object Named;
+    for (const Result &One : Measured)
+      Named[One.Name] = One.Value;
+    if (*Named.getNumber("cost") > *Request.getNumber("cost_limit"))
+      Sites.clear();
+    std::string Text;
+    llvm::raw_string_ostream(Text) << llvm::json::Value(
+        llvm::json::Object{{"results", std::move(Named)},
+                           {"sites", std::move(Sites)},
+                           {"choices", std::move(Choices)}});
+    sockets::sendAll(Channel, Text);
+    _exit(0);
+  }
+
+private:
+  explicit PlanTrial(int Channel) : Channel(Channel) {
+    llvm::SmallString<0> Text;
+    llvm::consumeError(llvm::sys::fs::readNativeFileToEOF(Channel, Text));
+    llvm::Expected<llvm::json::Value> Parsed = llvm::json::parse(Text);
+    if (!Parsed)
+      _exit(1);
+    Request = std::move(*Parsed->getAsObject());
+    alarm(*Request.getInteger("seconds"));
+  }
+
+  /// Lets go of the build, which would wait for its pipes to close, and of the
+  /// compiler's handlers, which would remove its files. Returns the socket.
+  static int detach(int Socket) {
+    setsid();
+    int Kept = fcntl(Socket, F_DUPFD, 3), Nothing = open("/dev/null", O_RDWR);
+    for (int Stream : {0, 1, 2})
+      dup2(Nothing, Stream);
+    dup2(Kept, 3);
+    closeAbove(3);
+    for (int Signal = 1; Signal < NSIG; ++Signal)
+      signal(Signal, Signal == SIGCHLD ? SIG_IGN : SIG_DFL);
+    llvm::remove_fatal_error_handler();
+    llvm::install_fatal_error_handler([](void *, auto, bool) { _exit(1); });
+    return 3;
+  }
+
+  static void closeAbove(int Last) {
+    std::vector<int> Open;
+    std::error_code Error;
+    for (llvm::sys::fs::directory_iterator File("/proc/self/fd", Error), End;
+         !Error && File != End; File.increment(Error))
+      Open.push_back(std::stoi(llvm::sys::path::filename(File->path()).str()));
+    for (int Descriptor : Open)
+      if (Descriptor > Last)
+        close(Descriptor);
+  }
+
+  /// Forks for each channel that arrives, and returns it in the copy.
+  static int serve(int Socket) {
+    while (true) {
+      char Byte;
+      alignas(cmsghdr) char Control[CMSG_SPACE(sizeof(int))];
+      iovec Data = {&Byte, 1};
+      msghdr Message = {nullptr, 0, &Data, 1, Control, sizeof(Control), 0};
+      if (recvmsg(Socket, &Message, 0) <= 0 || !CMSG_FIRSTHDR(&Message))
+        _exit(0);
+      int Channel;
+      std::memcpy(&Channel, CMSG_DATA(CMSG_FIRSTHDR(&Message)), sizeof(int));
+      if (fork() == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        close(Socket);
+        return Channel;
+      }
+      close(Channel);
+    }
+  }
+
+  int Channel;
+  llvm::json::Object Request;
+};
+
+} // namespace compiler_opt
+
+#endif // COMPILER_OPT_PARKING_H

@@ -1,0 +1,1 @@
+"""Building, measuring and tuning a whole program, by its own commands."""

@@ -1,0 +1,80 @@
+"""Proposes small changes to a function's plan."""
+
+import dataclasses
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from compiler_opt.runtime import tuning_files
+
+# A field of a plan, a key in it, and its new value. None removes the key.
+Edit = tuple[str, Any, int | None]
+# As Sites.h describes one.
+Site = Mapping[str, Any]
+
+_SPREAD = 3
+_MAX_RANK = 15
+
+
+@dataclasses.dataclass(frozen=True)
+class Style:
+    """A way of searching. benchmarks/search_styles.py compares some.
+
+    Attributes:
+        weights: The share of edits that scale a spill weight.
+        priorities: The share that scale a priority.
+        choices: The share that overrule one decision.
+        aimed: Whether a site is picked by its frequency, or any as often as another.
+        temperature: The usual size of a loss that is accepted on the way, as a share
+            of what the function spends on copies, spills and reloads.
+        by_gain: Whether functions get time by what they gain, or all the same.
+    """
+
+    weights: float = 0.4
+    priorities: float = 0.4
+    choices: float = 0.2
+    aimed: bool = True
+    temperature: float = 0.0
+    by_gain: bool = True
+
+
+def propose(
+    plan: tuning_files.Plan, sites: Sequence[Site], style: Style, draw: random.Random
+) -> list[Edit]:
+    if plan and (not sites or draw.random() < 0.1):
+        entries = [(f, key) for f, table in vars(plan).items() for key in table]
+        return [(*draw.choice(entries), None)]
+    odds = [site["frequency"] for site in sites] if style.aimed else None
+    [site] = draw.choices(sites, odds)
+    [count] = draw.choices((1, 2, 3, 4), (4, 3, 2, 1))
+    return [_edit(plan, site, style, draw) for _ in range(count)]
+
+
+def _edit(
+    plan: tuning_files.Plan, site: Site, style: Style, draw: random.Random
+) -> Edit:
+    is_owner = not site["others"] or draw.random() < 0.5
+    number, turns = draw.choice(site["owners" if is_owner else "others"])
+    [field] = draw.choices(
+        ("weights", "priorities", "choices"),
+        (style.weights, style.priorities, style.choices * (1 if turns else 1e-9)),
+    )
+    if field == "choices":
+        # Rank 0 is mostly to evict nothing, which is a choice of another kind.
+        rank = draw.randint(1, _MAX_RANK) if draw.random() < 0.7 else 0
+        return field, (number, draw.randrange(max(turns, 1))), rank
+    # What is moved here should mostly gain on what holds a register here.
+    step = round(draw.gauss(1.5 if is_owner else -1.5, _SPREAD)) or draw.choice((-1, 1))
+    limit = tuning_files.MAX_SHIFT
+    shift = max(-limit, min(limit, getattr(plan, field).get(number, 0) + step))
+    return field, number, shift or None
+
+
+def applied(plan: tuning_files.Plan, edits: Sequence[Edit]) -> tuning_files.Plan:
+    tables = {field: dict(table) for field, table in vars(plan).items()}
+    for field, key, value in edits:
+        if value is None:
+            tables[field].pop(key, None)
+        else:
+            tables[field][key] = value
+    return tuning_files.Plan(**tables)

@@ -1,0 +1,226 @@
+"""Tunes a program: profiles it, searches its hot functions, and keeps what wins."""
+
+import dataclasses
+import logging
+import pathlib
+import shutil
+from collections.abc import Mapping
+
+from compiler_opt.base import errors, files
+from compiler_opt.driver import costs, policies
+from compiler_opt.llvm import parking, toolchain
+from compiler_opt.programs import (
+    contest,
+    counting,
+    moves,
+    profiles,
+    search,
+    tuning_run,
+    verdict,
+    workspace,
+)
+from compiler_opt.runtime import tuning_files
+
+_log = logging.getLogger(__name__)
+
+Plans = dict[tuning_files.Key, tuning_files.Plan]
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What the user asked for.
+
+    Attributes:
+        commands: Their build and their workload.
+        root: The run's folder.
+        profile: Their own, if they have one.
+        start: The policy to start from, if any.
+        names: The functions that may be tuned.
+        max_seconds: For the search, over all the times that it is resumed.
+        workers: How many trials run at once.
+        rounds: How often each build is timed.
+    """
+
+    commands: workspace.Commands
+    root: pathlib.Path
+    profile: pathlib.Path | None
+    start: policies.Policy | None
+    names: policies.Names
+    max_seconds: float
+    workers: int
+    rounds: int
+
+
+def tune(
+    request: Request, clang: toolchain.Clang, plugin: pathlib.Path
+) -> contest.Metrics:
+    """Returns what is in the run's result.json."""
+    if request.profile:
+        profiles.check(request.profile, clang)
+    # Plans hold only with the profile that they were found with.
+    given = request.profile or (request.start and request.start.profile)
+    run = tuning_run.Run(
+        request.root,
+        {
+            "--build": request.commands.build,
+            "--run": request.commands.run,
+            "--profile": tuning_files.checksum(given) if given else None,
+            "--only_functions": list(request.names.only),
+            "--skip_functions": list(request.names.skip),
+            "LLVM": clang.release,
+        },
+    )
+    with run.taken() as done, workspace.opened(request.commands, clang) as space:
+        if done.trials:
+            _log.info("Resuming after %d trials.", done.trials)
+        if not run.profile.exists():
+            made = given or space.folder / "new.profdata"
+            if not given:
+                profiles.make(space, policies.HEURISTIC.install(clang, plugin), made)
+            run.save(done)  # First, so that the folder is known to be ours.
+            with files.replacing(run.profile) as copy:
+                shutil.copyfile(made, copy)
+        profiles.check(run.profile, clang)
+        tuner = _Tuner(request, run, space, plugin)
+        baseline, searched = tuner.search(done)
+        plans, metrics = tuner.confirm(baseline, done.plans)
+        metrics = {"verdict": _sentence(plans, done, metrics), **metrics, **searched}
+        metrics["tuned_functions"] = len(plans)
+        files.write_json(run.result, metrics)
+        tuning_files.write(tuner.tuning(plans))
+    return metrics
+
+
+class _Tuner:
+    def __init__(
+        self,
+        request: Request,
+        run: tuning_run.Run,
+        space: workspace.Workspace,
+        plugin: pathlib.Path,
+    ) -> None:
+        self._request = request
+        self._run = run
+        self._space = space
+        self._plugin = plugin
+        self._flags = policies.profile_flags(profiles.copy_into(space, run.profile))
+        self._checksum = tuning_files.checksum(run.profile)
+
+    def tuning(self, plans: Plans) -> tuning_files.Tuning:
+        release = self._space.clang.release
+        return tuning_files.Tuning(self._run.root, release, plans, self._checksum)
+
+    def search(self, done: search.Progress) -> tuple[contest.Baseline, contest.Metrics]:
+        """Makes the default build, and searches in its compilers."""
+        request, space = self._request, self._space
+        start = request.start or policies.HEURISTIC
+        policy = policies.Policy(start.saved, names=request.names)
+        with parking.serving() as lot:
+            default = space.build(
+                "default",
+                policy.install(space.clang, self._plugin),
+                self._flags,
+                environment=lot.environment,
+            )
+            self._check_hot(lot)
+            baseline = contest.Baseline(space, default)
+            earlier = start.tuning.plans if start.tuning else {}
+            climbers = search.start(
+                lot.functions,
+                {**earlier, **done.plans},
+                follow_policy=bool(request.start and not start.tuning),
+                workers=request.workers,
+            )
+            total = costs.profiled_total(f.named_results for f in default.functions)
+            _log.info(
+                "Searching %d hot function(s), which have %.0f%% of the cost.",
+                len(climbers),
+                100 * min(1, sum(c.default.cost for c in climbers) / total),
+            )
+            searching = search.Search(climbers, done, total, moves.Style())
+            searching.run(request.max_seconds, request.workers, self._run.save)
+        return baseline, {
+            "trials": done.trials,
+            "search_seconds": done.seconds,
+            "hot_functions": len(climbers),
+            "predicted_cost_ratio": searching.cost_ratio,
+            "history": done.history,
+        }
+
+    def confirm(
+        self, baseline: contest.Baseline, plans: Plans
+    ) -> tuple[Plans, contest.Metrics]:
+        """Returns the plans that win, and the measurements of the last build."""
+        built, counts = self._build(baseline, plans)
+        if counts and baseline.counts:
+            winners = _winners(plans, baseline.counts, counts)
+            if winners != plans:
+                lost = len(plans) - len(winners)
+                _log.info("Dropping %d function(s) that did not gain.", lost)
+                plans = winners
+                built, counts = self._build(baseline, plans)
+        metrics = baseline.compare_counts(built, counts)
+        if not metrics["same_output"]:
+            raise errors.UserError(
+                "the tuned build prints something other than the default build, so "
+                "nothing is kept. Check the program for undefined behaviour, such as "
+                "an uninitialised variable, with -fsanitize=undefined or memory."
+            )
+        metrics |= baseline.compare_times(built, self._request.rounds)
+        if metrics["uncounted"]:
+            wins = verdict.time_direction(metrics) <= 0
+        else:
+            wins = verdict.instructions_direction(metrics) < 0
+        return plans if wins else {}, metrics
+
+    def _build(
+        self, baseline: contest.Baseline, plans: Plans
+    ) -> tuple[workspace.Variant, counting.Counts | None]:
+        if not plans:
+            return baseline.default, baseline.counts
+        space = self._space
+        policy = policies.Policy(None, self.tuning(plans))
+        made = policy.write(space.folder / "bundle", space.clang, self._plugin)
+        built = space.build("tuned", made, self._flags)
+        return built, baseline.count(built)
+
+    def _check_hot(self, lot: parking.Lot) -> None:
+        if not lot.functions:
+            names = self._request.names
+            raise errors.UserError(
+                f"{self._request.profile or self._run.profile} has counts for no "
+                "function of the build. It must be of the same sources and flags, and "
+                "--run must execute code that was compiled with optimisation."
+                + " Check --only_functions and --skip_functions too."
+                * bool(names.only or names.skip)
+            )
+
+
+def _winners(
+    plans: Plans,
+    before: Mapping[str, counting.Count],
+    after: Mapping[str, counting.Count],
+) -> Plans:
+    def wins(name: str) -> bool:
+        # A stripped program's functions have no names, and only its total can tell.
+        if name not in before or name not in after:
+            return not any(known in before for known, _ in plans)
+        default, tuned = before[name], after[name]
+        return tuned.cost < default.cost and tuned.instructions <= default.instructions
+
+    return {key: plan for key, plan in plans.items() if wins(key[0])}
+
+
+def _sentence(plans: Plans, done: search.Progress, metrics: contest.Metrics) -> str:
+    if not plans:
+        return (
+            f"In {done.trials:,} trials, tune found no build that is measurably leaner "
+            "than clang's own with the profile."
+        )
+    unconfirmed = " The gain is only predicted." * bool(
+        metrics["uncounted"] and not verdict.time_direction(metrics)
+    )
+    return (
+        f"Tuned {len(plans)} function(s) in {done.trials:,} trials. "
+        f"{verdict.sentence(metrics)}{unconfirmed}"
+    )

@@ -1,0 +1,132 @@
+"""The result of `tune`. docs/tuning.md describes its files."""
+
+import dataclasses
+import hashlib
+import os
+import pathlib
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from compiler_opt.base import errors, files
+
+FORMAT_VERSION = 1
+FILE_NAME = "tuning.json"
+PROFILE = "profile.profdata"
+
+MAX_SHIFT = 20
+_MAX_NUMBER = 2**30
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """How one function's allocation departs from the heuristic's. It is always legal.
+
+    Live ranges are numbered as they first appear in the function.
+
+    Attributes:
+        weights: By range, the power of two that scales its spill weight.
+        priorities: By range, the power of two that scales its priority in the queue.
+        choices: By range and by how many decisions that range has had, which legal
+            column to take, counting back from the last.
+    """
+
+    weights: Mapping[int, int] = dataclasses.field(default_factory=dict)
+    priorities: Mapping[int, int] = dataclasses.field(default_factory=dict)
+    choices: Mapping[tuple[int, int], int] = dataclasses.field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.weights) + len(self.priorities) + len(self.choices)
+
+    def to_json(self) -> dict[str, list[list[int]]]:
+        return {
+            "weights": sorted(map(list, self.weights.items())),
+            "priorities": sorted(map(list, self.priorities.items())),
+            "choices": sorted([*place, rank] for place, rank in self.choices.items()),
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Plan":
+        """Raises KeyError, TypeError or ValueError. The plugin trusts what passes."""
+
+        def number(value: object, low: int = 0, high: int = _MAX_NUMBER) -> int:
+            if type(value) is not int or not low <= value <= high:
+                raise ValueError(f"{value!r} is not an integer from {low} to {high}")
+            return value
+
+        def shifts(name: str) -> dict[int, int]:
+            return {
+                number(key): number(shift, -MAX_SHIFT, MAX_SHIFT)
+                for key, shift in stored[name]
+            }
+
+        choices = {(number(a), number(b)): number(c) for a, b, c in stored["choices"]}
+        return cls(shifts("weights"), shifts("priorities"), choices)
+
+
+# A function's symbol, and a hash of its instructions and profile before allocation.
+Key = tuple[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    """A folder that `tune` left. Its plans hold only for a build with its profile."""
+
+    folder: pathlib.Path
+    llvm_version: str
+    plans: Mapping[Key, Plan]
+    profile_checksum: str
+
+    @property
+    def profile(self) -> pathlib.Path:
+        return self.folder.absolute() / PROFILE
+
+
+def rows(plans: Mapping[Key, Plan]) -> list[dict[str, Any]]:
+    return [
+        {"function": name, "fingerprint": fingerprint, **plan.to_json()}
+        for (name, fingerprint), plan in sorted(plans.items())
+    ]
+
+
+def from_rows(stored: Sequence[Mapping[str, Any]]) -> dict[Key, Plan]:
+    plans = {}
+    for row in stored:
+        if not re.fullmatch("[0-9a-f]{16}", row["fingerprint"]):
+            raise ValueError(f"{row['fingerprint']!r} is no fingerprint")
+        name = os.fsdecode(os.fsencode(row["function"]))
+        plans[name, row["fingerprint"]] = Plan.from_json(row)
+    return plans
+
+
+def checksum(profile: pathlib.Path) -> str:
+    with profile.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write(tuning: Tuning) -> None:
+    header = {
+        "format_version": FORMAT_VERSION,
+        "llvm_version": tuning.llvm_version,
+        "profile_sha256": tuning.profile_checksum,
+    }
+    files.write_json_rows(
+        tuning.folder / FILE_NAME, header, "functions", rows(tuning.plans)
+    )
+
+
+def read(folder: pathlib.Path) -> Tuning:
+    with files.reading_json(folder / FILE_NAME, FORMAT_VERSION) as stored:
+        tuning = Tuning(
+            folder=folder,
+            llvm_version=str(stored["llvm_version"]),
+            plans=from_rows(stored["functions"]),
+            profile_checksum=stored["profile_sha256"],
+        )
+    path = tuning.profile
+    if not path.is_file() or checksum(path) != tuning.profile_checksum:
+        raise errors.UserError(
+            f"{path} is missing, or is not the profile that {FILE_NAME} was tuned "
+            "with. Restore it from a copy, or run tune in another --root_dir."
+        )
+    return tuning

@@ -1,0 +1,193 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests import compiling, helpers, tuning
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def tuned(compiler, tmp_path_factory):
+    """A finished run, and the source that it is of."""
+    compiling.needs("valgrind")
+    folder = tmp_path_factory.mktemp("tuned")
+    source = compiling.put(folder / "src" / "a.c", compiling.ROUND_TRIP.read_text())
+    before = compiling.snapshot(source.parent)
+    root = folder / "my rün"
+    assert tuning.tune(compiler, root, seconds=6, build=tuning.build(source)) == 0
+    assert compiling.snapshot(source.parent) == before
+    return root, source
+
+
+def evaluate(root, source, folder):
+    flags = f"--policy_path={root}", f"--data_path={source}", "--cflags=-w"
+    assert helpers.command("evaluate_policy", *flags, f"--output={folder}/s.json") == 0
+    return tuning.read(folder, "s.json")
+
+
+def test_the_cost_falls_and_so_do_the_instructions(tuned, tmp_path):
+    root, source = tuned
+    result = tuning.read(root)
+    assert result["predicted_cost_ratio"] < 1 and result["instructions_ratio"] < 1
+    assert result["tuned_functions"] == len(result["planned_functions"]) > 0
+    scores = evaluate(root, source, tmp_path)
+    assert scores["profiled"] and scores["changed_functions"] == []
+    assert result["predicted_cost_ratio"] - 1e-6 <= scores["cost_ratio"] < 1
+    assert (root / "tuning.json").stat().st_size < 10_000
+
+
+def test_flags_and_cc_give_the_build_that_was_measured(
+    compiler, tuned, flags, run, tmp_path
+):
+    root, source = tuned
+    ours, profile = flags(root), f"-fprofile-use={root / 'profile.profdata'}"
+    assert profile in ours
+
+    def code(*command):
+        result = run(*command, "-O2", "-w", "-c", source, check=True)
+        assert result.stderr == b""
+        run("objcopy", "-O", "binary", "-j", ".text*", "a.o", "code", check=True)
+        return (tmp_path / "code").read_bytes()
+
+    clang = compiler.clang.path
+    expected = code(clang, *ours)
+    assert expected != code(clang, profile)
+    assert expected == code(clang, *ours, "-g")
+    launcher = sys.executable, "-m", "compiler_opt", "cc", f"--policy_path={root}"
+    assert expected == code(*launcher, "--", clang)
+    assert expected == code(clang, *ours, "-mllvm", "-verify-machineinstrs")
+    run(clang, "a.o", "-lm", check=True)
+    compiling.check_round_trip(tmp_path / "a.out")
+    assert code(clang, *flags(root, "--skip_functions=*")) == code(clang, profile)
+
+    status, found = tuning.compare(compiler, tmp_path, root, build=tuning.build(source))
+    assert status == 0 and found["profiled"]
+    assert found["policy_instructions"] == tuning.read(root)["policy_instructions"]
+
+
+def test_a_changed_function_gets_the_heuristic_and_is_counted(
+    compiler, tuned, flags, run, tmp_path, capsys
+):
+    root, source = tuned
+    planned = tuning.read(root)["planned_functions"]
+    assert "digest" in planned
+    start, rest = source.read_text().split("void digest")
+    edited = compiling.put(
+        tmp_path / "a.c", f"\n{start}void digest{rest.replace('25', '24', 1)}"
+    )
+    scores = evaluate(root, edited, tmp_path)
+    assert scores["changed_functions"] == ["digest"]
+    assert scores["planned_functions"] == sorted(set(planned) - {"digest"})
+    assert [
+        f["cost_ratio"] for f in scores["functions"] if f["function"] == "digest"
+    ] == [1]
+    assert "1 changed since, and got the heuristic: digest" in capsys.readouterr().out
+    words = "-O2", "-c", edited, *flags(root), "-Rpass-missed=compiler-opt"
+    assert b"digest has changed since" in run(compiler.clang.path, *words).stderr
+
+
+def test_explain_and_report_show_it(tuned, tmp_path, capsys):
+    root, source = tuned
+    flags = f"--policy_path={root}", f"--data_path={source}", "--key_filter=digest"
+    assert helpers.command("explain", *flags) == 0
+    printed = capsys.readouterr().out
+    assert "The profile has 1 call(s)" in printed and "+++ policy" in printed
+    page = tmp_path / "report.html"
+    assert helpers.command("report", f"--root_dir={root}", f"--output={page}") == 0
+    assert tuning.read(root)["verdict"] in page.read_text()
+
+
+def test_another_run_is_a_starting_point(compiler, tuned, tmp_path):
+    root, source = tuned
+    flag, build = f"--policy_path={root}", tuning.build(source)
+    assert tuning.tune(compiler, tmp_path, flag, seconds=0.001, build=build) == 0
+    result, earlier = tuning.read(tmp_path), tuning.read(root)
+    assert result["trials"] < 10
+    assert result["instructions_ratio"] <= earlier["instructions_ratio"] + 1e-3 < 1
+
+
+def test_a_models_choices_are_a_starting_point(compiler, tuned, tmp_path):
+    """What it wins without a trial is what the model wins, function by function."""
+    root, source = tuned
+    profile = root / "profile.profdata"
+    flags = "--policy_path=pretrained", f"--profile={profile}"
+    build, own = tuning.build(source), tmp_path / "run"
+    assert tuning.tune(compiler, own, *flags, seconds=1e-9, build=build) == 0
+    output, guided = tmp_path / "s.json", f"--cflags='-fprofile-use={profile}'"
+    words = flags[0], f"--data_path={source}", guided, f"--output={output}"
+    assert helpers.command("evaluate_policy", *words) == 0
+    wins = {
+        f["function"]
+        for f in json.loads(output.read_text())["functions"]
+        if f["cost_change"] < -1e-4
+        and f["policy_instructions"] <= f["default_instructions"]
+    }
+    started = {f["function"]: f for f in tuning.read(own, "search.json")["functions"]}
+    assert wins and all(started[name]["choices"] for name in wins)
+
+
+@pytest.mark.parametrize("lto", ["-flto=thin", "-flto"])
+def test_it_works_with_lto(compiler, tmp_path, lto):
+    build = tuning.build(flags=f"{lto} -fno-inline")
+    assert tuning.tune(compiler, tmp_path, seconds=5, build=build) == 0
+    result = tuning.read(tmp_path)
+    assert result["planned_functions"] and result["changed_functions"] == []
+    assert result["instructions_ratio"] < 1
+
+
+def test_it_resumes_after_a_kill_which_leaves_no_compiler(compiler, tmp_path, capsys):
+    root, source = tmp_path / "run", compiling.put(tmp_path / "only-here.c", "")
+    shutil.copy(compiling.ROUND_TRIP, source)
+    build = tuning.build(source)
+    words = tuning.arguments("tune", compiler, f"--root_dir={root}", build=build)
+    command = [sys.executable, "-m", "compiler_opt", *words]
+    with subprocess.Popen(command, cwd=helpers.ROOT) as process:
+        while process.poll() is None and not (
+            (root / "search.json").exists()
+            and tuning.read(root, "search.json")["trials"]
+        ):
+            time.sleep(0.1)
+        assert len(compiling.processes_naming(source)) > 1
+        process.kill()
+    saved = tuning.read(root, "search.json")
+    assert helpers.command("flags", f"--policy_path={root}") == 1
+    assert "has not finished" in capsys.readouterr().err
+    for _ in range(100):
+        time.sleep(0.1 * bool(compiling.processes_naming(source)))
+    assert compiling.processes_naming(source) == []
+
+    assert tuning.tune(compiler, root, seconds=saved["seconds"] + 1, build=build) == 0
+    assert "instrumented" not in capsys.readouterr().err
+    result = tuning.read(root)
+    assert result["trials"] > saved["trials"]
+    assert result["predicted_cost_ratio"] <= saved["history"][-1][1] + 1e-9
+
+    assert tuning.tune(compiler, root, build=build, run="true") == 1
+    assert "was tuned with another --run" in capsys.readouterr().err
+
+
+def test_it_says_so_when_there_is_nothing_to_gain(compiler, flags, tmp_path, capsys):
+    source = compiling.put(tmp_path / "a.c", "int main(void) { return 0; }")
+    root = tmp_path / "run"
+    assert tuning.tune(compiler, root, seconds=600, build=tuning.build(source)) == 0
+    assert "found no build that is measurably leaner" in capsys.readouterr().out
+    assert tuning.read(root, "tuning.json")["functions"] == []
+    assert f"-fprofile-use={root / 'profile.profdata'}" in flags(root)
+
+
+def test_a_workload_that_writes_no_profile_is_one_error(compiler, tmp_path, capsys):
+    assert tuning.tune(compiler, tmp_path / "run", run="echo nothing") == 1
+    assert "error: --run wrote no profile" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_folder_with_other_files_is_left_alone(compiler, tmp_path, capsys):
+    compiling.put(tmp_path / "profile.profdata", "mine")
+    assert tuning.tune(compiler, tmp_path) == 1
+    assert "no search to resume" in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -1,0 +1,68 @@
+import os
+import random
+import subprocess
+
+import pytest
+
+from compiler_opt.llvm import parking, plugin
+from compiler_opt.programs import counting, moves, search
+from compiler_opt.runtime import tuning_files
+from tests import compiling, helpers
+
+
+@pytest.fixture
+def guided(compiler, run, tmp_path):
+    """The command that builds a real program with its profile."""
+    command = compiler.clang.path, "-O2", "-w", compiling.ROUND_TRIP, "-lm"
+    run(*command, "-fprofile-generate", check=True)
+    run("./a.out", input=(helpers.ROOT / "LICENSE").read_bytes(), check=True)
+    merger = compiler.clang.tool("llvm-profdata")
+    run(merger, "merge", *tmp_path.glob("*.profraw"), "-o", "p", check=True)
+    return *command, "-fprofile-use=p"
+
+
+@pytest.fixture
+def lot(compiler, guided, run, tmp_path):
+    """The hot functions of that program, whose build is checked to be clang's own."""
+    run(*guided, "-o", "plain", check=True)
+    words = (
+        *plugin.flags(compiler.clang, compiler.plugin),
+        "-mllvm",
+        "-verify-machineinstrs",
+    )
+    with parking.serving() as lot:
+        run(*guided, *words, env=os.environ | lot.environment, check=True)
+        assert (tmp_path / "a.out").read_bytes() == (tmp_path / "plain").read_bytes()
+        yield lot
+
+
+@pytest.mark.slow
+def test_the_cost_is_near_what_cachegrind_counts(lot, tmp_path):
+    tool = compiling.needs("valgrind"), "--tool=cachegrind", "--cache-sim=yes"
+    with (helpers.ROOT / "LICENSE").open() as text:
+        command = [*tool, "--cachegrind-out-file=counts", "./plain"]
+        subprocess.run(command, stdin=text, cwd=tmp_path, check=True, timeout=60)
+    counts = counting.read([tmp_path / "counts"])
+    climbers = search.start(lot.functions, {}, follow_policy=False, workers=2)
+    assert {"pack", "unpack", "digest"} <= {c.function.name for c in climbers}
+    for climber in climbers:
+        if (name := climber.function.name) != "main":
+            expected, found = counts[name], climber.default
+            assert found.instructions == pytest.approx(expected.instructions, 0.1)
+            assert found.cost == pytest.approx(expected.cost, 0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["weights", "priorities", "choices"])
+def test_any_plan_is_legal_and_gives_one_result(lot, kind):
+    """The trials run under the machine verifier, which would end them."""
+    style = moves.Style(**{"weights": 0, "priorities": 0, "choices": 0, kind: 1})
+    function = next(f for f in lot.functions if f.name == "pack")
+    plan, draw, found = tuning_files.Plan(), random.Random(0), set()
+    for _ in range(25):
+        outcome = function.attempt(plan.to_json(), 60)
+        assert outcome == function.attempt(plan.to_json(), 60) is not None
+        sites = search.Allocation.of(plan, outcome).sites
+        plan = moves.applied(plan, moves.propose(plan, sites, style, draw))
+        found.add(outcome["results"]["cost"])
+    assert len(found) > 3
