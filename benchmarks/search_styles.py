@@ -46,13 +46,15 @@ def _try_styles(
     with workspace.opened(commands, clang) as space, parking.serving() as lot:
         profiles.make(space, heuristic, profile := space.folder / "profile.profdata")
         guided = policies.profile_flags(profile)
-        space.commands = program.commands("measure")
         parks = policies.Policy(None).install(clang, plugin)
         default = space.build("default", parks, guided, environment=lot.environment)
         total = costs.profiled_total(f.named_results for f in default.functions)
+        profiled = counting.count(space, default, 1)
+        space.commands = program.commands("measure")
         before = counting.total(counting.count(space, default, 1).values())
         for name in _CHOSEN.value:
             climbers = search.start(lot.functions, {}, False, cores)
+            search.calibrate(climbers, profiled)
             done = search.Progress()
             searching = search.Search(climbers, done, total, _STYLES[name])
             searching.run(_SECONDS.value, cores, lambda _: None)
@@ -62,11 +64,12 @@ def _try_styles(
             )
             counts = counting.count(space, space.build(name, made, guided), 1)
             after = counting.total(counts.values())
-            found[name] = searching.cost_ratio, after.instructions / before.instructions
+            measured = after.instructions / before.instructions
+            found[name] = searching.cost_ratio, measured
             print(
                 f"{program.name}, {name}: {done.trials:,} trials, cost "
                 f"{searching.cost_ratio:.4f} predicted and "
-                f"{after.cost / before.cost:.4f} measured, instructions {found[name][1]:.4f}",
+                f"{after.cost / before.cost:.4f} measured, instructions {measured:.4f}",
                 flush=True,
             )
     return found

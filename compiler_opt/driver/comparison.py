@@ -21,7 +21,7 @@ _CODE = re.compile(r"^(?:\.l?text\S*|__text)\s+(\d+)", re.MULTILINE)
 class Build:
     """A module, compiled one way. `size` is the bytes in its code sections."""
 
-    functions: list[costs.Named]
+    functions: Sequence[costs.Named]
     size: int
     seconds: float
 

@@ -162,6 +162,11 @@ def _decisions(one: _Found) -> Iterator[str]:
     ours = one.policy.function
     if ours.results.get("planned") == 0:
         yield "It has changed since it was tuned, so it gets the heuristic."
+    if percent := ours.notes["callee_saved_cost"]:
+        yield (
+            "tune has a range split or spilled, rather than take a new callee-saved "
+            f"register, if that costs less than {percent / 100:g} copies a call."
+        )
     if shifts := ours.notes["shifts"]:
         yield "\n".join(["tune scales these live ranges:", *map(_shift, shifts)])
     before, after = one.default.function.notes["decisions"], ours.notes["decisions"]

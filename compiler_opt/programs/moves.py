@@ -1,6 +1,7 @@
 """Proposes small changes to a function's plan."""
 
 import dataclasses
+import math
 import random
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,8 +13,11 @@ Edit = tuple[str, Any, int | None]
 # As Sites.h describes one.
 Site = Mapping[str, Any]
 
-_SPREAD = 3
+_TABLES = ("weights", "priorities", "choices")
+_CALLEE_SAVED_COSTS = (0, 10, 25, 50, 100, 150, 200, 400)
 _MAX_RANK = 15
+# The share of trials that only take entries out of a plan.
+_REMOVALS = 0.12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +28,10 @@ class Style:
         weights: The share of edits that scale a spill weight.
         priorities: The share that scale a priority.
         choices: The share that overrule one decision.
+        prologues: The share of the trials at a prologue that change the cost of a
+            callee-saved register.
+        edits: The most edits that a trial makes.
+        step: The usual size of an edit, in powers of two.
         aimed: Whether a site is picked by its frequency, or any as often as another.
         temperature: The usual size of a loss that is accepted on the way, as a share
             of what the function spends on copies, spills and reloads.
@@ -33,20 +41,29 @@ class Style:
     weights: float = 0.4
     priorities: float = 0.4
     choices: float = 0.2
+    prologues: float = 0.3
+    edits: int = 24
+    step: float = 7
     aimed: bool = True
-    temperature: float = 0.0
+    temperature: float = 0.005
     by_gain: bool = True
 
 
 def propose(
     plan: tuning_files.Plan, sites: Sequence[Site], style: Style, draw: random.Random
 ) -> list[Edit]:
-    if plan and (not sites or draw.random() < 0.1):
-        entries = [(f, key) for f, table in vars(plan).items() for key in table]
-        return [(*draw.choice(entries), None)]
+    if plan and (not sites or draw.random() < _REMOVALS):
+        removals: list[Edit] = [
+            (field, key, None) for field in _TABLES for key in getattr(plan, field)
+        ]
+        if plan.callee_saved_cost:
+            removals.append(("callee_saved_cost", None, None))
+        return draw.sample(removals, draw.randint(1, 1 + len(removals) // 8))
     odds = [site["frequency"] for site in sites] if style.aimed else None
     [site] = draw.choices(sites, odds)
-    [count] = draw.choices((1, 2, 3, 4), (4, 3, 2, 1))
+    if "is_prologue" in site and draw.random() < style.prologues:
+        return [("callee_saved_cost", None, draw.choice(_CALLEE_SAVED_COSTS))]
+    count = round(style.edits ** math.sqrt(draw.random()))
     return [_edit(plan, site, style, draw) for _ in range(count)]
 
 
@@ -56,7 +73,7 @@ def _edit(
     is_owner = not site["others"] or draw.random() < 0.5
     number, turns = draw.choice(site["owners" if is_owner else "others"])
     [field] = draw.choices(
-        ("weights", "priorities", "choices"),
+        _TABLES,
         (style.weights, style.priorities, style.choices * (1 if turns else 1e-9)),
     )
     if field == "choices":
@@ -64,17 +81,21 @@ def _edit(
         rank = draw.randint(1, _MAX_RANK) if draw.random() < 0.7 else 0
         return field, (number, draw.randrange(max(turns, 1))), rank
     # What is moved here should mostly gain on what holds a register here.
-    step = round(draw.gauss(1.5 if is_owner else -1.5, _SPREAD)) or draw.choice((-1, 1))
+    step = round(draw.gauss(0.5 if is_owner else -0.5, 1) * style.step)
+    step = step or draw.choice((-1, 1))
     limit = tuning_files.MAX_SHIFT
     shift = max(-limit, min(limit, getattr(plan, field).get(number, 0) + step))
     return field, number, shift or None
 
 
 def applied(plan: tuning_files.Plan, edits: Sequence[Edit]) -> tuning_files.Plan:
-    tables = {field: dict(table) for field, table in vars(plan).items()}
+    tables = {field: dict(getattr(plan, field)) for field in _TABLES}
+    saved = plan.callee_saved_cost
     for field, key, value in edits:
-        if value is None:
+        if field not in tables:
+            saved = value or 0
+        elif value is None:
             tables[field].pop(key, None)
         else:
             tables[field][key] = value
-    return tuning_files.Plan(**tables)
+    return tuning_files.Plan(**tables, callee_saved_cost=saved)

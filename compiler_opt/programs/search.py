@@ -5,6 +5,7 @@ the cost falls. The workers' time goes to the functions that have gained the mos
 late, and that have the most left to gain.
 """
 
+import collections
 import dataclasses
 import logging
 import random
@@ -16,7 +17,7 @@ from typing import Any
 
 from compiler_opt.base import progress
 from compiler_opt.llvm import parking
-from compiler_opt.programs import moves
+from compiler_opt.programs import counting, moves
 from compiler_opt.runtime import tuning_files
 
 _log = logging.getLogger(__name__)
@@ -79,6 +80,8 @@ class Climber:
         self.function = function
         self.default = self.current = self.best = default
         self.trials = 0
+        # What the function really executes, over what its profile says.
+        self.scale = 1.0
         self._time_limit = 5 + 20 * seconds
         self._trial_seconds = self._seconds = seconds
         self._gains: list[tuple[int, float]] = []
@@ -101,7 +104,8 @@ class Climber:
     def promise(self, by_gain: bool) -> float:
         """Returns the gain that a second more is expected to bring."""
         recent = sum(gain for trial, gain in self._gains if 2 * trial > self.trials)
-        return (_HOPE * self.best.overhead + recent if by_gain else 1) / self._seconds
+        gain = self.scale * (_HOPE * self.best.overhead + recent)
+        return (gain if by_gain else 1) / self._seconds
 
     def attempt(
         self, plan: tuning_files.Plan, allowance: float = 0
@@ -189,6 +193,19 @@ def start(
         return [climber for climber in pool.map(begin, functions) if climber]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def calibrate(climbers: Sequence[Climber], counts: counting.Counts) -> None:
+    """Shares out the search's time by what cachegrind counted.
+
+    LLVM's frequencies can be far off: a loop that it unrolls may keep its trip count.
+    """
+    predicted: dict[str, float] = collections.defaultdict(float)
+    for climber in climbers:
+        predicted[climber.function.name] += climber.default.cost
+    for climber in climbers:
+        if (name := climber.function.name) in counts and predicted[name]:
+            climber.scale = counts[name].cost / predicted[name]
 
 
 class Search:

@@ -122,7 +122,8 @@ class _Tuner:
                 self._flags,
                 environment=lot.environment,
             )
-            self._check_hot(lot)
+            total = costs.profiled_total(f.named_results for f in default.functions)
+            self._check_hot(lot, total)
             baseline = contest.Baseline(space, default)
             earlier = start.tuning.plans if start.tuning else {}
             climbers = search.start(
@@ -131,7 +132,7 @@ class _Tuner:
                 follow_policy=bool(request.start and not start.tuning),
                 workers=request.workers,
             )
-            total = costs.profiled_total(f.named_results for f in default.functions)
+            search.calibrate(climbers, baseline.counts or {})
             _log.info(
                 "Searching %d hot function(s), which have %.0f%% of the cost.",
                 len(climbers),
@@ -184,15 +185,18 @@ class _Tuner:
         built = space.build("tuned", made, self._flags)
         return built, baseline.count(built)
 
-    def _check_hot(self, lot: parking.Lot) -> None:
-        if not lot.functions:
-            names = self._request.names
+    def _check_hot(self, lot: parking.Lot, total_cost: float) -> None:
+        if not total_cost:
             raise errors.UserError(
                 f"{self._request.profile or self._run.profile} has counts for no "
                 "function of the build. It must be of the same sources and flags, and "
                 "--run must execute code that was compiled with optimisation."
-                + " Check --only_functions and --skip_functions too."
-                * bool(names.only or names.skip)
+            )
+        names = self._request.names
+        if (names.only or names.skip) and not lot.functions:
+            raise errors.UserError(
+                "--only_functions and --skip_functions leave no function that --run "
+                "executes. Check the names, and that the functions are not inlined."
             )
 
 

@@ -15,6 +15,7 @@ FILE_NAME = "tuning.json"
 PROFILE = "profile.profdata"
 
 MAX_SHIFT = 20
+MAX_CALLEE_SAVED_COST = 1000
 _MAX_NUMBER = 2**30
 
 
@@ -29,20 +30,25 @@ class Plan:
         priorities: By range, the power of two that scales its priority in the queue.
         choices: By range and by how many decisions that range has had, which legal
             column to take, counting back from the last.
+        callee_saved_cost: What the allocator is told that a new callee-saved register
+            costs, in hundredths of a copy a call. 0 leaves it to LLVM.
     """
 
     weights: Mapping[int, int] = dataclasses.field(default_factory=dict)
     priorities: Mapping[int, int] = dataclasses.field(default_factory=dict)
     choices: Mapping[tuple[int, int], int] = dataclasses.field(default_factory=dict)
+    callee_saved_cost: int = 0
 
     def __len__(self) -> int:
-        return len(self.weights) + len(self.priorities) + len(self.choices)
+        tables = self.weights, self.priorities, self.choices
+        return sum(map(len, tables)) + bool(self.callee_saved_cost)
 
-    def to_json(self) -> dict[str, list[list[int]]]:
+    def to_json(self) -> dict[str, Any]:
         return {
             "weights": sorted(map(list, self.weights.items())),
             "priorities": sorted(map(list, self.priorities.items())),
             "choices": sorted([*place, rank] for place, rank in self.choices.items()),
+            "callee_saved_cost": self.callee_saved_cost,
         }
 
     @classmethod
@@ -61,7 +67,8 @@ class Plan:
             }
 
         choices = {(number(a), number(b)): number(c) for a, b, c in stored["choices"]}
-        return cls(shifts("weights"), shifts("priorities"), choices)
+        saved = number(stored["callee_saved_cost"], high=MAX_CALLEE_SAVED_COST)
+        return cls(shifts("weights"), shifts("priorities"), choices, saved)
 
 
 # A function's symbol, and a hash of its instructions and profile before allocation.

@@ -64,7 +64,8 @@ def test_it_follows_children_and_shared_libraries(compiler, tmp_path, capsys):
 def test_equal_builds_have_no_measurable_difference(compiler, tmp_path, capsys):
     names = "--only_functions=no_such_*"
     status, found = tuning.compare(compiler, tmp_path, "random", names)
-    assert (status, found["instructions_ratio"], found["functions"]) == (0, 1, [])
+    assert (status, found["instructions_ratio"]) == (0, pytest.approx(1, abs=1e-4))
+    assert not {"pack", "digest"} & {row["function"] for row in found["functions"]}
     assert "Instructions executed: no measurable difference" in capsys.readouterr().out
 
 

@@ -1,4 +1,3 @@
-import json
 import shutil
 import subprocess
 import sys
@@ -67,7 +66,9 @@ def test_flags_and_cc_give_the_build_that_was_measured(
 
     status, found = tuning.compare(compiler, tmp_path, root, build=tuning.build(source))
     assert status == 0 and found["profiled"]
-    assert found["policy_instructions"] == tuning.read(root)["policy_instructions"]
+    # The shell's own count varies by a few, as with the digits of a process's id.
+    measured = tuning.read(root)["policy_instructions"]
+    assert found["policy_instructions"] == pytest.approx(measured, abs=100)
 
 
 def test_a_changed_function_gets_the_heuristic_and_is_counted(
@@ -111,24 +112,19 @@ def test_another_run_is_a_starting_point(compiler, tuned, tmp_path):
     assert result["instructions_ratio"] <= earlier["instructions_ratio"] + 1e-3 < 1
 
 
-def test_a_models_choices_are_a_starting_point(compiler, tuned, tmp_path):
-    """What it wins without a trial is what the model wins, function by function."""
+def test_a_model_that_loses_is_no_starting_point(compiler, tuned, tmp_path):
     root, source = tuned
-    profile = root / "profile.profdata"
-    flags = "--policy_path=pretrained", f"--profile={profile}"
-    build, own = tuning.build(source), tmp_path / "run"
-    assert tuning.tune(compiler, own, *flags, seconds=1e-9, build=build) == 0
-    output, guided = tmp_path / "s.json", f"--cflags='-fprofile-use={profile}'"
-    words = flags[0], f"--data_path={source}", guided, f"--output={output}"
-    assert helpers.command("evaluate_policy", *words) == 0
-    wins = {
-        f["function"]
-        for f in json.loads(output.read_text())["functions"]
-        if f["cost_change"] < -1e-4
-        and f["policy_instructions"] <= f["default_instructions"]
-    }
-    started = {f["function"]: f for f in tuning.read(own, "search.json")["functions"]}
-    assert wins and all(started[name]["choices"] for name in wins)
+    flags = "--policy_path=pretrained", f"--profile={root / 'profile.profdata'}"
+    build = tuning.build(source)
+    assert tuning.tune(compiler, tmp_path, *flags, seconds=1e-9, build=build) == 0
+    assert tuning.read(tmp_path)["predicted_cost_ratio"] <= 1
+    profiles = [folder / "profile.profdata" for folder in (root, tmp_path)]
+    assert profiles[0].read_bytes() == profiles[1].read_bytes()
+
+
+def test_names_that_leave_no_function_are_one_error(compiler, tmp_path, capsys):
+    assert tuning.tune(compiler, tmp_path, "--only_functions=absent") == 1
+    assert "leave no function that --run executes" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("lto", ["-flto=thin", "-flto"])

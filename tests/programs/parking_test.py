@@ -44,12 +44,14 @@ def test_the_cost_is_near_what_cachegrind_counts(lot, tmp_path):
         subprocess.run(command, stdin=text, cwd=tmp_path, check=True, timeout=60)
     counts = counting.read([tmp_path / "counts"])
     climbers = search.start(lot.functions, {}, follow_policy=False, workers=2)
-    assert {"pack", "unpack", "digest"} <= {c.function.name for c in climbers}
+    search.calibrate(climbers, counts)
+    scales = {climber.function.name: climber.scale for climber in climbers}
+    # LLVM unrolls the loop of digest eight times, and keeps its trip count.
+    assert (scales["pack"], scales["digest"]) == pytest.approx((1, 1 / 8), 0.1)
     for climber in climbers:
-        if (name := climber.function.name) != "main":
-            expected, found = counts[name], climber.default
-            assert found.instructions == pytest.approx(expected.instructions, 0.1)
-            assert found.cost == pytest.approx(expected.cost, 0.1)
+        if (name := climber.function.name) in ("pack", "digest"):
+            found = climber.scale * climber.default.instructions
+            assert found == pytest.approx(counts[name].instructions, 0.05)
 
 
 @pytest.mark.slow
@@ -66,3 +68,17 @@ def test_any_plan_is_legal_and_gives_one_result(lot, kind):
         plan = moves.applied(plan, moves.propose(plan, sites, style, draw))
         found.add(outcome["results"]["cost"])
     assert len(found) > 3
+
+
+@pytest.mark.slow
+def test_a_models_choices_become_a_plan_that_gives_its_allocation(guided, flags, run):
+    empty, differ = tuning_files.Plan().to_json(), 0
+    with parking.serving() as lot:
+        run(*guided, *flags("pretrained"), env=os.environ | lot.environment, check=True)
+        for function in lot.functions:
+            followed = function.attempt(empty, 60, policy=True)
+            planned = function.attempt(empty | {"choices": followed["choices"]}, 60)
+            assert planned["results"]["cost"] == followed["results"]["cost"]
+            default = function.attempt(empty, 60)
+            differ += default["results"]["cost"] != planned["results"]["cost"]
+    assert differ

@@ -8,6 +8,7 @@
 #define COMPILER_OPT_INTERNALS_H
 
 #include "Errors.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/Analysis/MLModelRunner.h"
 #include "llvm/CodeGen/MachineRegisterInfo.h"
 #include "llvm/CodeGen/RegAllocEvictionAdvisor.h"
@@ -15,6 +16,7 @@
 #include "llvm/CodeGen/RegisterClassInfo.h"
 #include "llvm/CodeGen/VirtRegMap.h"
 #include "llvm/Config/llvm-config.h"
+#include "llvm/Support/BlockFrequency.h"
 #include "llvm/Support/CommandLine.h"
 
 #if LLVM_VERSION_MAJOR < 21
@@ -87,6 +89,30 @@ inline unsigned shiftPriority(unsigned Priority, int Shift) {
     Class &= ~(IsGlobal | HasHint);
   return Class | std::min<uint64_t>(Size, SizeBits);
 }
+
+/// How the end of the allocator lies in memory.
+struct AllocatorEnd {
+  /// What the first use of a callee-saved register costs. The allocator splits
+  /// or spills a range instead where that is cheaper.
+  llvm::BlockFrequency CalleeSavedCost;
+  llvm::SmallSetVector<const llvm::LiveInterval *, 8> BrokenHints;
+  llvm::ArrayRef<uint8_t> RegisterCosts;
+
+  /// Looks for the allocator's copy of \p Costs. \p Classes is an earlier
+  /// member of it, which has the only other one.
+  static AllocatorEnd &after(const llvm::RegisterClassInfo &Classes,
+                             llvm::ArrayRef<uint8_t> Costs) {
+    auto *Start = reinterpret_cast<char *>(
+        const_cast<llvm::RegisterClassInfo *>(&Classes) + 1);
+    for (size_t At = 0; At < 1 << 16; At += alignof(AllocatorEnd)) {
+      auto &End = *reinterpret_cast<AllocatorEnd *>(Start + At);
+      if (End.RegisterCosts.data() == Costs.data() &&
+          End.RegisterCosts.size() == Costs.size())
+        return End;
+    }
+    fail("this LLVM's greedy allocator is not laid out as expected");
+  }
+};
 
 /// How an AllocationOrder lies in memory.
 struct AllocationOrder {

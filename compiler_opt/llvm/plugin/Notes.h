@@ -23,6 +23,7 @@ public:
   }
 
   void addPlan(const PlanRunner &Plan) {
+    CalleeSavedCost = Plan.calleeSavedCost();
     for (auto [Number, Range] : llvm::enumerate(Plan.ranges().byNumber()))
       if (Plan.weightShift(Number) || Plan.priorityShift(Number))
         Shifts.push_back(
@@ -58,6 +59,7 @@ public:
 
   llvm::json::Object take() {
     return llvm::json::Object{{"shifts", std::move(Shifts)},
+                              {"callee_saved_cost", CalleeSavedCost},
                               {"decisions", std::move(Decisions)}};
   }
 
@@ -76,6 +78,7 @@ private:
   const llvm::VirtRegMap &VRM;
   llvm::DenseMap<llvm::Register, const llvm::DILocation *> Places;
   llvm::json::Array Shifts, Decisions;
+  int CalleeSavedCost = 0;
 };
 
 } // namespace compiler_opt

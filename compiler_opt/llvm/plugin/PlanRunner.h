@@ -30,7 +30,8 @@ class PlanRunner final : public Runner {
 public:
   /// \p Plan has been checked by whoever wrote it.
   PlanRunner(Ranges Numbered, const llvm::json::Object &Plan)
-      : Numbered(std::move(Numbered)) {
+      : Numbered(std::move(Numbered)),
+        CalleeSavedCost(*Plan.getInteger("callee_saved_cost")) {
     auto Rows = [&](llvm::StringRef Name) {
       std::vector<std::vector<int>> Read;
       llvm::json::Path::Root Root;
@@ -48,6 +49,9 @@ public:
   const Ranges &ranges() const { return Numbered; }
   int weightShift(unsigned Range) const { return Weights.lookup(Range); }
   int priorityShift(unsigned Range) const { return Priorities.lookup(Range); }
+
+  /// In percent of the entry block's frequency. 0 leaves it to LLVM.
+  int calleeSavedCost() const { return CalleeSavedCost; }
 
   /// How many decisions there have been for a range and its parts.
   unsigned turns(unsigned Range) const { return Turns.lookup(Range); }
@@ -98,6 +102,7 @@ private:
   using RangeAndTurn = std::pair<unsigned, unsigned>;
 
   const Ranges Numbered;
+  const int CalleeSavedCost;
   llvm::DenseMap<unsigned, int> Weights, Priorities;
   llvm::DenseMap<RangeAndTurn, unsigned> Choices;
 

@@ -17,6 +17,7 @@ struct Allocator {
   const llvm::MachineFunction &MF;
   const llvm::LiveIntervals &LIS;
   const llvm::VirtRegMap &VRM;
+  const llvm::RegisterClassInfo &Classes;
 };
 
 struct Decision {

@@ -67,6 +67,10 @@ public:
     }
   }
 
+  int calleeSavedCost() const {
+    return Now->Plan ? Now->Plan->calleeSavedCost() : 0;
+  }
+
   unsigned enqueue(llvm::LiveInterval &Range, unsigned Priority) {
     return Now->Plan ? Now->Plan->enqueue(Range, Priority) : Priority;
   }

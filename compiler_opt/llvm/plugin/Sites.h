@@ -22,6 +22,7 @@ public:
 
   /// Each site has its `frequency`, the `owners` that it moves, and the
   /// `others` in registers there. A range is given as [number, turns].
+  /// The last site is the prologue, which has no others.
   llvm::json::Array
   hottest(const llvm::MachineBlockFrequencyInfo &Frequencies) const {
     std::vector<std::pair<double, const llvm::MachineInstr *>> Found;
@@ -38,6 +39,7 @@ public:
         Sites.push_back(llvm::json::Object{{"frequency", Frequency},
                                            {"owners", listed(owners(*MI))},
                                            {"others", listed(others(*MI))}});
+    Sites.push_back(prologue());
     return Sites;
   }
 
@@ -49,6 +51,24 @@ private:
   llvm::MCRegister assigned(llvm::Register Register) const {
     return Register.isVirtual() ? State.VRM.getPhys(Register)
                                 : Register.asMCReg();
+  }
+
+  llvm::json::Object prologue() const {
+    Registers Owners;
+    llvm::SmallDenseSet<unsigned> Saved;
+    for (unsigned I = 0; I < State.MF.getRegInfo().getNumVirtRegs(); ++I)
+      if (llvm::Register Range = llvm::Register::index2VirtReg(I);
+          State.VRM.hasPhys(Range))
+        if (llvm::MCRegister Alias =
+                State.Classes.getLastCalleeSavedAlias(assigned(Range))) {
+          Saved.insert(Alias.id());
+          Owners.push_back(Range);
+        }
+    Owners.truncate(std::min(Owners.size(), MaxSites));
+    return llvm::json::Object{{"frequency", 2 * Saved.size()},
+                              {"owners", listed(Owners)},
+                              {"others", llvm::json::Array()},
+                              {"is_prologue", true}};
   }
 
   /// Is empty unless \p MI is there only because of the allocation.
