@@ -21,15 +21,16 @@ from compiler_opt.runtime import tuning_files
 from scripts import launching
 
 _USED = moves.Style()
+_ONE_KIND = dataclasses.replace(_USED, weights=0, priorities=0, choices=0, prologues=0)
 _STYLES = {
     "tune": _USED,
-    "weights": dataclasses.replace(_USED, weights=1, priorities=0, choices=0),
-    "priorities": dataclasses.replace(_USED, weights=0, priorities=1, choices=0),
-    "decisions": dataclasses.replace(_USED, weights=0, priorities=0, choices=1),
-    "unaimed": dataclasses.replace(_USED, aimed=False),
+    "weights": dataclasses.replace(_ONE_KIND, weights=1),
+    "priorities": dataclasses.replace(_ONE_KIND, priorities=1),
+    "decisions": dataclasses.replace(_ONE_KIND, choices=1),
+    "no_prologues": dataclasses.replace(_USED, prologues=0),
+    "small_edits": dataclasses.replace(_USED, edits=2, step=2),
     "even_time": dataclasses.replace(_USED, by_gain=False),
     "greedy": dataclasses.replace(_USED, temperature=0),
-    "warm": dataclasses.replace(_USED, temperature=0.01),
 }
 
 _CHOSEN = flags.DEFINE_list("styles", list(_STYLES), "The ways to compare.")

@@ -32,7 +32,6 @@ class Style:
             callee-saved register.
         edits: The most edits that a trial makes.
         step: The usual size of an edit, in powers of two.
-        aimed: Whether a site is picked by its frequency, or any as often as another.
         temperature: The usual size of a loss that is accepted on the way, as a share
             of what the function spends on copies, spills and reloads.
         by_gain: Whether functions get time by what they gain, or all the same.
@@ -44,7 +43,6 @@ class Style:
     prologues: float = 0.3
     edits: int = 24
     step: float = 7
-    aimed: bool = True
     temperature: float = 0.005
     by_gain: bool = True
 
@@ -59,8 +57,7 @@ def propose(
         if plan.callee_saved_cost:
             removals.append(("callee_saved_cost", None, None))
         return draw.sample(removals, draw.randint(1, 1 + len(removals) // 8))
-    odds = [site["frequency"] for site in sites] if style.aimed else None
-    [site] = draw.choices(sites, odds)
+    [site] = draw.choices(sites, [site["frequency"] for site in sites])
     if "is_prologue" in site and draw.random() < style.prologues:
         return [("callee_saved_cost", None, draw.choice(_CALLEE_SAVED_COSTS))]
     count = round(style.edits ** math.sqrt(draw.random()))

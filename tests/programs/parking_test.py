@@ -82,3 +82,42 @@ def test_a_models_choices_become_a_plan_that_gives_its_allocation(guided, flags,
             default = function.attempt(empty, 60)
             differ += default["results"]["cost"] != planned["results"]["cost"]
     assert differ
+
+
+_COLD_CALLS = """
+__attribute__((noinline)) void note(int *p) { *(volatile int *)p = 1; }
+__attribute__((noinline)) int mix(int a, int b, int c, int d) {
+  int seen;
+  if (a % 1000 == 0)
+    note(&seen);
+  return a * b + c * d;
+}
+int main(int count, char **_) {
+  int sum = 0;
+  for (int i = 0; i < 100000; ++i)
+    sum += mix(i, count, sum & 255, i + count);
+  return sum == 1;
+}
+"""
+
+
+@pytest.mark.slow
+def test_a_price_on_callee_saved_registers_moves_saves_off_the_hot_path(
+    compiler, run, tmp_path
+):
+    source = compiling.put(tmp_path / "a.c", _COLD_CALLS)
+    command = compiler.clang.path, "-O2", source
+    run(*command, "-fprofile-generate", check=True)
+    run("./a.out", check=True)
+    merger = compiler.clang.tool("llvm-profdata")
+    run(merger, "merge", *tmp_path.glob("*.profraw"), "-o", "p", check=True)
+    words = *plugin.flags(compiler.clang, compiler.plugin), "-fprofile-use=p"
+    with parking.serving() as lot:
+        run(*command, *words, env=os.environ | lot.environment, check=True)
+        function = next(f for f in lot.functions if f.name == "mix")
+        default, priced = (
+            function.attempt(tuning_files.Plan(callee_saved_cost=cost).to_json(), 60)
+            for cost in (0, 100)
+        )
+    assert priced["sites"][-1]["frequency"] < default["sites"][-1]["frequency"]
+    assert priced["results"]["instructions"] < default["results"]["instructions"] - 1
