@@ -40,8 +40,8 @@ class Plan:
     callee_saved_cost: int = 0
 
     def __len__(self) -> int:
-        tables = self.weights, self.priorities, self.choices
-        return sum(map(len, tables)) + bool(self.callee_saved_cost)
+        entries = len(self.weights) + len(self.priorities) + len(self.choices)
+        return entries + bool(self.callee_saved_cost)
 
     def to_json(self) -> dict[str, Any]:
         return {
