@@ -90,6 +90,9 @@ __attribute__((noinline)) int mix(int a, int b, int c, int d) {
   int seen;
   if (a % 1000 == 0)
     note(&seen);
+  c += a * b;
+  if (a % 1024 == 1)
+    note(&seen);
   return a * b + c * d;
 }
 int main(int count, char **_) {
