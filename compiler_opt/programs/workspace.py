@@ -31,6 +31,7 @@ from compiler_opt.llvm import (
     processes,
     toolchain,
 )
+from compiler_opt.runtime import tuning_files
 
 _log = logging.getLogger(__name__)
 # Every process that a command starts inherits this, and is found by it.
@@ -257,7 +258,7 @@ class Workspace:
         variables = {"CC": self.clang.path, "CXX": self.clang.path_for_cxx()}
         for name, words in added.items():
             # The user's shell may still have the flags of some policy.
-            own = _POLICY_FLAG.sub("", os.environ.get(name, ""))
+            own = without_policy(os.environ.get(name, ""))
             variables[name] = f"{own} {shlex.join(words)}".strip()
         return variables
 
@@ -283,10 +284,15 @@ class Workspace:
         )
 
 
-_POLICY_FLAG = re.compile(
-    rf"('[^']*|\S*)/{re.escape(bundle.LOADER)}'?"
-    r"|\S*-regalloc-evict-interactive-channel-base=\S*"
-)
+def without_policy(flags: str) -> str:
+    """Takes out what `compiler-opt flags` printed, and keeps the rest as typed."""
+
+    def word(ending: str) -> str:
+        return rf"(?<!\S)('[^']*{re.escape(ending)}'|\S*{re.escape(ending)})"
+
+    profile = rf" {word('/' + tuning_files.PROFILE)} -Wno-error=backend-plugin"
+    channel = r"\S*-regalloc-evict-interactive-channel-base=\S*"
+    return re.sub(rf"{word('/' + bundle.LOADER)}({profile})?|{channel}", "", flags)
 
 
 def _how_it_ended(result: processes.Result) -> str:

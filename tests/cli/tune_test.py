@@ -1,3 +1,4 @@
+import shlex
 import shutil
 import subprocess
 import sys
@@ -5,6 +6,7 @@ import time
 
 import pytest
 
+from compiler_opt.programs import workspace
 from tests import compiling, helpers, tuning
 
 pytestmark = pytest.mark.slow
@@ -69,6 +71,13 @@ def test_flags_and_cc_give_the_build_that_was_measured(
     # The shell's own count varies by a few, as with the digits of a process's id.
     measured = tuning.read(root)["policy_instructions"]
     assert found["policy_instructions"] == pytest.approx(measured, abs=100)
+
+
+@pytest.mark.parametrize("link", [[], ["--link"]])
+def test_a_policy_left_in_the_shell_is_taken_out_with_its_profile(tuned, flags, link):
+    own = "'-DA=b c' {} -fprofile-use=my/profile.profdata"
+    left = workspace.without_policy(own.format(shlex.join(flags(tuned[0], *link))))
+    assert left.split() == own.format("-fuse-ld=lld" if link else "").split()
 
 
 def test_a_changed_function_gets_the_heuristic_and_is_counted(
