@@ -142,7 +142,7 @@ def test_a_plugin_that_once_worked_is_tried_again_if_it_changes(compiler, source
         #include <fstream>
         #include <string>
         std::string Logs = std::getenv("COMPILER_OPT_LOG");
-        auto Done = (std::ofstream(Logs + "/0") << R"("results")").good();
+        auto Done = (std::ofstream(Logs + "/0") << R"("decided":true)").good();
         {STUB}"""
     )
     built = find(compiler.clang.path).plugin
