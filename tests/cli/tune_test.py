@@ -1,3 +1,4 @@
+import re
 import shlex
 import shutil
 import subprocess
@@ -29,6 +30,11 @@ def evaluate(root, source, folder):
     flags = f"--policy_path={root}", f"--data_path={source}", "--cflags=-w"
     assert helpers.command("evaluate_policy", *flags, f"--output={folder}/s.json") == 0
     return tuning.read(folder, "s.json")
+
+
+def a_planned_function(root):
+    """Which of the two hot ones gain depends on the compiler, and on the clock."""
+    return min({"digest", "pack"} & set(tuning.read(root)["planned_functions"]))
 
 
 def test_the_cost_falls_and_so_do_the_instructions(tuned, tmp_path):
@@ -85,26 +91,27 @@ def test_a_changed_function_gets_the_heuristic_and_is_counted(
 ):
     root, source = tuned
     planned = tuning.read(root)["planned_functions"]
-    assert "digest" in planned
-    start, rest = source.read_text().split("void digest")
-    edited = compiling.put(
-        tmp_path / "a.c", f"\n{start}void digest{rest.replace('25', '24', 1)}"
-    )
+    name = a_planned_function(root)
+    # A barrier changes its instructions, and not the control flow of its profile.
+    barrier = r'\g<0> __asm__ volatile("");'
+    text = re.sub(rf"(?m)^\w+ {name}\(.*\{{", barrier, source.read_text())
+    edited = compiling.put(tmp_path / "a.c", f"\n{text}")
     scores = evaluate(root, edited, tmp_path)
-    assert scores["changed_functions"] == ["digest"]
-    assert scores["planned_functions"] == sorted(set(planned) - {"digest"})
-    assert [
-        f["cost_ratio"] for f in scores["functions"] if f["function"] == "digest"
-    ] == [1]
-    assert "1 changed since, and got the heuristic: digest" in capsys.readouterr().out
+    assert scores["changed_functions"] == [name]
+    assert scores["planned_functions"] == sorted(set(planned) - {name})
+    ratios = [f["cost_ratio"] for f in scores["functions"] if f["function"] == name]
+    assert ratios == [1]
+    assert f"1 changed since, and got the heuristic: {name}" in capsys.readouterr().out
     words = "-O2", "-c", edited, *flags(root), "-Rpass-missed=compiler-opt"
-    assert b"digest has changed since" in run(compiler.clang.path, *words).stderr
+    said = run(compiler.clang.path, *words).stderr.decode()
+    assert f"{name} has changed since" in said
 
 
 def test_explain_and_report_show_it(tuned, tmp_path, capsys):
     root, source = tuned
-    flags = f"--policy_path={root}", f"--data_path={source}", "--key_filter=digest"
-    assert helpers.command("explain", *flags) == 0
+    flags = f"--policy_path={root}", f"--data_path={source}"
+    name = a_planned_function(root)
+    assert helpers.command("explain", *flags, f"--key_filter={name}") == 0
     printed = capsys.readouterr().out
     assert "The profile has 1 call(s)" in printed and "+++ policy" in printed
     page = tmp_path / "report.html"

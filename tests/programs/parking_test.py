@@ -37,7 +37,7 @@ def lot(compiler, guided, run, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_cost_is_near_what_cachegrind_counts(lot, tmp_path):
+def test_the_cost_is_near_what_cachegrind_counts(compiler, lot, tmp_path):
     tool = compiling.needs("valgrind"), "--tool=cachegrind", "--cache-sim=yes"
     with (helpers.ROOT / "LICENSE").open() as text:
         command = [*tool, "--cachegrind-out-file=counts", "./plain"]
@@ -46,8 +46,9 @@ def test_the_cost_is_near_what_cachegrind_counts(lot, tmp_path):
     climbers = search.start(lot.functions, {}, follow_policy=False, workers=2)
     search.calibrate(climbers, counts)
     scales = {climber.function.name: climber.scale for climber in climbers}
-    # LLVM unrolls the loop of digest eight times, and keeps its trip count.
-    assert (scales["pack"], scales["digest"]) == pytest.approx((1, 1 / 8), 0.1)
+    # LLVM 22 unrolls the loop of digest eight times, and keeps its trip count.
+    expected = 1, 1 / 8 if compiler.clang.version[0] >= 22 else 1
+    assert (scales["pack"], scales["digest"]) == pytest.approx(expected, 0.1)
     for climber in climbers:
         if (name := climber.function.name) in ("pack", "digest"):
             found = climber.scale * climber.default.instructions
