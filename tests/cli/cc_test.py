@@ -91,6 +91,7 @@ def test_what_has_no_decisions_passes_through(
         '"$@" -O2 <&- 2>&-',
     ],
 )
+@pytest.mark.slow
 def test_odd_surroundings_keep_the_policy(compiler, launcher, flags, run, how):
     rest = "-S", "-o-", compiling.PRESSURE
     clang = compiler.clang.path
@@ -105,6 +106,7 @@ def test_with_closed_standard_error_a_message_stays_out_of_the_output(launcher, 
     assert (result.returncode, result.stdout) == (1, b"")
 
 
+@pytest.mark.slow
 def test_a_wrapper_here_that_closes_descriptors(
     compiler, launcher, flags, run, tmp_path
 ):
@@ -127,6 +129,7 @@ def test_a_wrapper_here_that_closes_descriptors(
     ]
 
 
+@pytest.mark.slow
 def test_ccache_may_come_before_the_compiler(launcher, run, tmp_path):
     variables = os.environ | {"CCACHE_DIR": str(tmp_path / "ccache")}
     ccache = compiling.needs("ccache")
@@ -195,6 +198,7 @@ def test_another_target_is_refused(launcher, run, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_another_llvms_numbers_are_matched_by_name(launcher, run, tmp_path):
     """The encoder's own numbers are kept, so any other name must change the code."""
     arguments = "-O2", "-S", "-o-", compiling.ROUND_TRIP, "-w"

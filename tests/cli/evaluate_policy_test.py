@@ -15,6 +15,7 @@ def scores(examples):
     }
 
 
+@pytest.mark.slow
 def test_the_figures_are_those_of_traces_with_and_without_the_policy(
     compiler, collect, tmp_path, capsys
 ):

@@ -35,6 +35,7 @@ def test_it_shows_the_cost_the_decisions_and_the_assembly(compiler, capsys):
     assert re.search(r"^-\s+\w+.*%", printed, re.M) and "+++ policy" in printed
 
 
+@pytest.mark.slow
 def test_a_function_is_kept_away_from_a_policy_by_its_cxx_name(
     compiler, tmp_path, capsys
 ):

@@ -115,6 +115,7 @@ def test_the_folder_follows_the_policys_content_and_not_its_path(flags, tmp_path
     assert len({(folder / bundle.LOADER).read_bytes() for folder in folders}) == 3
 
 
+@pytest.mark.slow
 def test_one_quoted_line_whose_folder_is_mended_by_asking_again(
     compiler, own_cache, run, capfdbinary
 ):

@@ -49,6 +49,7 @@ def test_the_chooser_has_the_stock_rates_and_draws_no_special_token():
     assert set(drawn.numpy()) == set(range(opcodes.FIRST_OPCODE, 300))
 
 
+@pytest.mark.slow
 def test_a_columns_mask_depends_on_its_key_alone():
     def mask(rows, keys):
         values, _ = masking.Masking().mask_tokens(TOKENS[rows], keys[rows], 300)

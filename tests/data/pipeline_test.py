@@ -77,6 +77,7 @@ def test_a_new_feature_needs_no_code(tmp_path, examples):
 
 
 @pytest.mark.parametrize("shards", [1, 50])
+@pytest.mark.slow
 def test_traces_larger_than_the_buffer_are_mixed_from_the_start(
     tmp_path, examples, shards
 ):

@@ -6,6 +6,7 @@ from compiler_opt.base import errors
 from tests import helpers
 
 
+@pytest.mark.slow
 def test_a_feature_that_some_traces_lack_is_left_out(tmp_path, examples, caplog):
     del (
         helpers.lists(examples[2])["use_def_freq"],
@@ -19,6 +20,7 @@ def test_a_feature_that_some_traces_lack_is_left_out(tmp_path, examples, caplog)
         helpers.prepare(trace, "data.instruction_features = ['use_def_freq']")
 
 
+@pytest.mark.slow
 def test_gin_can_name_a_further_target(tmp_path, examples):
     for example in examples:
         helpers.put(example, "pressure", helpers.get(example, "liverange_size"))
@@ -50,6 +52,7 @@ def test_two_llvm_versions_mix_and_the_larger_gives_the_numbering(
     )
 
 
+@pytest.mark.slow
 def test_a_trace_without_names_joins_a_named_one_with_a_message(training, caplog):
     with caplog.at_level(logging.INFO):
         both = helpers.prepare([helpers.DENSE, helpers.COMPACT])

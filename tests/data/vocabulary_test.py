@@ -48,6 +48,7 @@ def test_generate_vocab_writes_what_training_builds(tmp_path, training):
     assert reused.opcodes.names == built.opcodes.names
 
 
+@pytest.mark.slow
 def test_buckets_from_ml_compiler_opt_replace_the_quantiles(tmp_path, training, caplog):
     (tmp_path / "liverange_size.buckets").write_text("0\n6.6e-15\n0.5\n1.0\n")
     (tmp_path / "lr_use_def_freq.buckets").write_text("1\r\n10\r\n\r\n")

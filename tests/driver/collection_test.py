@@ -28,6 +28,7 @@ def project(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_same_bytes_whatever_the_worker_count(collect, project, capsys):
     examples = collect(project, "--num_workers=1")
     first = collect.path.read_bytes()
@@ -40,6 +41,7 @@ def test_the_same_bytes_whatever_the_worker_count(collect, project, capsys):
     assert collect.path.read_bytes() == first
 
 
+@pytest.mark.slow
 def test_filters_shards_and_the_project(collect, project, capsys):
     assert compiling.modules(collect(project, "--shard=1/2")) == ["b.c", "d.c"]
     examples = collect(

@@ -24,6 +24,7 @@ def test_one_hot_loser_outweighs_many_cold_winners():
     assert summary({"entry_count": 5}, {})["cost_ratio"] == 1.2
 
 
+@pytest.mark.slow
 def test_a_source_that_is_compiled_twice_is_one_sample():
     costs_after = 8, 9, 10, 11, 13
 

@@ -67,6 +67,7 @@ class UntilStep(Scripted):
 
 @pytest.mark.parametrize("policy", [None, "pretrained"])
 @pytest.mark.parametrize("policy_in_trials", [False, True])
+@pytest.mark.slow
 def test_a_trial_scores_what_choosing_its_column_would(
     compiler, tmp_path, policy, policy_in_trials
 ):

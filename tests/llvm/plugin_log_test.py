@@ -30,6 +30,7 @@ def read(data):
     removed=strategies.sampled_from([0, 1, 2, 10**9]),
     junk=strategies.binary(max_size=3),
 )
+@pytest.mark.slow
 def test_a_changed_or_cut_log_is_refused_before_any_function(log, place, removed, junk):
     place %= len(log)
     changed = log[:place] + junk + log[place + removed :]

@@ -166,6 +166,7 @@ def test_a_stock_reader_parses_the_21_features(collect, layout):
         assert not parsed["reward"].numpy().any()
 
 
+@pytest.mark.slow
 def test_the_dense_layout_holds_the_same_decisions(collect):
     compact = collect(compiling.PRESSURE)
     for example in compact:

@@ -110,6 +110,7 @@ def test_a_cache_that_cannot_be_written(compiler, monkeypatch):
         find(compiler.clang.path)
 
 
+@pytest.mark.slow
 def test_processes_that_start_at_once_build_once(compiler, tmp_path):
     calls = tmp_path / "calls"
     wrapper = compiling.script(

@@ -62,6 +62,7 @@ def test_class_losses_equal_kerass_over_the_legal_classes(ours, theirs, settings
     )
 
 
+@pytest.mark.slow
 def test_each_head_has_its_own_loss_and_the_same_scores(training, batch):
     other = helpers.prepare(
         helpers.COMPACT,

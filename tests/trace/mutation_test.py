@@ -65,6 +65,7 @@ def test_a_changed_or_cut_file_gives_its_own_records_or_an_error(
     place=strategies.integers(0, 10**4),
     value=strategies.sampled_from(ODD),
 )
+@pytest.mark.slow
 def test_a_changed_record_is_read_as_it_stands_or_refused(
     path, name, change, place, value
 ):

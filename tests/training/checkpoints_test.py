@@ -66,6 +66,7 @@ def test_a_flipped_bit_never_gives_a_wrong_array(place, bit):
         helpers.assert_same({name: found[name] for name in arrays}, arrays)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_another_model(folder):
     model = helpers.prepare(helpers.COMPACT, "Encoder.feed_forward = 8").step.model
     with pytest.raises(

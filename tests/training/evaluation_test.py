@@ -46,6 +46,7 @@ def test_accuracy_on_evictions(figures, training):
     assert [figures[name] for name in names] == np.mean(hits, axis=0).tolist()
 
 
+@pytest.mark.slow
 def test_the_lookup_and_mean_baselines(figures, training):
     run = training.run
     batcher = batching.Batcher(run.vocabulary, run.normalizer, masking.Masking())
