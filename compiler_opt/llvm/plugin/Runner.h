@@ -17,7 +17,6 @@ struct Allocator {
   const llvm::MachineFunction &MF;
   const llvm::LiveIntervals &LIS;
   const llvm::VirtRegMap &VRM;
-  const llvm::RegisterClassInfo &Classes;
 };
 
 struct Decision {

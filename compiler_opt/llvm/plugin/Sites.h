@@ -56,14 +56,16 @@ private:
   llvm::json::Object prologue() const {
     Registers Owners;
     llvm::SmallDenseSet<unsigned> Saved;
-    for (unsigned I = 0; I < State.MF.getRegInfo().getNumVirtRegs(); ++I)
+    const llvm::MachineRegisterInfo &MRI = State.MF.getRegInfo();
+    for (unsigned I = 0; I < MRI.getNumVirtRegs(); ++I)
       if (llvm::Register Range = llvm::Register::index2VirtReg(I);
           State.VRM.hasPhys(Range))
-        if (llvm::MCRegister Alias =
-                State.Classes.getLastCalleeSavedAlias(assigned(Range))) {
-          Saved.insert(Alias.id());
-          Owners.push_back(Range);
-        }
+        for (const llvm::MCPhysReg *One = MRI.getCalleeSavedRegs(); *One; ++One)
+          if (State.VRM.getTargetRegInfo().regsOverlap(*One, assigned(Range))) {
+            Saved.insert(*One);
+            Owners.push_back(Range);
+            break;
+          }
     Owners.truncate(std::min(Owners.size(), MaxSites));
     return llvm::json::Object{{"frequency", 2 * Saved.size()},
                               {"owners", listed(Owners)},
