@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from compiler_opt.llvm import parking, plugin
+from compiler_opt.llvm import parking, plugin, toolchain
 from compiler_opt.programs import counting, moves, search
 from compiler_opt.runtime import tuning_files
 from tests import compiling, helpers
@@ -83,6 +83,21 @@ def test_a_models_choices_become_a_plan_that_gives_its_allocation(guided, flags,
             default = function.attempt(empty, 60)
             differ += default["results"]["cost"] != planned["results"]["cost"]
     assert differ
+
+
+@pytest.mark.slow
+def test_address_sanitizer_finds_nothing_in_a_trial(compiler, guided, run, tmp_path):
+    clang = compiling.sanitizing(compiler.clang, "address", tmp_path)
+    watched = toolchain.inspect(str(clang))
+    built = plugin.for_clang(watched)
+    assert b"__asan_init" in built.read_bytes()
+    plan = tuning_files.Plan({0: 3}, {1: -5}, {(2, 0): 1}, callee_saved_cost=100)
+    with parking.serving() as lot:
+        words = *guided[1:], *plugin.flags(watched, built)
+        run(clang, *words, env=os.environ | lot.environment, check=True)
+        # A finding ends the trial, which then has no outcome.
+        outcomes = [f.attempt(plan.to_json(), 60) for f in lot.functions]
+    assert outcomes and all(outcomes)
 
 
 _COLD_CALLS = """
