@@ -42,14 +42,11 @@ def start(tmp_path):
         yield run
 
 
-def assert_close(root, expected):
+def weight_gaps(root, expected):
     ours, theirs = helpers.weights(root), helpers.weights(expected)
     assert ours["step"] == theirs["step"]
     names = [name for name in theirs if name.startswith("model/")]
-    gaps = np.concatenate([np.abs(ours[name] - theirs[name]).ravel() for name in names])
-    # Half a batch rounds differently, which on some CPUs tips a ReLU over its zero.
-    # That moves a few weights, by far less than the 5e-3 of one step.
-    assert np.quantile(gaps, 0.97) < 1e-5 and gaps.max() < 5e-4
+    return np.concatenate([np.abs(ours[name] - theirs[name]).ravel() for name in names])
 
 
 def test_two_workers_survive_a_kill_and_end_with_the_weights_of_one(
@@ -72,7 +69,10 @@ def test_two_workers_survive_a_kill_and_end_with_the_weights_of_one(
 
     assert [process.wait(200) for process in both()] == [0, 0]
     assert "Resuming at step" in (tmp_path / "0").read_text()
-    assert_close(roots[0], trained[0])
+    gaps = weight_gaps(roots[0], trained[0])
+    # Half a batch rounds differently, which on some CPUs tips a ReLU over its zero.
+    # That moves a few weights, by far less than the 5e-3 of one step.
+    assert np.quantile(gaps, 0.97) < 1e-5 and gaps.max() < 5e-4
     assert [line["step"] for line in helpers.metrics(roots[0])] == [3, 6, 9]
     assert not roots[1].exists()
 
@@ -84,7 +84,7 @@ def test_a_worker_with_an_empty_shard(start, tmp_path, examples):
     workers = [start(i, tmp_path / "two", *flags, trace=trace) for i in (0, 1)]
     assert [process.wait(200) for process in workers] == [0, 0]
     assert helpers.train(trace, tmp_path / "one", *flags) == 0
-    assert_close(tmp_path / "two", tmp_path / "one")
+    assert weight_gaps(tmp_path / "two", tmp_path / "one").max() <= 1e-5
 
 
 @pytest.mark.slow
