@@ -9,8 +9,8 @@ import time
 
 from absl import app, flags
 
-from compiler_opt.base import run_folder
 from compiler_opt.cli import shared
+from compiler_opt.runs import folders
 
 _TRACE = flags.DEFINE_multi_string("trace", ["traces/*.tfrecord.gz"], "The traces.")
 
@@ -21,7 +21,7 @@ def _time(cache_dir: str | None) -> tuple[float, float, int]:
 
     bindings = [f"train.cache_dir = {cache_dir!r}", "data.shuffle_buffer = 8192"]
     configuration.parse(["reference.gin"], bindings)
-    unused_folder = run_folder.RunFolder(pathlib.Path())
+    unused_folder = folders.RunFolder(pathlib.Path())
     began = time.perf_counter()
     data = setup.prepare(
         setup.Traces(_TRACE.value), unused_folder, devices.local()

@@ -15,8 +15,9 @@ import pathlib
 import sys
 
 from benchmarks import measuring
-from compiler_opt.base import errors, files, run_folder
+from compiler_opt.base import errors, files
 from compiler_opt.policy import examples
+from compiler_opt.runs import folders
 from compiler_opt.runtime import export_files
 from scripts import launching
 
@@ -24,16 +25,14 @@ from scripts import launching
 def main(arguments: list[str]) -> None:
     if len(arguments) != 2:
         raise errors.UserError("name the folder of one run of train_on_corpus.")
-    run = run_folder.PolicyFolder(pathlib.Path(arguments[1]).absolute())
+    run = folders.PolicyFolder(pathlib.Path(arguments[1]).absolute())
     metadata = files.read_text(run.saved_policy / export_files.METADATA)
     rounds = range(1, json.loads(metadata)["round"] + 1)
     if not rounds:
         raise errors.UserError(f"no round of {run.root} beat its imitation.")
     trials = examples.join([examples.load(run.round_trials(n)) for n in rounds])
     for encoder in ("none", "untrained"):
-        other = run_folder.PolicyFolder(
-            run.root.with_name(f"{run.root.name}-{encoder}")
-        )
+        other = folders.PolicyFolder(run.root.with_name(f"{run.root.name}-{encoder}"))
         command = ["-m", "scripts.train_on_corpus", f"--root_dir={other.root}"]
         command += [f"--encoder={encoder}", "--gin_files=policy.gin"]
         command += [f"--gin_files={run.config}"]

@@ -23,7 +23,6 @@ shared.start_tensorflow()
 
 import keras  # noqa: E402
 
-from compiler_opt.base import run_folder  # noqa: E402
 from compiler_opt.policy import (  # noqa: E402
     batches,
     demonstrations,
@@ -32,6 +31,7 @@ from compiler_opt.policy import (  # noqa: E402
     settings,
 )
 from compiler_opt.policy import model as model_lib  # noqa: E402
+from compiler_opt.runs import folders  # noqa: E402
 from compiler_opt.runtime import export_files  # noqa: E402
 from compiler_opt.trace import index  # noqa: E402
 from compiler_opt.training import run as run_lib  # noqa: E402
@@ -88,7 +88,7 @@ def main(_: list[str]) -> None:
             *(f"--trace={path}" for path in _TRAINING),
             *(f"--gin_bindings={binding}" for binding in _PRETRAINING),
         )
-        run = run_lib.load(run_folder.RunFolder(pathlib.Path(root)))
+        run = run_lib.load(folders.RunFolder(pathlib.Path(root)))
         export = export_files.find(pathlib.Path(root))
         chosen = settings.Policy(fine_tune=True)
         model = model_lib.Model(export, chosen)

@@ -28,8 +28,8 @@ import typing
 from absl import app, flags
 
 from benchmarks import measuring
-from compiler_opt.base import run_folder
 from compiler_opt.cli import shared
+from compiler_opt.runs import folders
 
 if typing.TYPE_CHECKING:
     from compiler_opt.training import setup
@@ -59,7 +59,7 @@ def _prepare(name: str) -> "setup.Training":
     from compiler_opt.training import configuration, devices, setup
 
     configuration.parse(["reference.gin"], [f"train.batch_size = {_BATCH_SIZES[name]}"])
-    unused_folder = run_folder.RunFolder(pathlib.Path())
+    unused_folder = folders.RunFolder(pathlib.Path())
     return setup.prepare(setup.Traces(_TRACE.value), unused_folder, devices.local())
 
 

@@ -6,7 +6,8 @@ python -m scripts.bundle_pretrained runs/encoder runs/policy
 import pathlib
 import shutil
 
-from compiler_opt.base import errors, files, pretrained, run_folder
+from compiler_opt.base import errors, files, pretrained
+from compiler_opt.runs import folders
 from compiler_opt.runtime import export_files, policy_files
 from scripts import launching
 
@@ -25,7 +26,7 @@ def main(arguments: list[str]) -> None:
             f"{policy_root} does not read the encoder of {root}. Train it with "
             f"--encoder={root}, and without fine-tuning."
         )
-    run = run_folder.RunFolder(root)
+    run = folders.RunFolder(root)
     kept = [run.description, run.config, run.metrics, run.findings]
     kept += [run.sample, run.best_checkpoint]
     with files.replacing(pretrained.RUN) as new:

@@ -9,7 +9,7 @@ import gin
 import hypothesis
 import pytest
 
-from compiler_opt.base import errors, locks
+from compiler_opt.base import errors, files
 from compiler_opt.cli import shared
 from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.llvm import plugin, toolchain
@@ -83,7 +83,7 @@ def batch(training):
 def trained(common):
     """A run that the command made in a process of its own: its folder and output."""
     root, printed = common / "trained" / "a rün [1]", common / "trained.json"
-    with locks.holding(common / "trained.lock", wait=True):
+    with files.locked(common / "trained.lock", wait=True):
         if not printed.exists():
             result = helpers.python(
                 helpers.ROOT / "train_semisupervised.py",

@@ -10,7 +10,7 @@ import pytest
 
 import compiler_opt
 from compiler_opt import api
-from compiler_opt.base import run_folder
+from compiler_opt.runs import folders
 from compiler_opt.trace import index
 from compiler_opt.training import configuration
 from tests import compiling, helpers
@@ -78,7 +78,7 @@ def test_a_run_keeps_the_bundled_recipes_of_its_release(tmp_path):
     root = tmp_path / "run"
     flags = f"--warm_start={RUN}", *helpers.bind("train.max_steps=1")
     assert helpers.train(helpers.COMPACT, root, *flags) == 0
-    assert run_folder.RunFolder(root).recipes() == "0.1.0"
+    assert folders.RunFolder(root).recipes() == "0.1.0"
     assert "Reading reference.gin as release 0.1.0" in (root / "train.log").read_text()
 
 

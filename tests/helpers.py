@@ -10,8 +10,8 @@ import tensorflow as tf
 from tensorboard.backend.event_processing import plugin_event_accumulator
 
 from benchmarks import resume_soak
-from compiler_opt.base import run_folder
 from compiler_opt.cli import main
+from compiler_opt.runs import folders
 from compiler_opt.training import configuration, devices, setup
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
@@ -115,7 +115,7 @@ def prepare(trace, *bindings, on=None):
     traces = trace if isinstance(trace, list) else [trace]
     return setup.prepare(
         setup.Traces([str(path) for path in traces]),
-        run_folder.RunFolder(pathlib.Path("unused")),
+        folders.RunFolder(pathlib.Path("unused")),
         on or devices.local(),
     )
 

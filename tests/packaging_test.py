@@ -13,16 +13,18 @@ from tests import helpers
 LAYERS = {
     "base": set(),
     "schema": set(),
-    "runtime": {"schema"},
+    "runs": {"trace"},
+    "runtime": {"schema", "runs"},
     "llvm": {"schema"},
     "trace": {"schema"},
     "driver": {"schema", "llvm", "trace", "runtime"},
     "programs": {"schema", "llvm", "runtime", "driver"},
-    "report": {"schema", "trace", "runtime"},
+    "report": {"schema", "trace", "runs", "runtime"},
     "data": {"schema", "trace"},
     "model": {"schema", "data"},
-    "training": {"schema", "trace", "data", "model"},
-    "export": {"schema", "trace", "data", "model", "runtime"},
+    "training": {"runs", "data", "model"},
+    "pretraining": {"schema", "trace", "runs", "data", "model", "training"},
+    "export": {"schema", "trace", "runs", "data", "model", "runtime"},
 }
 LAYERS["policy"] = set(LAYERS)
 

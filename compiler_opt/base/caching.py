@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from compiler_opt import __version__
-from compiler_opt.base import archives, files, hashing, locks
+from compiler_opt.base import archives, files, hashing
 
 # Part of every name, so a file of another version is never opened.
 FORMAT_VERSION = 1
@@ -27,7 +27,7 @@ def path_for(folder: pathlib.Path, name: str, key: object) -> pathlib.Path:
 def working_on(path: pathlib.Path) -> Iterator[None]:
     """Waits for any other process that is making the file."""
     files.check_writable(path.parent)
-    with locks.holding(path.with_suffix(".lock"), wait=True):
+    with files.locked(path.with_suffix(".lock"), wait=True):
         files.remove_leftovers(path.parent, of=path.name)
         yield
 

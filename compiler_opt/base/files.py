@@ -1,4 +1,4 @@
-"""Atomic writes, and JSON files that carry a format version."""
+"""Atomic writes, locks, and JSON files that carry a format version."""
 
 import contextlib
 import json
@@ -10,6 +10,8 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+
+import webencodings
 
 from compiler_opt.base import errors, urls
 
@@ -61,6 +63,26 @@ def scratch() -> Iterator[pathlib.Path]:
     """Yields a temporary folder, by a path that holds in any working directory."""
     with tempfile.TemporaryDirectory(prefix="compiler-opt-") as name:
         yield pathlib.Path(name).absolute()
+
+
+@contextlib.contextmanager
+def locked(path: pathlib.Path, wait: bool) -> Iterator[None]:
+    """Locks a file that is made for the purpose, and removed afterwards.
+
+    Raises:
+        BlockingIOError: Another process holds it, and `wait` is false.
+    """
+    import filelock  # Slow to import, and a build starts `cc` for every file.
+
+    try:
+        held = filelock.FileLock(path, blocking=wait).acquire()
+    except filelock.Timeout:
+        raise BlockingIOError from None
+    with held:
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -162,9 +184,7 @@ def write_json_rows(
 def read_text(path: urls.Path) -> str:
     """Reads UTF-8, or UTF-16 with its byte-order mark, as Windows tools save it."""
     try:
-        data = path.read_bytes()
-        wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
     except OSError as error:
         raise errors.UserError(
             f"cannot read {path}: {error.strerror}. Check the path and its permissions."
@@ -184,7 +204,9 @@ def read_json(path: urls.Path, remedy: str) -> Any:
         raise errors.UserError(f"{path} is not JSON: {error}. {remedy}.") from error
 
 
-def check_version(path: urls.Path, found: int, supported: int) -> None:
+def check_version(path: urls.Path, found: object, supported: int) -> None:
+    if not isinstance(found, int):
+        raise ValueError(f"its format_version is {found!r}, not a whole number")
     if found > supported:
         raise errors.UserError(
             f"{path} has format version {found}, and this release reads up to "

@@ -2,8 +2,9 @@
 
 from absl import flags
 
-from compiler_opt.base import errors, files, run_folder
+from compiler_opt.base import errors, files
 from compiler_opt.cli import shared
+from compiler_opt.runs import folders
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -22,7 +23,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     folder = files.local_path(values.output_dir)
     files.check_writable(folder)
-    owner = run_folder.RunFolder(folder.resolve().parent)
+    owner = folders.RunFolder(folder.resolve().parent)
     if owner.vocabulary == folder.resolve() and owner.description.exists():
         raise errors.UserError(
             f"{folder} belongs to a run, whose checkpoints depend on it. Choose "

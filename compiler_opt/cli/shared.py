@@ -1,7 +1,10 @@
 """Flags and start-up that several commands share."""
 
+import ctypes
+import logging
 import os
 import pathlib
+import platform
 import shlex
 import sys
 from collections.abc import Sequence
@@ -9,7 +12,13 @@ from collections.abc import Sequence
 from absl import flags
 
 from compiler_opt import __version__
-from compiler_opt.base import allocator, files, native_logs, pretrained, run_folder
+from compiler_opt.base import files, native_logs, pretrained
+from compiler_opt.runs import folders
+
+_log = logging.getLogger(__name__)
+
+# From <malloc.h>.
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
 
 
 def define_traces(values: flags.FlagValues, name: str, purpose: str) -> None:
@@ -42,9 +51,9 @@ def define_folder(values: flags.FlagValues, name: str, purpose: str) -> None:
     flags.register_validator(name, bool, "a folder is required", flag_values=values)
 
 
-def trained_run(text: str) -> run_folder.RunFolder:
+def trained_run(text: str) -> folders.RunFolder:
     """Finds a run to read: a path, a URL, or the word for the bundled one."""
-    return run_folder.RunFolder(
+    return folders.RunFolder(
         files.any_path(pretrained.instead_of(text, pretrained.RUN))
     )
 
@@ -75,11 +84,35 @@ def define_gin(values: flags.FlagValues, default: str = "default.gin") -> None:
     )
 
 
+def keep_freed_memory() -> None:
+    """Makes glibc keep what a step frees, unless the user set MALLOC_ variables.
+
+    By default it hands large blocks back to the kernel, and faulting them in again
+    takes up to half of a step in a virtual machine. Call it before threads start.
+    """
+    if platform.libc_ver()[0] != "glibc" or any(
+        name.startswith("MALLOC_") for name in os.environ
+    ):
+        return
+    # Each arena keeps its own freed memory, so there are few.
+    arenas = max(len(os.sched_getaffinity(0)) // 4, 1)
+    options = {
+        _TRIM_THRESHOLD: 2**30,
+        _TOP_PAD: 2**26,
+        _MMAP_MAX: 0,
+        _ARENA_MAX: arenas,
+    }
+    for option, value in options.items():
+        ctypes.CDLL(None).mallopt(option, value)
+
+
 def start_tensorflow() -> None:
     """Imports TensorFlow, which takes seconds, without its start-up messages."""
+    if "tensorflow" not in sys.modules:
+        _log.info("Loading TensorFlow.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    allocator.keep_freed_memory()
+    keep_freed_memory()
     with native_logs.silenced():
         import tensorflow as tf
 

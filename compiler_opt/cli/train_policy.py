@@ -4,8 +4,9 @@ import signal
 
 from absl import flags
 
-from compiler_opt.base import errors, files, run_folder, run_log
+from compiler_opt.base import errors, files
 from compiler_opt.cli import corpus_flags, shared
+from compiler_opt.runs import folders
 from compiler_opt.runtime import export_files, policy_files
 
 
@@ -37,10 +38,10 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     if values.eval_data_path and not values.data_path:
         raise flags.Error("--eval_data_path needs --data_path, the code to improve on.")
-    folder = run_folder.PolicyFolder(files.local_path(values.root_dir))
+    folder = folders.PolicyFolder(files.local_path(values.root_dir))
     if values.encoder not in (policy_files.NO_ENCODER, policy_files.UNTRAINED_ENCODER):
         export_files.named(values.encoder)
-    with folder.taken(), run_log.recording() as log:
+    with folder.taken(), folders.recording() as log:
         training = corpus_flags.load_corpora(values, values.data_path or [])
         validation = corpus_flags.load_corpora(values, values.eval_data_path)
         compiler = corpus_flags.find_compiler(values) if training else None

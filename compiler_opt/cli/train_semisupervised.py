@@ -6,8 +6,10 @@ import typing
 
 from absl import flags
 
-from compiler_opt.base import files, run_folder, run_log, tf_config, urls
+from compiler_opt.base import files, urls
 from compiler_opt.cli import shared
+from compiler_opt.runs import folders
+from compiler_opt.training import tf_config
 
 if typing.TYPE_CHECKING:
     from compiler_opt.training import devices as devices_lib
@@ -66,13 +68,13 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     started = time.monotonic()
-    folder = run_folder.RunFolder(files.any_path(values.root_dir))
+    folder = folders.RunFolder(files.any_path(values.root_dir))
     workers = tf_config.read()
     if isinstance(folder.root, urls.Url):
         shared.start_tensorflow()
     with (
         folder.taken() if workers.is_chief else contextlib.nullcontext(),
-        run_log.recording() as log,
+        folders.recording() as log,
     ):
         shared.start_tensorflow()
         from compiler_opt.training import devices
@@ -88,9 +90,9 @@ def run(values: flags.FlagValues) -> None:
 
 def _train(
     values: flags.FlagValues,
-    folder: run_folder.RunFolder,
+    folder: folders.RunFolder,
     devices: "devices_lib.Devices",
-    log: run_log.RunLog,
+    log: folders.RunLog,
     started: float,
 ) -> None:
     from compiler_opt.cli import exporting

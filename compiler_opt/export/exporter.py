@@ -7,12 +7,13 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from compiler_opt import __version__
-from compiler_opt.base import errors, files, run_folder, urls
+from compiler_opt.base import errors, files, urls
 from compiler_opt.data import normalization
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.export import converting, llvm_rules, parity, serving
 from compiler_opt.model import encoder as encoder_lib
+from compiler_opt.runs import folders
 from compiler_opt.runtime import export_files, tflite
 
 _MODELS = (export_files.MODEL, export_files.COLUMNS_MODEL)
@@ -22,7 +23,7 @@ _CONTENTS = {
 }
 
 
-def check_destination(folder: pathlib.Path, run: run_folder.RunFolder) -> None:
+def check_destination(folder: pathlib.Path, run: folders.RunFolder) -> None:
     """Fails unless an export, which replaces its whole folder, would lose nothing."""
     files.check_writable(folder)
     held = {path.name for path in folder.iterdir()} if folder.exists() else set()

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from compiler_opt.base import errors, files, hashing, locks
+from compiler_opt.base import errors, files, hashing
 from compiler_opt.llvm import processes, toolchain
 
 SOURCES = pathlib.Path(__file__).with_name("plugin")
@@ -56,7 +56,7 @@ def making(path: pathlib.Path) -> Iterator[None]:
     """Waits until no other process is making this entry of the cache."""
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(locks.holding(path.with_suffix(".lock"), wait=True))
+            stack.enter_context(files.locked(path.with_suffix(".lock"), wait=True))
         except OSError as error:
             raise errors.UserError(
                 f"cannot keep the clang plugin in {path.parent}: {error.strerror}. Set "

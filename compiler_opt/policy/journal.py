@@ -9,8 +9,8 @@ import gin
 import numpy as np
 
 from compiler_opt import __version__
-from compiler_opt.base import archives, errors, files, run_folder
-from compiler_opt.training import events
+from compiler_opt.base import archives, errors, files
+from compiler_opt.runs import events, folders
 
 # These only say how far to go, or how often to save.
 _MAY_CHANGE = (
@@ -50,7 +50,7 @@ class State:
 class Journal:
     """Holds a `state`, and `arrays`, which are lists of weights by purpose."""
 
-    def __init__(self, folder: run_folder.PolicyFolder) -> None:
+    def __init__(self, folder: folders.PolicyFolder) -> None:
         self.folder = folder
         self.state = State()
         self.arrays: Arrays = {}
@@ -59,7 +59,7 @@ class Journal:
         self._fixed: dict[str, object] = {}
         if folder.holds_run():
             with files.reading_json(
-                folder.description, run_folder.FORMAT_VERSION
+                folder.description, folders.FORMAT_VERSION
             ) as stored:
                 self._fixed = dict(stored["fixed"])
             if folder.checkpoint.exists():
@@ -82,7 +82,7 @@ class Journal:
         files.write_json(
             self.folder.description,
             {
-                "format_version": run_folder.FORMAT_VERSION,
+                "format_version": folders.FORMAT_VERSION,
                 "release": __version__,
                 "recipes": self.folder.recipes(),
                 "fixed": self._fixed,
@@ -102,13 +102,13 @@ class Journal:
         }
         state = np.frombuffer(json.dumps(vars(self.state)).encode(), np.uint8)
         archives.write(
-            self.folder.checkpoint, run_folder.FORMAT_VERSION, {"state": state, **named}
+            self.folder.checkpoint, folders.FORMAT_VERSION, {"state": state, **named}
         )
 
     def _restore(self) -> None:
         remedy = "Remove it to train again; the trials that were made are kept"
         with archives.reading(
-            self.folder.checkpoint, run_folder.FORMAT_VERSION, remedy
+            self.folder.checkpoint, folders.FORMAT_VERSION, remedy
         ) as stored:
             self.state = State(**json.loads(stored["state"].tobytes()))
             for name in sorted(name for name in stored if "/" in name):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import keras
 
-from compiler_opt.base import errors, files, hashing, run_folder, run_log
+from compiler_opt.base import errors, files, hashing
 from compiler_opt.data import selection, split
 from compiler_opt.data import settings as data_settings
 from compiler_opt.driver import excerpts
@@ -23,6 +23,7 @@ from compiler_opt.policy import journal as journal_lib
 from compiler_opt.policy import model as model_lib
 from compiler_opt.policy import rollouts as rollouts_lib
 from compiler_opt.policy import settings as settings_lib
+from compiler_opt.runs import folders
 from compiler_opt.runtime import export_files, policy_files
 from compiler_opt.trace import index
 from compiler_opt.training import configuration, setup
@@ -40,11 +41,11 @@ class Code:
 
 
 def train(
-    folder: run_folder.PolicyFolder,
+    folder: folders.PolicyFolder,
     encoder: str,
     traces: setup.Traces,
     code: Code | None,
-    log: run_log.RunLog,
+    log: folders.RunLog,
 ) -> journal_lib.State:
     """Starts or resumes a run, in a folder that this process has taken."""
     settings = settings_lib.load()
@@ -151,7 +152,7 @@ def _identify(some: rollouts_lib.Excerpts) -> str:
 
 
 def _prepare(
-    code: Code, folder: run_folder.PolicyFolder, fraction: float
+    code: Code, folder: folders.PolicyFolder, fraction: float
 ) -> tuple[rollouts_lib.Excerpts, rollouts_lib.Excerpts]:
     def prepare(corpora: Sequence[module.Corpus]) -> list[excerpts.Excerpt]:
         compiler, workers = code.rollouts.compiler, code.rollouts.num_workers

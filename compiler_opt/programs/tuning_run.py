@@ -6,7 +6,7 @@ import pathlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from compiler_opt.base import errors, files, locks
+from compiler_opt.base import errors, files
 from compiler_opt.programs import search
 from compiler_opt.runtime import tuning_files
 from compiler_opt.schema import figures
@@ -42,7 +42,7 @@ class Run:
             if not existed:  # A run that never starts leaves no folder.
                 stack.callback(self._remove_if_empty)
             try:
-                stack.enter_context(locks.holding(self.root / ".lock", wait=False))
+                stack.enter_context(files.locked(self.root / ".lock", wait=False))
             except BlockingIOError:
                 raise errors.UserError(
                     f"another process is working in {self.root}. Wait for it to end, "

@@ -21,7 +21,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import psutil
 
-from compiler_opt.base import errors, hashing, locks
+from compiler_opt.base import errors, files, hashing
 from compiler_opt.llvm import (
     bundle,
     module,
@@ -80,10 +80,10 @@ def opened(commands: Commands, clang: toolchain.Clang) -> Iterator["Workspace"]:
     with contextlib.ExitStack() as stack:
         lock = folder.with_suffix(".lock")
         try:
-            stack.enter_context(locks.holding(lock, wait=False))
+            stack.enter_context(files.locked(lock, wait=False))
         except BlockingIOError:
             _log.info("Waiting for another process that has the same --build.")
-            stack.enter_context(locks.holding(lock, wait=True))
+            stack.enter_context(files.locked(lock, wait=True))
         _clear(folder)  # A process that was killed may have left both.
         stack.callback(_clear, folder)
         folder.mkdir()

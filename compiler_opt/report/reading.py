@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt.base import archives, errors, files, pretrained, run_folder
+from compiler_opt.base import archives, errors, files, pretrained
 from compiler_opt.report import curves
+from compiler_opt.runs import folders
 from compiler_opt.schema import figures, name_parts, opcodes
 
 # The newest checkpoints that are known to have the table under this name.
@@ -74,9 +75,9 @@ class Measured:
 def run(text: str) -> Pretraining | Policy | Measured:
     """Takes a path, or the word for the bundled run."""
     root = files.local_path(pretrained.instead_of(text, pretrained.RUN))
-    if (policy := run_folder.PolicyFolder(root)).holds_run():
+    if (policy := folders.PolicyFolder(root)).holds_run():
         return _policy(policy)
-    if (pretraining := run_folder.RunFolder(root)).holds_run():
+    if (pretraining := folders.RunFolder(root)).holds_run():
         return _pretraining(pretraining, text)
     if (root / figures.TUNING_RESULT).exists():
         return _measured(root / figures.TUNING_RESULT, text)
@@ -108,7 +109,7 @@ def _scores(path: pathlib.Path) -> Json:
         return dict(stored)
 
 
-def _lines(folder: run_folder.RunFolder | run_folder.PolicyFolder) -> list[Json]:
+def _lines(folder: folders.RunFolder | folders.PolicyFolder) -> list[Json]:
     text = files.read_text(folder.metrics) if folder.metrics.exists() else ""
     if not text.strip():
         raise errors.UserError(
@@ -127,7 +128,7 @@ def _best(lines: list[Json]) -> Json:
     return min(reversed(lines), key=lambda line: line["eval"].get("loss", 0))
 
 
-def _pretraining(folder: run_folder.RunFolder, name: str) -> Pretraining:
+def _pretraining(folder: folders.RunFolder, name: str) -> Pretraining:
     best = _best(_lines(folder))
     findings = None
     if folder.findings.exists():
@@ -150,9 +151,7 @@ def _pretraining(folder: run_folder.RunFolder, name: str) -> Pretraining:
     )
 
 
-def _embeddings(
-    folder: run_folder.RunFolder, names: tuple[str, ...]
-) -> np.ndarray | None:
+def _embeddings(folder: folders.RunFolder, names: tuple[str, ...]) -> np.ndarray | None:
     path, remedy = folder.best_checkpoint, "Restore it from a copy"
     with archives.reading(path, _CHECKPOINT_VERSION, remedy) as arrays:
         if _EMBEDDING not in arrays:
@@ -163,7 +162,7 @@ def _embeddings(
         return table
 
 
-def _policy(folder: run_folder.PolicyFolder) -> Policy:
+def _policy(folder: folders.PolicyFolder) -> Policy:
     lines = _lines(folder)
     epochs = [line for line in lines if "epoch" in line]
     kept = _scores(folder.scores) if folder.scores.exists() else None

@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import pathlib
 
-from compiler_opt.base import errors, files, pretrained, run_folder
+from compiler_opt.base import errors, files, pretrained
+from compiler_opt.runs import folders
 from compiler_opt.schema import numberings
 
 FORMAT_VERSION = 1
@@ -49,7 +50,7 @@ def named(text: str) -> Export:
 
 def find(path: pathlib.Path) -> Export:
     """Takes an export, or a pretraining run for its best one."""
-    best = pathlib.Path(str(run_folder.RunFolder(path).best_export))
+    best = pathlib.Path(str(folders.RunFolder(path).best_export))
     folder = next((f for f in (path, best) if (f / COLUMNS_MODEL).is_file()), None)
     if not folder:
         raise errors.UserError(

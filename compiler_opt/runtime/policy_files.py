@@ -4,7 +4,8 @@ import dataclasses
 import hashlib
 import pathlib
 
-from compiler_opt.base import errors, files, pretrained, run_folder
+from compiler_opt.base import errors, files, pretrained
+from compiler_opt.runs import folders
 from compiler_opt.runtime import export_files
 from compiler_opt.schema import features, numberings
 
@@ -65,7 +66,7 @@ def named(text: str) -> SavedPolicy:
 
 def find(path: pathlib.Path) -> SavedPolicy:
     """Takes a policy, ours or ml-compiler-opt's, or a run of train_policy."""
-    places = path, run_folder.PolicyFolder(path).saved_policy
+    places = path, folders.PolicyFolder(path).saved_policy
     folder = next((f for f in places if (f / export_files.MODEL).is_file()), None)
     if not folder:
         raise errors.UserError(

@@ -15,7 +15,8 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from compiler_opt.base import archives, errors, run_folder, urls
+from compiler_opt.base import archives, errors, urls
+from compiler_opt.runs import folders
 from compiler_opt.training import state as state_lib
 
 FORMAT_VERSION = 1
@@ -126,15 +127,15 @@ class Snapshot:
         )
 
 
-def _periodic(folder: run_folder.RunFolder) -> list[urls.Path]:
+def _periodic(folder: folders.RunFolder) -> list[urls.Path]:
     return [p for p in urls.children(folder.checkpoints) if _PERIODIC.fullmatch(p.name)]
 
 
-def _path(folder: run_folder.RunFolder, step: int) -> urls.Path:
+def _path(folder: folders.RunFolder, step: int) -> urls.Path:
     return folder.checkpoints / f"step{step:09d}.npz"
 
 
-def save(folder: run_folder.RunFolder, snapshot: Snapshot, keep: int) -> None:
+def save(folder: folders.RunFolder, snapshot: Snapshot, keep: int) -> None:
     """Older checkpoints are removed only once the new one is whole."""
     path = _path(folder, snapshot.state.step)
     archives.write(path, FORMAT_VERSION, snapshot.to_arrays())
@@ -142,19 +143,19 @@ def save(folder: run_folder.RunFolder, snapshot: Snapshot, keep: int) -> None:
         old.unlink()
 
 
-def save_best(folder: run_folder.RunFolder, weights: Weights, moment: Moment) -> None:
+def save_best(folder: folders.RunFolder, weights: Weights, moment: Moment) -> None:
     arrays = moment._asdict() | _named("model/", weights)
     archives.write(folder.best_checkpoint, FORMAT_VERSION, arrays)
 
 
-def set_aside(folder: run_folder.RunFolder, from_step: int, suffix: str) -> None:
+def set_aside(folder: folders.RunFolder, from_step: int, suffix: str) -> None:
     """Renames the checkpoints from that step on, so that nothing resumes from them."""
     for path in _periodic(folder):
         if path.name >= _path(folder, from_step).name:
             urls.add_suffix(path, suffix)
 
 
-def newest(folder: run_folder.RunFolder) -> tuple[urls.Path, Snapshot]:
+def newest(folder: folders.RunFolder) -> tuple[urls.Path, Snapshot]:
     """Returns the last checkpoint that is whole, warning of any later one."""
     for path in reversed(_periodic(folder)):
         try:
@@ -169,11 +170,11 @@ def newest(folder: run_folder.RunFolder) -> tuple[urls.Path, Snapshot]:
     )
 
 
-def has_best(folder: run_folder.RunFolder) -> bool:
+def has_best(folder: folders.RunFolder) -> bool:
     return folder.best_checkpoint.exists()
 
 
-def find(folder: run_folder.RunFolder, which: str) -> urls.Path:
+def find(folder: folders.RunFolder, which: str) -> urls.Path:
     """Returns the "best" or the "last" checkpoint of a run."""
     if which == "last":
         return newest(folder)[0]

@@ -11,7 +11,8 @@ import tensorflow as tf
 from tensorflow.compiler.xla.tsl.protobuf import coordination_config_pb2
 from tensorflow.python.eager import context
 
-from compiler_opt.base import errors, signals, tf_config
+from compiler_opt.base import errors, signals
+from compiler_opt.training import tf_config
 
 _log = logging.getLogger(__name__)
 _GRACE_SECONDS = 30

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from compiler_opt.base import errors, tf_config
+from compiler_opt.base import errors
 from compiler_opt.data import sharing
-from compiler_opt.training import cluster
+from compiler_opt.training import cluster, tf_config
 from compiler_opt.training import tpu as tpu_lib
 
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from compiler_opt.base import errors, run_folder
+from compiler_opt.base import errors
 from compiler_opt.data import selection
 from compiler_opt.model import losses, pretraining
+from compiler_opt.runs import folders
 from compiler_opt.trace import index
 from compiler_opt.training import checkpoints, evaluation, metrics
 from compiler_opt.training import predictions as predictions_lib
@@ -25,7 +26,7 @@ class Member:
     step: int
 
     @classmethod
-    def load(cls, folder: run_folder.RunFolder, which: str) -> "Member":
+    def load(cls, folder: folders.RunFolder, which: str) -> "Member":
         """Replaces gin's settings with the run's."""
         run = run_lib.load(folder)
         model = run.new_model()

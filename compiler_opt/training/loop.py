@@ -15,9 +15,9 @@ import numpy as np
 
 from compiler_opt.base import errors, progress, signals
 from compiler_opt.data import pipeline
+from compiler_opt.runs import events
 from compiler_opt.training import (
     checkpoints,
-    events,
     metrics,
     reporting,
     setup,

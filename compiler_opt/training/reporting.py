@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from compiler_opt.base import files, urls
+from compiler_opt.runs import events
 from compiler_opt.training import (
     checkpoints,
-    events,
     examples,
     findings,
     metrics,

@@ -8,19 +8,20 @@ import gin
 import keras
 
 from compiler_opt import __version__
-from compiler_opt.base import errors, files, run_folder
+from compiler_opt.base import errors, files
 from compiler_opt.data import baselines as baselines_lib
 from compiler_opt.data import normalization
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import settings as data_settings
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.model import losses, pretraining
+from compiler_opt.runs import folders
 from compiler_opt.training import configuration
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    folder: run_folder.RunFolder
+    folder: folders.RunFolder
     data: data_settings.DataSettings
     vocabulary: vocabulary_lib.Vocabulary
     normalizer: normalization.Normalizer
@@ -66,7 +67,7 @@ def save_description(run: Run, description: Description) -> None:
     files.write_json(
         run.folder.description,
         {
-            "format_version": run_folder.FORMAT_VERSION,
+            "format_version": folders.FORMAT_VERSION,
             "release": __version__,
             **dataclasses.asdict(description),
             "baselines": dataclasses.asdict(run.baselines),
@@ -74,21 +75,21 @@ def save_description(run: Run, description: Description) -> None:
     )
 
 
-def load_description(folder: run_folder.RunFolder) -> Description:
-    with files.reading_json(folder.description, run_folder.FORMAT_VERSION) as stored:
+def load_description(folder: folders.RunFolder) -> Description:
+    with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
         # Release 0.1 had no streaks.
         settings = {"data.streak": 1, **stored["settings"]}
         return Description(dict(stored["split"]), settings, folder.recipes())
 
 
-def load(folder: run_folder.RunFolder) -> Run:
+def load(folder: folders.RunFolder) -> Run:
     """Opens a run, and replaces gin's settings with its own."""
     if not folder.holds_run():
         raise errors.UserError(
             f"{folder.root} holds no run (it has no {folder.description.name}). Give "
             "the --root_dir that train_semisupervised was given."
         )
-    with files.reading_json(folder.description, run_folder.FORMAT_VERSION) as stored:
+    with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
         baselines = baselines_lib.Baselines(**stored["baselines"])
     configuration.parse([str(folder.config)])
     vocabulary = vocabulary_lib.load(folder.vocabulary)

@@ -13,7 +13,7 @@ import keras
 import tensorflow as tf
 
 from compiler_opt import __version__
-from compiler_opt.base import errors, files, run_folder
+from compiler_opt.base import errors, files
 from compiler_opt.data import (
     baselines,
     batching,
@@ -28,6 +28,7 @@ from compiler_opt.data import (
 from compiler_opt.data import settings as data_settings
 from compiler_opt.data import split as split_lib
 from compiler_opt.model import losses, pretraining
+from compiler_opt.runs import folders
 from compiler_opt.trace import index, index_cache
 from compiler_opt.training import configuration, evaluation, optimizers, schedules
 from compiler_opt.training import devices as devices_lib
@@ -74,7 +75,7 @@ class Training:
 
 def prepare(
     traces: Traces,
-    folder: run_folder.RunFolder,
+    folder: folders.RunFolder,
     devices: devices_lib.Devices,
     recipes: str = __version__,
 ) -> Training:

@@ -5,8 +5,8 @@ import re
 
 import tensorflow as tf
 
-from compiler_opt.base import errors, tf_config
-from compiler_opt.training import cluster
+from compiler_opt.base import errors
+from compiler_opt.training import cluster, tf_config
 
 _ADDRESS = re.compile(f"(?:grpc://)?({tf_config.ADDRESS})")
 _NAME = re.compile(r"[a-z][a-z0-9-]*")

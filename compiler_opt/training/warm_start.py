@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from compiler_opt.base import errors, run_folder
+from compiler_opt.base import errors
+from compiler_opt.runs import folders
 from compiler_opt.schema import opcodes
 from compiler_opt.training import checkpoints
 from compiler_opt.training import run as run_lib
@@ -40,12 +41,12 @@ def _labels(run: run_lib.Run) -> _Labels:
 
 @dataclasses.dataclass(frozen=True)
 class Donor:
-    folder: run_folder.RunFolder
+    folder: folders.RunFolder
     weights: checkpoints.Weights
     labels: _Labels
 
     @classmethod
-    def load(cls, folder: run_folder.RunFolder) -> "Donor":
+    def load(cls, folder: folders.RunFolder) -> "Donor":
         """Takes the best checkpoint, else the last. It replaces gin's settings."""
         run = run_lib.load(folder)
         model = run.new_model()

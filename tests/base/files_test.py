@@ -1,6 +1,7 @@
 import pytest
 
-from compiler_opt.base import errors, files, run_folder
+from compiler_opt.base import errors, files
+from compiler_opt.runs import folders
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path):
@@ -29,6 +30,7 @@ def test_a_folder_is_replaced_whole(tmp_path):
         ('{"format_version": 2}', "format version 2.*Upgrade"),
         ('{"format_version": 1}', "damaged.*field"),
         ('{"format_version": 1', "damaged"),
+        ('{"format_version": "1"}', "damaged.*is '1', not a whole number"),
         ("[]", "damaged"),
     ],
 )
@@ -48,7 +50,7 @@ def test_a_url_is_not_taken_for_a_folder():
 
 def test_a_run_folder_is_taken_by_one_at_a_time_and_may_hold_other_files(tmp_path):
     (tmp_path / "output.log").touch()
-    folder = run_folder.RunFolder(tmp_path)
+    folder = folders.RunFolder(tmp_path)
     for _ in range(2):
         with (
             folder.taken(),
@@ -60,7 +62,7 @@ def test_a_run_folder_is_taken_by_one_at_a_time_and_may_hold_other_files(tmp_pat
 
 
 def test_a_start_that_was_cut_short_can_be_made_again(tmp_path):
-    folder = run_folder.RunFolder(tmp_path)
+    folder = folders.RunFolder(tmp_path)
     with pytest.raises(KeyboardInterrupt), folder.taken(), folder.starting():
         folder.vocabulary.mkdir()
         (folder.vocabulary / ".a.buckets.0123abcd.tmp").touch()
@@ -69,3 +71,15 @@ def test_a_start_that_was_cut_short_can_be_made_again(tmp_path):
     with folder.taken():
         folder.tidy()
     assert sorted(path.name for path in tmp_path.rglob("*")) == [".notes.tmp", "vocab"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_text_with_a_byte_order_mark_reads_like_plain_text(tmp_path, encoding):
+    (tmp_path / "a").write_bytes("\ufeffé\r\nb\rc".encode(encoding))
+    assert files.read_text(tmp_path / "a") == "é\nb\nc"
+
+
+def test_text_in_another_encoding_is_refused(tmp_path):
+    (tmp_path / "a").write_bytes("aé".encode("latin-1"))
+    with pytest.raises(errors.UserError, match=r"not UTF-8 text \(byte 1\)"):
+        files.read_text(tmp_path / "a")

@@ -11,7 +11,7 @@ from compiler_opt import api
 from compiler_opt.driver import scorecard
 from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.report import curves, opcode_map
-from compiler_opt.training import events
+from compiler_opt.runs import events
 from tests import helpers
 
 HOSTILE = '<script>"&$x^$\udcff'

@@ -6,12 +6,13 @@ import tensorflow as tf
 from ai_edge_litert import interpreter as litert
 
 from compiler_opt import api
-from compiler_opt.base import errors, run_folder
+from compiler_opt.base import errors
 from compiler_opt.cli import exporting
 from compiler_opt.data import batching, masking, pipeline
 from compiler_opt.export import exporter
 from compiler_opt.llvm import opcode_table
 from compiler_opt.model import layouts
+from compiler_opt.runs import folders
 from compiler_opt.trace import index
 from compiler_opt.training import checkpoints
 from compiler_opt.training import run as run_lib
@@ -36,7 +37,7 @@ def runner(path):
 def test_all_three_forms_give_the_encodings_that_training_sees(
     trained, export, decisions
 ):
-    run = run_lib.load(run_folder.RunFolder(trained[0]))
+    run = run_lib.load(folders.RunFolder(trained[0]))
     model = run.new_model()
     checkpoints.restore(checkpoints.find(run.folder, "best"), model)
     batcher = batching.Batcher(run.vocabulary, run.normalizer, masking.Masking(rate=0))

@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 from hypothesis import strategies
 
-from compiler_opt.base import archives, errors, run_folder
+from compiler_opt.base import archives, errors
+from compiler_opt.runs import folders
 from compiler_opt.training import checkpoints, state
 from tests import helpers
 
 
 @pytest.fixture
 def folder(tmp_path, training):
-    folder = run_folder.RunFolder(tmp_path)
+    folder = folders.RunFolder(tmp_path)
     model, optimizer = training.step.model, training.step.optimizer
     for step in (9, 10, 11):
         snapshot = checkpoints.Snapshot.take(state.State(step), model, optimizer, {})

@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 
-from compiler_opt.base import errors, run_folder
+from compiler_opt.base import errors
+from compiler_opt.runs import folders
 from compiler_opt.training import checkpoints, warm_start
 from tests import helpers
 
 
 @pytest.fixture(scope="module")
 def donor(trained):
-    return warm_start.Donor.load(run_folder.RunFolder(trained[0]))
+    return warm_start.Donor.load(folders.RunFolder(trained[0]))
 
 
 def test_opcodes_and_features_are_matched_by_name(donor, trained, tmp_path, examples):

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from compiler_opt.base import errors, tf_config
+from compiler_opt.base import errors
+from compiler_opt.training import tf_config
 
 A, B = "127.0.0.1:1", "[::1]:2"
 FIRST = {"type": "worker", "index": 0}

@@ -4,8 +4,8 @@ from tests import helpers
 
 COUNT_FAULTS = """
 import resource
-from compiler_opt.base import allocator
-allocator.keep_freed_memory()
+from compiler_opt.cli import shared
+shared.keep_freed_memory()
 bytearray(50_000_000)
 before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 bytearray(50_000_000)

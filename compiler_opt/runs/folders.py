@@ -1,13 +1,14 @@
-"""Where a run keeps its files."""
+"""Where a run keeps its files, and its log."""
 
 import abc
 import contextlib
 import dataclasses
+import logging
 import pathlib
 from collections.abc import Iterator
 
 from compiler_opt import __version__
-from compiler_opt.base import errors, files, locks, urls
+from compiler_opt.base import errors, files, urls
 
 # Of a folder's description and config.gin, and of a policy run's checkpoint.
 FORMAT_VERSION = 1
@@ -91,7 +92,7 @@ class _Folder(abc.ABC):
             if not folder.exists():
                 stack.callback(_remove_if_empty, folder)
         try:
-            stack.enter_context(locks.holding(root / ".lock", wait=False))
+            stack.enter_context(files.locked(root / ".lock", wait=False))
         except BlockingIOError:
             raise errors.UserError(
                 f"another process is training in {root}. Wait for it to end, stop it, "
@@ -213,3 +214,44 @@ class PolicyFolder(_Folder):
 def _remove_if_empty(folder: pathlib.Path) -> None:
     with contextlib.suppress(OSError):
         folder.rmdir()
+
+
+class RunLog(logging.Handler):
+    """Copies messages to a file. It holds them until the folder is known to be ours."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        self._path: urls.Path | None = None
+        self._held: list[str] = []
+
+    def start(self, path: urls.Path) -> None:
+        self._path = path
+        self._write()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._held.append(self.format(record) + "\n")
+        # The lines stay held, and the next checkpoint reports a full disk.
+        with contextlib.suppress(errors.UserError):
+            self._write()
+
+    def _write(self) -> None:
+        if self._path:
+            text = "".join(self._held)
+            files.append(self._path, text.encode(errors="backslashreplace"))
+            self._held.clear()
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[RunLog]:
+    """Yields the log, which also gets the error that ends the command."""
+    log, logger = RunLog(), logging.getLogger("compiler_opt")
+    logger.addHandler(log)
+    try:
+        yield log
+    except errors.UserError as error:
+        level = "INFO" if isinstance(error, errors.StoppedError) else "ERROR"
+        log.emit(logging.makeLogRecord({"msg": error.message, "levelname": level}))
+        raise
+    finally:
+        logger.removeHandler(log)
