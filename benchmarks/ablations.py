@@ -38,8 +38,10 @@ def _train(binding: str) -> dict[str, float | None]:
     # A short run needs more steps than corpus.gin's batches would give it.
     short = f"train.epochs={_EPOCHS.value}", "train.batch_size=128", binding
     lines, _ = measuring.train(
-        *("--trace=corpus/train", "--eval_trace=corpus/validation"),
-        *("--gin_files=corpus.gin", "--cache_dir=runs/cache"),
+        "--trace=corpus/train",
+        "--eval_trace=corpus/validation",
+        "--gin_files=corpus.gin",
+        "--cache_dir=runs/cache",
         *(f"--gin_bindings={one}" for one in short),
         one_thread=True,
     )

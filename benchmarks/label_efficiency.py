@@ -31,10 +31,10 @@ from compiler_opt.policy import (  # noqa: E402
     settings,
 )
 from compiler_opt.policy import model as model_lib  # noqa: E402
+from compiler_opt.pretraining import run as run_lib  # noqa: E402
 from compiler_opt.runs import folders  # noqa: E402
 from compiler_opt.runtime import export_files  # noqa: E402
 from compiler_opt.trace import index  # noqa: E402
-from compiler_opt.training import run as run_lib  # noqa: E402
 from compiler_opt.training import schedules  # noqa: E402
 from compiler_opt.training import settings as training_settings  # noqa: E402
 
@@ -66,7 +66,7 @@ class _EncodingsOnly(batches.View):
 
 
 def _fit(
-    fitter: fitting.Fitter,
+    fitter: fitting.Fit,
     view: batches.View,
     train: training_settings.TrainSettings,
     share: float,
@@ -74,17 +74,19 @@ def _fit(
 ) -> None:
     random, size, steps = np.random.default_rng(seed), len(view.examples), _STEPS[share]
     labelled = random.permutation(size)[: round(size * share)]
-    fitter.restart()
     for step in range(steps):
         clock = schedules.Clock(step, step / steps, steps, 1, steps)
         chosen = random.choice(labelled, _BATCH_SIZE, replace=False)
-        fitter.step(view, chosen, train.rate_at(clock))
+        fitter.step([fitter.input_for(view, chosen)], train.rate_at(clock))
 
 
 def main(_: list[str]) -> None:
     with tempfile.TemporaryDirectory() as root:
         measuring.python(
-            *("-m", "compiler_opt", "train_semisupervised", f"--root_dir={root}"),
+            "-m",
+            "compiler_opt",
+            "train_semisupervised",
+            f"--root_dir={root}",
             *(f"--trace={path}" for path in _TRAINING),
             *(f"--gin_bindings={binding}" for binding in _PRETRAINING),
         )
@@ -101,7 +103,8 @@ def main(_: list[str]) -> None:
     train = dataclasses.replace(
         training_settings.TrainSettings(), learning_rate=_LEARNING_RATE
     )
-    fitter = fitting.Fitter(model, objectives.imitation, train)
+    fitter = fitting.Fit(model, objectives.imitation, train)
+    fresh = [variable.numpy() for variable in fitter.step.optimizer.variables]
 
     print(f"{len(training.examples):,} labels; {len(test.examples):,} test decisions.")
     for share in _STEPS:
@@ -113,14 +116,15 @@ def main(_: list[str]) -> None:
             for found, start in zip(accuracies.values(), starts, strict=True):
                 model.encoder.set_weights(start)
                 model.network.set_weights(network)
+                fitter.step.optimizer.set_weights(fresh)
                 _fit(fitter, training, train, share, seed)
-                figures = fitter.measure(test)
-                found.append(100 * figures["action_accuracy"])
+                metrics = fitter.measure(test).metrics()
+                found.append(100 * (metrics["action_accuracy"] or 0))
         cells = [
             f"{name} {np.mean(found):.1f}% ± {np.std(found, ddof=1):.1f}"
             for name, found in accuracies.items()
         ]
-        majority = f"never evicting {figures['action_majority_accuracy']:.1%}"
+        majority = f"never evicting {metrics['action_majority_accuracy']:.1%}"
         print(f"{share:.0%} of the labels:", ", ".join([*cells, majority]), flush=True)
 
 

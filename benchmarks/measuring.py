@@ -11,10 +11,14 @@ from typing import Any
 _ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
 
 
-def python(*arguments: str, one_thread: bool = False) -> tuple[str, float]:
-    """Returns the output, and the peak gigabytes."""
+def python(
+    *arguments: str, one_thread: bool = False, package: pathlib.Path | None = None
+) -> tuple[str, float]:
+    """Returns the output, and the peak gigabytes. `package` holds a compiler_opt/."""
     command = [sys.executable, *arguments]
     variables = os.environ | (_ONE_THREAD if one_thread else {})
+    if package:
+        variables |= {"PYTHONPATH": str(package), "PYTHONSAFEPATH": "1"}
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, env=variables
     ) as process:
@@ -27,11 +31,11 @@ def python(*arguments: str, one_thread: bool = False) -> tuple[str, float]:
 
 
 def train(
-    *arguments: str, one_thread: bool = False
+    *arguments: str, one_thread: bool = False, package: pathlib.Path | None = None
 ) -> tuple[list[dict[str, Any]], float]:
     """Returns the lines of metrics.jsonl, and the peak gigabytes."""
     with tempfile.TemporaryDirectory() as root:
         command = "-m", "compiler_opt", "train_semisupervised", f"--root_dir={root}"
-        _, memory = python(*command, *arguments, one_thread=one_thread)
+        _, memory = python(*command, *arguments, one_thread=one_thread, package=package)
         lines = pathlib.Path(root, "metrics.jsonl").read_text().splitlines()
     return list(map(json.loads, lines)), memory

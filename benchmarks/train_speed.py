@@ -5,11 +5,9 @@
 dense    Logits over 18,000 tokens at every position, at batch 16: 256 needs 39 GB.
 padded   Every position is encoded, with logits only where masked, at batch 256.
 product  train_semisupervised itself at batch 256, as its metrics.jsonl reports it:
-         with shuffling, masking, packing and TensorBoard. Traces that fit in the
-         shuffle buffer, as the bundled ones do, are parsed in the first epoch only.
-streamed The product with a buffer of 8,192 decisions, so that like a run on large
-         traces it reads and parses them in every epoch.
-cached   The same with --cache_dir.
+         with reading, shuffling, masking, packing and TensorBoard.
+streamed The product with a shuffle buffer of 8,192 decisions, so that like a run on
+         large traces it interleaves several shards.
 apart    The product with data.streak = 1, so that no column is merged with another.
 
 Every decision counts in the losses, a repeated column as often as it occurs.
@@ -21,7 +19,6 @@ whose peak memory is reported, and none is charged for tracing.
 import itertools
 import pathlib
 import statistics
-import tempfile
 import time
 import typing
 
@@ -32,7 +29,7 @@ from compiler_opt.cli import shared
 from compiler_opt.runs import folders
 
 if typing.TYPE_CHECKING:
-    from compiler_opt.training import setup
+    from compiler_opt.pretraining import setup
 
 _BASELINES = ("dense", "padded")
 
@@ -47,7 +44,6 @@ _BATCH_SIZES = {
     "padded": 256,
     "product": 256,
     "streamed": 256,
-    "cached": 256,
     "apart": 256,
 }
 _DENSE_VOCABULARY = 18_000
@@ -56,14 +52,16 @@ _COUNTED = 10
 
 def _prepare(name: str) -> "setup.Training":
     shared.start_tensorflow()
-    from compiler_opt.training import configuration, devices, setup
+    from compiler_opt.data import split
+    from compiler_opt.pretraining import run, setup
+    from compiler_opt.training import devices
 
-    configuration.parse(["reference.gin"], [f"train.batch_size = {_BATCH_SIZES[name]}"])
+    run.parse_config(["reference.gin"], [f"train.batch_size = {_BATCH_SIZES[name]}"])
     unused_folder = folders.RunFolder(pathlib.Path())
-    return setup.prepare(setup.Traces(_TRACE.value), unused_folder, devices.local())
+    return setup.prepare(split.Traces(_TRACE.value), unused_folder, devices.local())
 
 
-def _say_share(speed: float) -> None:
+def _say_efficiency(speed: float) -> None:
     training = _prepare("product")
     from benchmarks import arithmetic
 
@@ -96,7 +94,8 @@ def _time_baseline(name: str) -> float:
     @tf.function(autograph=False)
     def step(batch: plain_model.Arrays) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            loss = training.run.objective.weights.total(model.losses(batch))
+            means = model.losses(batch)
+            loss = sum(training.step.terms[n].weight * v for n, v in means.items())
         optimizer.apply(tape.gradient(loss, weights), weights)
         return loss
 
@@ -121,14 +120,11 @@ def _time_apart(name: str) -> tuple[float, float]:
 
 def _time_product(name: str) -> tuple[float, float]:
     arguments = ["--gin_files=reference.gin", "--gin_bindings=train.epochs=3"]
-    with tempfile.TemporaryDirectory() as cache:
-        if name == "apart":
-            arguments.append("--gin_bindings=data.streak=1")
-        if name in ("streamed", "cached"):
-            arguments.append("--gin_bindings=data.shuffle_buffer=8192")
-        if name == "cached":
-            arguments.append(f"--cache_dir={cache}")
-        lines, memory = measuring.train(*arguments, *_traces())
+    if name == "apart":
+        arguments.append("--gin_bindings=data.streak=1")
+    if name == "streamed":
+        arguments.append("--gin_bindings=data.shuffle_buffer=8192")
+    lines, memory = measuring.train(*arguments, *_traces())
     speeds = [line["decisions_per_second"] for line in lines[1:]]
     return len(speeds) / sum(1 / speed for speed in speeds), memory
 
@@ -151,7 +147,7 @@ def main(_: list[str]) -> None:
             f"{max(memory for _, memory in runs[name]):>10.2f} GB"
             f"{speed / speeds['dense']:>13.1f}{speed / speeds['padded']:>14.1f}"
         )
-    _say_share(speeds["product"])
+    _say_efficiency(speeds["product"])
 
 
 if __name__ == "__main__":

@@ -28,8 +28,8 @@ def main(arguments: list[str]) -> None:
     if len(arguments) < 3:
         raise errors.UserError("name a pretraining run, then some traces.")
     shared.start_tensorflow()
+    from compiler_opt.pretraining import ensemble, evaluation
     from compiler_opt.trace import index
-    from compiler_opt.training import ensemble, evaluation
 
     member = ensemble.Member.load(shared.trained_run(arguments[1]), "best")
     entries, own = index.build(arguments[2:]), member.run.vocabulary.opcodes

@@ -44,5 +44,6 @@ def read_trace(path: str | os.PathLike[str]) -> Iterator[Function]:
     """Yields the functions in a file, a folder or a glob. It imports TensorFlow."""
     from compiler_opt.trace import finding, reading
 
-    for _, function in reading.Reader(finding.find([os.fspath(path)]), False):
+    paths = finding.find([os.fspath(path)])
+    for _, function in reading.Reader(paths, skip_bad_records=False, quiet=True):
         yield function

@@ -4,17 +4,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from compiler_opt.model import losses, pretraining
+from compiler_opt.pretraining import evaluation
+from compiler_opt.schema import figures as tables
 from compiler_opt.schema import opcodes
-from compiler_opt.training import evaluation, tables
 from tests import helpers
 
 EVERYTHING = "train.batch_size = 999"
 
 
-def sums_of(training, batch, **replaced):
-    predictions = training.step.model(batch)._replace(**replaced)
-    return training.run.objective(predictions, batch)
+def sums_of(training, batch):
+    return training.step.model.measure(training.step.model(batch), batch)
 
 
 @pytest.mark.slow
@@ -53,9 +52,10 @@ def test_1_the_encoder_sees_neither_a_masked_opcode_nor_what_gives_it_away(
 
 def test_2_the_action_softmax_runs_over_the_legal_columns(training, batch):
     model = training.run.new_model()
-    for head in (model.action, model.next_action):
-        head.out.kernel.assign(tf.zeros_like(head.out.kernel))
-    sums = training.run.objective(model(batch), batch)
+    for head in ("action", "next_action"):
+        kernel = model.objective.on[head].layer.out.kernel
+        kernel.assign(tf.zeros_like(kernel))
+    sums = model.measure(model(batch), batch)
     for head, targets in (("action", batch.current), ("next_action", batch.next)):
         choices = np.sum(targets.legal, axis=1)[targets.action >= 0]
         assert float(sums[head].loss) == pytest.approx(np.log(choices).sum(), rel=1e-5)
@@ -78,7 +78,7 @@ def test_3_illegal_columns_and_padding_count_nowhere(training, batch):
     helpers.assert_same(sums_of(training, noisy), sums)
     assert sums["cur_state"].weight == np.sum(batch.current.legal)
     assert sums["next_state"].weight == np.sum(batch.next.legal)
-    chances = tf.nn.softmax(training.step.model(batch).action).numpy()
+    chances = tf.nn.softmax(training.step.model(batch)["action"]).numpy()
     assert not chances[~batch.current.legal].any()
 
 
@@ -141,15 +141,20 @@ def test_7_nan_and_infinity_never_reach_a_loss(tmp_path, examples):
         "normalization.state_terms = ['rank', 'root', 'z_score']",
         "normalization.instruction_terms = ['rank', 'root', 'z_score']",
     )
-    result = training.step(list(training.pipeline.batches(seed=1)), 1e-3)
+    result = helpers.step(training, list(training.pipeline.batches(seed=1)), 1e-3)
     assert np.isfinite(tf.nest.flatten(result)).all()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shift", [1, 3])
-def test_8_next_stays_within_a_function_and_last_decisions_stay(examples, shift):
+@pytest.mark.parametrize(("shift", "streak"), [(1, 1), (3, 2), (3, 8)])
+def test_8_next_stays_within_a_function_and_last_decisions_stay(
+    examples, shift, streak
+):
     training = helpers.prepare(
-        helpers.COMPACT, EVERYTHING, f"data.next_shift = {shift}"
+        helpers.COMPACT,
+        EVERYTHING,
+        f"data.next_shift = {shift}",
+        f"data.streak = {streak}",
     )
     [batch] = training.pipeline.batches(seed=1)
     channel = training.run.normalizer.state.channels["progress"].start
@@ -226,7 +231,7 @@ def test_10_every_accuracy_stands_beside_its_baseline(training, examples):
     assert figures["mlm_majority_accuracy"] == pytest.approx(commonest, abs=0.04)
 
     rows = tables.table(figures).splitlines()
-    for head in set(pretraining.HEADS) - set(losses.STATE_HEADS):
+    for head in ("action", "next_action", "mlm"):
         ours, trivial = (
             figures[f"{head}_accuracy"],
             figures[f"{head}_majority_accuracy"],

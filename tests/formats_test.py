@@ -4,15 +4,11 @@ import json
 import re
 import shutil
 
-import gin
 import numpy as np
 import pytest
 
-import compiler_opt
 from compiler_opt import api
-from compiler_opt.runs import folders
 from compiler_opt.trace import index
-from compiler_opt.training import configuration
 from tests import compiling, helpers
 
 RUN = helpers.FIXTURES / "run_v1"
@@ -60,7 +56,7 @@ def test_a_version_1_run_with_name_parts_evaluates_and_reports_as_it_did(tmp_pat
 @pytest.mark.slow
 def test_a_version_1_run_resumes(tmp_path):
     root = shutil.copytree(RUN, tmp_path / "run")
-    flags = f"--gin_files={root / 'config.gin'}", *helpers.bind("train.epochs=7")
+    flags = "--gin_files=default.gin", *helpers.bind("train.epochs=7")  # Changed since.
     assert helpers.train(helpers.COMPACT, root, *flags) == 0
     *earlier, last = helpers.metrics(root)
     assert earlier == helpers.metrics(RUN)
@@ -68,18 +64,14 @@ def test_a_version_1_run_resumes(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_keeps_the_bundled_recipes_of_its_release(tmp_path):
+def test_a_warm_start_from_a_version_1_run_takes_its_encoder(tmp_path):
     """Today's default.gin has another encoder than the one that 0.1.0 trained."""
-    for recipes, parts in (("0.1.0", False), (compiler_opt.__version__, True)):
-        configuration.parse(["gin_configs/default.gin"], recipes=recipes)
-        assert ("Encoder.name_parts" in gin.config_str()) == parts
-        assert ("data.streak" in gin.config_str()) == parts
-
-    root = tmp_path / "run"
     flags = f"--warm_start={RUN}", *helpers.bind("train.max_steps=1")
-    assert helpers.train(helpers.COMPACT, root, *flags) == 0
-    assert folders.RunFolder(root).recipes() == "0.1.0"
-    assert "Reading reference.gin as release 0.1.0" in (root / "train.log").read_text()
+    assert (
+        helpers.train(helpers.COMPACT, tmp_path, "--gin_files=default.gin", *flags) == 0
+    )
+    saved = (tmp_path / "config.gin").read_text()
+    assert "Encoder.name_parts = False" in saved and "train.optimizer = @AdamW" in saved
 
 
 def test_a_version_1_trace_of_our_collector_opens_whole():
@@ -128,8 +120,10 @@ def test_a_version_1_policy_run_resumes(compiler, tmp_path):
     del description["fixed"]["--data_path"], description["fixed"]["--eval_data_path"]
     (root / "policy_run.json").write_text(json.dumps(description))
     status = helpers.command(
-        *("train_policy", f"--root_dir={root}", f"--gin_files={root / 'config.gin'}"),
-        *(f"--encoder={helpers.ENCODER}", f"--trace={helpers.COMPACT}"),
+        "train_policy",
+        f"--root_dir={root}",
+        f"--encoder={helpers.ENCODER}",
+        f"--trace={helpers.COMPACT}",
         f"--data_path={compiling.ROUND_TRIP}",
         f"--eval_data_path={compiling.PRESSURE}",
         *helpers.bind("improvement.rounds=2"),
@@ -138,4 +132,5 @@ def test_a_version_1_policy_run_resumes(compiler, tmp_path):
     *earlier, last = helpers.metrics(root)
     assert earlier == helpers.metrics(helpers.POLICY_RUN)
     assert last["round"] == 2
+    assert not (root / "checkpoint.npz").exists()
     assert last["train"]["action_accuracy"] > last["train"]["action_majority_accuracy"]

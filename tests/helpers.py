@@ -11,8 +11,10 @@ from tensorboard.backend.event_processing import plugin_event_accumulator
 
 from benchmarks import resume_soak
 from compiler_opt.cli import main
+from compiler_opt.data import split
+from compiler_opt.pretraining import run, setup
 from compiler_opt.runs import folders
-from compiler_opt.training import configuration, devices, setup
+from compiler_opt.training import devices
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -111,13 +113,18 @@ def renumber(example, shift, version):
 
 def prepare(trace, *bindings, on=None):
     """Returns a tiny run, with nothing held out, that is ready to train."""
-    configuration.parse(["tiny.gin"], ["data.validation_fraction = 0", *bindings])
+    run.parse_config(["tiny.gin"], ["data.validation_fraction = 0", *bindings])
     traces = trace if isinstance(trace, list) else [trace]
     return setup.prepare(
-        setup.Traces([str(path) for path in traces]),
+        split.Traces([str(path) for path in traces]),
         folders.RunFolder(pathlib.Path("unused")),
         on or devices.local(),
     )
+
+
+def step(training, batches, rate):
+    """Takes a step, and waits for its result."""
+    return training.step.read([training.step(batches, rate)])[0]
 
 
 def assert_same(first, second):

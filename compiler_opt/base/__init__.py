@@ -1,1 +1,1 @@
-"""Errors, files and settings that every other package builds on."""
+"""Errors, files and progress, which every other package builds on."""

@@ -51,7 +51,7 @@ def one_of(name: str, value: Any, allowed: Collection[str]) -> None:
 
 
 @contextlib.contextmanager
-def trial(name: str, value: Any, expected: str) -> Iterator[None]:
+def trying(name: str, value: Any, expected: str) -> Iterator[None]:
     """Blames a setting for whatever goes wrong in trying the code that it names."""
     try:
         yield

@@ -66,6 +66,18 @@ def scratch() -> Iterator[pathlib.Path]:
 
 
 @contextlib.contextmanager
+def lasting_scratch() -> Iterator[pathlib.Path]:
+    """Is `scratch` for large files. It removes those of processes that were killed."""
+    for mark in pathlib.Path(tempfile.gettempdir()).glob("compiler-opt-*/.in_use"):
+        with contextlib.suppress(OSError), locked(mark.with_name(".lock"), wait=False):
+            _remove(mark.parent)
+    with scratch() as folder, locked(folder / ".lock", wait=True):
+        (folder / ".in_use").touch()
+        yield folder
+        (folder / ".in_use").unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
 def locked(path: pathlib.Path, wait: bool) -> Iterator[None]:
     """Locks a file that is made for the purpose, and removed afterwards.
 
@@ -86,7 +98,8 @@ def locked(path: pathlib.Path, wait: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _writing(path: urls.Path) -> Iterator[None]:
+def writing(path: urls.Path) -> Iterator[None]:
+    """Makes the path's folder, and turns a failure to write into a message."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
@@ -104,14 +117,14 @@ def replacing(path: urls.Path) -> Iterator[pathlib.Path]:
     That is atomic for a local `path`. A URL gets an upload.
     """
     if isinstance(path, urls.Url):
-        with _writing(path), scratch() as folder:
+        with writing(path), scratch() as folder:
             yield folder / "upload"
             path.upload(folder / "upload")
         return
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     previous = temporary.with_suffix(".old")
     try:
-        with _writing(path):
+        with writing(path):
             yield temporary
             _sync(temporary)
             if temporary.is_dir() and path.is_dir():
@@ -155,7 +168,7 @@ def copy_folder(source: pathlib.Path, target: urls.Path) -> None:
 
 
 def append(path: urls.Path, data: bytes) -> None:
-    with _writing(path), path.open("ab") as file:
+    with writing(path), path.open("ab") as file:
         file.write(data)
 
 

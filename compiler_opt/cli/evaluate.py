@@ -21,7 +21,7 @@ def define_flags(values: flags.FlagValues) -> None:
     shared.define_checkpoint(values, "evaluate")
     shared.define_traces(values, "trace", "The traces to evaluate on")
     flags.DEFINE_string(
-        "output", None, "A JSON file to write the figures to.", flag_values=values
+        "output", None, "A JSON file to write the metrics to.", flag_values=values
     )
     flags.DEFINE_string(
         "predictions",
@@ -46,8 +46,9 @@ def run(values: flags.FlagValues) -> None:
             f"--output and --predictions both name {output}. Name two."
         )
     shared.start_tensorflow()
+    from compiler_opt.pretraining import ensemble, predictions
+    from compiler_opt.schema import figures
     from compiler_opt.trace import index
-    from compiler_opt.training import ensemble, predictions, tables
 
     members = [ensemble.Member.load(folder, values.checkpoint) for folder in folders]
     entries = index.build(values.trace, values.skip_bad_records)
@@ -60,7 +61,7 @@ def run(values: flags.FlagValues) -> None:
     stored: dict[str, object] = {"format_version": FORMAT_VERSION}
     if len(members) == 1:
         print(f"{what} (step {members[0].step}), {where}")
-        print(tables.table(result.together))
+        print(figures.table(result.together))
         stored |= {"step": members[0].step, **result.together}
     else:
         runs = [{"root_dir": str(m.run.folder.root), "step": m.step} for m in members]
@@ -69,7 +70,7 @@ def run(values: flags.FlagValues) -> None:
         summaries = ensemble.mean_and_spread(result.apart)
         print(f"{what}s, {where}")
         print(
-            tables.comparison(result.apart, summaries | {"ensemble": result.together})
+            figures.comparison(result.apart, summaries | {"ensemble": result.together})
         )
         stored |= {**result.together, **summaries}
         stored["runs"] = [a | b for a, b in zip(runs, result.apart, strict=True)]

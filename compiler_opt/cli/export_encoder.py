@@ -47,8 +47,8 @@ def run(values: flags.FlagValues) -> None:
     from compiler_opt.cli import exporting
     from compiler_opt.data import sample as sample_lib
     from compiler_opt.export import exporter
+    from compiler_opt.pretraining import run as run_lib
     from compiler_opt.training import checkpoints
-    from compiler_opt.training import run as run_lib
 
     exporter.check_destination(output, folder)
     trained = run_lib.load(folder)

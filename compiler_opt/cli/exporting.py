@@ -49,7 +49,9 @@ def renumbered(
     if lost := [name for name in ours.names if ours.token(name) not in found]:
         _log.warning(
             "%d of the run's %d opcodes have no namesake in %s, such as %s.",
-            *(len(lost), len(ours.names), numbering),
+            len(lost),
+            len(ours.names),
+            numbering,
             ", ".join(lost[:_NAMES_SHOWN]),
         )
     return dataclasses.replace(vocabulary, opcodes=theirs)

@@ -57,8 +57,8 @@ def _measure(
 ) -> list["reading.Pretraining"]:
     shared.start_tensorflow()
     from compiler_opt.data import selection
+    from compiler_opt.pretraining import ensemble, evaluation, findings
     from compiler_opt.trace import index
-    from compiler_opt.training import ensemble, evaluation, findings
 
     entries, measured = index.build(traces), []
     for one in runs:
@@ -67,14 +67,14 @@ def _measure(
         vocabulary = member.run.vocabulary
         selection.check_schema(entries, vocabulary.schema)
         selection.announce_numbering(entries, vocabulary.opcodes.numbering)
-        seen = findings.Findings(vocabulary.opcodes)
+        seen = findings.Findings(vocabulary.opcodes, member.step)
         figures, _ = evaluation.Evaluator(member.run, member.model, entries)(seen.add)
         measured.append(
             dataclasses.replace(
                 one,
                 figures=figures,
                 measured_on=f"step {member.step}, on {', '.join(traces)}",
-                findings=seen.to_json(member.step),
+                findings=seen.to_json(),
             )
         )
     return measured

@@ -7,13 +7,16 @@ import pathlib
 import platform
 import shlex
 import sys
+import typing
 from collections.abc import Sequence
 
 from absl import flags
 
-from compiler_opt import __version__
 from compiler_opt.base import files, native_logs, pretrained
 from compiler_opt.runs import folders
+
+if typing.TYPE_CHECKING:
+    from compiler_opt.runs import config
 
 _log = logging.getLogger(__name__)
 
@@ -73,7 +76,7 @@ def define_gin(values: flags.FlagValues, default: str = "default.gin") -> None:
         "gin_files",
         [default],
         "A gin file: a path, or the name of a bundled one. May be repeated. The "
-        f"default is {default}.",
+        f"default is {default}, or for a run that is resumed its own config.gin.",
         flag_values=values,
     )
     flags.DEFINE_multi_string(
@@ -119,12 +122,26 @@ def start_tensorflow() -> None:
         tf.config.list_physical_devices()
 
 
-def parse_gin(
-    values: flags.FlagValues, bindings: Sequence[str] = (), recipes: str = __version__
-) -> None:
-    from compiler_opt.training import configuration
+def saved_config(
+    values: flags.FlagValues, folder: folders.Folder
+) -> "config.Inherited | None":
+    """Returns what a resume takes over, or None if the folder holds no run yet."""
+    from compiler_opt.runs import config
 
-    configuration.parse(values.gin_files, [*values.gin_bindings, *bindings], recipes)
+    given = values["gin_files"].present or values.gin_bindings
+    return config.saved_in(folder, bool(given)) if folder.holds_run() else None
+
+
+def parse_gin(
+    values: flags.FlagValues,
+    bindings: Sequence[str] = (),
+    inherited: "config.Inherited | None" = None,
+    resumes: bool = False,
+) -> None:
+    from compiler_opt.pretraining import run
+
+    named = values.gin_files if values["gin_files"].present or not resumes else []
+    run.parse_config(named, [*values.gin_bindings, *bindings], inherited)
 
 
 def say_how_to_see_curves(root: object) -> None:

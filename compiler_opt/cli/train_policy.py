@@ -1,6 +1,7 @@
 """Trains an eviction policy: it imitates traces, then improves in the compiler."""
 
 import signal
+import time
 
 from absl import flags
 
@@ -38,6 +39,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     if values.eval_data_path and not values.data_path:
         raise flags.Error("--eval_data_path needs --data_path, the code to improve on.")
+    started = time.monotonic()
     folder = folders.PolicyFolder(files.local_path(values.root_dir))
     if values.encoder not in (policy_files.NO_ENCODER, policy_files.UNTRAINED_ENCODER):
         export_files.named(values.encoder)
@@ -46,18 +48,21 @@ def run(values: flags.FlagValues) -> None:
         validation = corpus_flags.load_corpora(values, values.eval_data_path)
         compiler = corpus_flags.find_compiler(values) if training else None
         shared.start_tensorflow()
+        from compiler_opt.data import split
         from compiler_opt.policy import improvement, rollouts
         from compiler_opt.policy import run as run_lib
-        from compiler_opt.training import setup
+        from compiler_opt.training import devices
 
-        shared.parse_gin(values, recipes=folder.recipes())
+        devices.warn_of_idle_gpus()
+        saved = shared.saved_config(values, folder)
+        shared.parse_gin(values, inherited=saved, resumes=bool(saved))
         code = None
         if compiler:
             runner = rollouts.Rollouts(compiler, corpus_flags.num_workers(values))
             code = run_lib.Code(training, validation, runner)
-        traces = setup.Traces(values.trace, values.eval_trace, values.skip_bad_records)
+        traces = split.Traces(values.trace, values.eval_trace, values.skip_bad_records)
         try:
-            state = run_lib.train(folder, values.encoder, traces, code, log)
+            state = run_lib.train(folder, values.encoder, traces, code, log, started)
         except KeyboardInterrupt:
             raise errors.StoppedError(
                 "Stopped. The same command resumes the run.", signal.SIGINT
@@ -68,7 +73,7 @@ def run(values: flags.FlagValues) -> None:
         print(
             f"The policy is {folder.saved_policy}, from round {best['round']}. On the "
             f"validation code it scores {ratio:.4f} times "
-            "the default; evaluate_policy on other code gives an unbiased figure."
+            "the default; evaluate_policy on other code gives an unbiased result."
         )
     else:
         print(

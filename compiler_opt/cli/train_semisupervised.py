@@ -1,6 +1,7 @@
 """Pretrains the encoder, and exports it every epoch."""
 
 import contextlib
+import json
 import time
 import typing
 
@@ -61,7 +62,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "cache_dir",
         None,
-        "A folder that keeps parsed and normalised decisions, for later use.",
+        "A folder that keeps the checked and prepared traces, for later runs.",
         flag_values=values,
     )
 
@@ -96,23 +97,28 @@ def _train(
     started: float,
 ) -> None:
     from compiler_opt.cli import exporting
+    from compiler_opt.data import split
     from compiler_opt.export import exporter as exporter_lib
-    from compiler_opt.training import loop as loop_lib
-    from compiler_opt.training import setup, starting, warm_start
+    from compiler_opt.pretraining import setup, task, warm_start
+    from compiler_opt.runs import config
 
-    donor, recipes = None, folder.recipes()
-    if values.warm_start and not folder.holds_run():
-        source = shared.trained_run(values.warm_start)
-        donor = warm_start.Donor.load(source) if devices.worker == 0 else None
-        recipes = source.recipes()
+    donor, saved, inherited = None, None, config.Inherited()
+    if devices.team.is_chief:
+        saved = shared.saved_config(values, folder)
+        if values.warm_start and not saved:
+            donor = warm_start.Donor.load(shared.trained_run(values.warm_start))
+        inherited = donor.inherited if donor else saved or inherited
+    told = devices.team.from_chief(json.dumps([bool(saved), inherited]).encode())
+    resumes, parts = json.loads(told)
     implied = {
         "vocabulary.directory": values.vocab_dir,
         "train.cache_dir": values.cache_dir,
         "train.static_shapes": bool(values.tpu),
     }
-    shared.parse_gin(values, [f"{n} = {v!r}" for n, v in implied.items() if v], recipes)
-    traces = setup.Traces(values.trace, values.eval_trace, values.skip_bad_records)
-    training = setup.prepare(traces, folder, devices, recipes)
+    bindings = [f"{name} = {value!r}" for name, value in implied.items() if value]
+    shared.parse_gin(values, bindings, config.Inherited(*parts), resumes)
+    traces = split.Traces(values.trace, values.eval_trace, values.skip_bad_records)
+    training = setup.prepare(traces, folder, devices)
     encoder = training.local_model.encoder
     exporter = exporter_lib.Exporter(
         encoder,
@@ -120,9 +126,4 @@ def _train(
         training.run.normalizer,
         training.run.sample,
     )
-    start = starting.find(training, donor)
-    loop = loop_lib.Loop(training, start, exporter.export, started)
-    if not loop.is_finished():
-        if training.team.is_chief:
-            log.start(folder.log)
-        loop.run()
+    task.train(training, exporter.export, donor, log, started)

@@ -1,11 +1,12 @@
 """What trivial predictors learn from the training split."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from compiler_opt.data import normalization
+from compiler_opt.base import errors
+from compiler_opt.data import histogram, normalization
 from compiler_opt.data import statistics as statistics_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
 
@@ -18,11 +19,17 @@ class Baselines:
         state_mean: The mean of each channel of the state targets.
         majority_token: The commonest opcode.
         token_by_flags: The commonest opcode for each `statistics.flag_pattern`.
+        lists: The `mean`, `deviation` and `commonest` value of each further feature
+            list that a head reads.
     """
 
     state_mean: Sequence[float]
     majority_token: int
     token_by_flags: Sequence[int]
+    lists: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict)
+
+    def guess_tokens(self, flags: dict[str, np.ndarray], size: int) -> np.ndarray:
+        return np.array(self.token_by_flags)[statistics_lib.flag_pattern(flags, size)]
 
 
 def fit(
@@ -42,5 +49,31 @@ def fit(
     by_flags = np.where(table.any(axis=0), table.argmax(axis=0), majority)
     token = vocabulary.opcodes.token
     return Baselines(
-        state_mean, token(names[majority]), [token(names[i]) for i in by_flags]
+        state_mean=state_mean,
+        majority_token=token(names[majority]),
+        token_by_flags=[token(names[i]) for i in by_flags],
+        lists={name: _describe(name, *pair) for name, pair in statistics.lists.items()},
     )
+
+
+def _describe(
+    name: str, by_column: histogram.Histogram, by_decision: histogram.Histogram
+) -> dict[str, float]:
+    values, counts = by_column.counts()
+    if not (finite := np.isfinite(values)).any():
+        raise errors.UserError(
+            f"model.heads needs the feature list {name}, and no training trace has a "
+            "value of it. Add the list to the traces, with a value for each decision "
+            "or for each column, or remove that head."
+        )
+    values, counts = values[finite].astype(np.float64), counts[finite]
+    mean = np.average(values, weights=counts)
+    deviation = np.sqrt(np.average((values - mean) ** 2, weights=counts))
+    choices, times = by_decision.counts()
+    valid = np.isfinite(choices) & (choices >= 0)
+    commonest = choices[valid][times[valid].argmax()] if valid.any() else 0
+    return {
+        "mean": float(mean),
+        "deviation": float(deviation) or 1.0,
+        "commonest": float(commonest),
+    }

@@ -52,6 +52,8 @@ class Batch(NamedTuple):
     next: Targets
     least_frequent: tf.Tensor  # int32 [B], a baseline's choice, or NO_LABEL.
     decisions: tf.Tensor  # int32 []: how many of the B are not filler.
+    # float32 [B, C] for each feature list that a head asks for; NaN where it has none.
+    lists: dict[str, tf.Tensor]
 
     def unmasked(self) -> "Batch":
         """Returns the batch with the selected instructions as they were."""

@@ -7,27 +7,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from compiler_opt.data import batch as batch_lib
-from compiler_opt.data import decisions as decisions_lib
 from compiler_opt.data import masking as masking_lib
-from compiler_opt.data import normalization, packing, repeats
+from compiler_opt.data import normalization, packing, streaks
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.schema import features, opcodes
-
-
-@dataclasses.dataclass(frozen=True)
-class StaticShape:
-    """The sizes that every batch is filled up to, for compilers that need one shape."""
-
-    decisions: int
-    rows: int
-
-    @classmethod
-    def holding(
-        cls, decisions: int, instructions: float, schema: features.Schema
-    ) -> "StaticShape":
-        """Returns a shape for that many instructions, and for any one decision."""
-        rows = math.ceil(instructions / schema.max_instructions)
-        return cls(decisions, int(packing.round_up(max(rows, schema.columns))))
 
 
 class _Columns(NamedTuple):
@@ -47,51 +30,35 @@ class Batcher:
     Attributes:
         vocabulary: The run's.
         normalizer: The run's.
-        masking: The recipe.
+        masking: Which instructions to hide, and how.
         row_kinds: How many lengths of row to pack into. More make a step faster,
             and its graph larger. A static shape has one.
         static_shape: The shape of every batch, if they must have one.
-        streaks: Whether decisions come in streaks, whose repeats can be merged. That
-            gains nothing in a static shape.
+        merges: Whether to encode a column once where a streak repeats it. That gains
+            nothing in a static shape.
     """
 
     vocabulary: vocabulary_lib.Vocabulary
     normalizer: normalization.Normalizer
     masking: masking_lib.Masking
     row_kinds: int = 1
-    static_shape: StaticShape | None = None
-    streaks: bool = False
+    static_shape: packing.StaticShape | None = None
+    merges: bool = False
 
-    def split_to_fit(
-        self, group: decisions_lib.Decisions, shares: int
-    ) -> tf.data.Dataset:
-        """Returns parts, mostly just one, whose `shares` all fit the static shape."""
-        assert self.static_shape
-        parts = tf.numpy_function(
-            packing.split_to_fit,
-            [group["counts"], self._row_lengths[0], self.static_shape.rows, shares],
-            tf.int64,
-            stateful=False,
-        )
-        return tf.data.Dataset.from_tensor_slices(
-            tf.ensure_shape(parts, [None, 2])
-        ).map(lambda part: decisions_lib.between(group, part[0], part[1]))
-
-    def __call__(
-        self, group: decisions_lib.Decisions, seed: tf.Tensor
-    ) -> batch_lib.Batch:
+    def __call__(self, group: streaks.Decisions, seed: tf.Tensor) -> batch_lib.Batch:
         instructions, selected = self._instructions(group, seed)
+        state = self.normalizer.state(group.state)
         return batch_lib.Batch(
             instructions=instructions,
             selected=selected,
-            current=self._targets(group["legal"], group["state"], group["action"]),
-            next=self._targets(
-                group["next_legal"], group["next_state"], group["next_action"]
-            ),
-            least_frequent=self._per_decision(
-                group["least_frequent"], features.NO_LABEL
-            ),
-            decisions=tf.shape(group["action"])[0],
+            current=self._targets(group.current, state),
+            next=self._targets(group.next, state),
+            least_frequent=self._per_decision(group.least_frequent, features.NO_LABEL),
+            decisions=tf.size(group.key),
+            lists={
+                name: self._per_decision(values, math.nan)
+                for name, values in group.lists.items()
+            },
         )
 
     @property
@@ -109,34 +76,33 @@ class Batcher:
     def _num_slots(self, per_decision: tf.Tensor) -> tf.Tensor | int:
         return self._size(per_decision) * self.vocabulary.schema.columns
 
-    def _columns(self, group: decisions_lib.Decisions, seed: tf.Tensor) -> _Columns:
+    def _columns(self, group: streaks.Decisions, seed: tf.Tensor) -> _Columns:
         width = self.vocabulary.schema.columns
-        counts = tf.reshape(group["counts"], [-1])
-        slots = tf.cast(tf.where(counts > 0)[:, 0], tf.int32)
-        tokens = tf.RaggedTensor.from_row_lengths(
-            group["tokens"].values,
-            tf.cast(tf.gather(counts, slots), tf.int64),
-            validate=False,
-        )
-        inputs = group["features"].values
+        slots = tf.cast(tf.where(tf.reshape(group.counts, [-1]) > 0)[:, 0], tf.int32)
+        tokens, inputs = group.tokens, self.normalizer.instructions(group.features)
         # In a streak a column's mask follows from its content, so repeats stay alike.
-        identity = repeats.contents(tokens, inputs) if self.streaks else slots % width
-        keys = masking_lib.mix(tf.gather(group["key"], slots // width), identity, seed)
-        if not self.streaks or self.static_shape:
-            return _Columns(tokens, inputs, keys, slots, tf.range(tf.size(slots)))
-        firsts, which = repeats.distinct(keys)
+        identity = slots % width
+        if self.merges:
+            identity = tf.gather(contents(tokens, inputs), group.columns)
+        keys = masking_lib.mix(tf.gather(group.key, slots // width), identity, seed)
+        stored, which = group.columns, tf.range(tf.size(slots))
+        if self.merges and not self.static_shape:
+            keys, which = tf.unique(keys)
+            stored = tf.math.unsorted_segment_min(stored, which, tf.size(keys))
         kept = tf.ragged.range(
-            tf.gather(tokens.row_starts(), firsts),
-            tf.gather(tokens.row_limits(), firsts),
+            tf.gather(tokens.row_starts(), stored),
+            tf.gather(tokens.row_limits(), stored),
         )
         return _Columns(
-            kept.with_values(tf.gather(tokens.values, kept.values)),
-            tf.gather(inputs, kept.values),
-            *(tf.gather(keys, firsts), slots, which),
+            tokens=kept.with_values(tf.gather(tokens.values, kept.values)),
+            features=tf.gather(inputs, kept.values),
+            keys=keys,
+            slots=slots,
+            which=which,
         )
 
     def _instructions(
-        self, group: decisions_lib.Decisions, seed: tf.Tensor
+        self, group: streaks.Decisions, seed: tf.Tensor
     ) -> tuple[batch_lib.Instructions, batch_lib.Selected]:
         tokens, inputs, keys, slots, which = self._columns(group, seed)
         vocabulary = self.vocabulary.opcodes
@@ -161,7 +127,7 @@ class Batcher:
             first = tf.fill([1, *values.shape[1:]], tf.cast(filler, values.dtype))
             return tf.gather(tf.concat([first, values], axis=0), sources)
 
-        num_slots = self._num_slots(group["key"])
+        num_slots = self._num_slots(group.key)
         distinct = num_slots if self.static_shape else _rounded_size(keys)
         columns = tf.tensor_scatter_nd_update(
             tf.fill([num_slots], distinct), slots[:, None], which
@@ -180,11 +146,9 @@ class Batcher:
             repeats=times,
         )
         capacity = self._selected_capacity(selected)
-        return instructions, batch_lib.Selected(
-            *(
-                _fill(tf.gather(values, selected), capacity, 0)
-                for values in (places, tokens.values, inputs, tf.gather(times, owners))
-            )
+        return instructions, batch_lib.Selected._make(
+            _fill(tf.gather(values, selected), capacity, 0)
+            for values in (places, tokens.values, inputs, tf.gather(times, owners))
         )
 
     def _pack(
@@ -211,31 +175,39 @@ class Batcher:
         # Rounding up adds at most one selection to each column.
         return min(places, math.ceil(places * self.masking.rate) + slots)
 
-    def _targets(
-        self, legal: tf.Tensor, state: tf.RaggedTensor, action: tf.Tensor
-    ) -> batch_lib.Targets:
+    def _targets(self, labels: streaks.Labels, state: tf.Tensor) -> batch_lib.Targets:
+        legal, rows, action = labels
         slots = tf.cast(tf.where(tf.reshape(legal, [-1]))[:, 0], tf.int32)
         capacity = self._num_slots(legal) if self.static_shape else _rounded_size(slots)
         return batch_lib.Targets(
             legal=self._per_decision(legal, False),
             slots=_fill(slots, capacity, self._num_slots(legal)),
-            state=_fill(state.values, capacity, 0),
+            state=_fill(tf.gather(state, rows), capacity, 0),
             action=self._per_decision(action, features.NO_LABEL),
         )
 
-    def _per_decision(self, values: tf.Tensor, filler: int) -> tf.Tensor:
+    def _per_decision(self, values: tf.Tensor, filler: float) -> tf.Tensor:
         return _fill(values, self._size(values), filler)
 
 
+def contents(tokens: tf.RaggedTensor, inputs: tf.Tensor) -> tf.Tensor:
+    """Returns a 64-bit hash of each column of [columns, (instructions)] tokens."""
+    positions = tf.cast(tf.ragged.range(tokens.row_lengths()).values, tf.int32)
+    words = [tokens.values[:, None], positions[:, None], tf.bitcast(inputs, tf.int32)]
+    hashes = tf.bitcast(tf.fingerprint(tf.concat(words, axis=1)), tf.int64)
+    return tf.math.unsorted_segment_sum(hashes, tokens.value_rowids(), tokens.nrows())
+
+
 def _rounded_size(values: tf.Tensor) -> tf.Tensor:
-    size = tf.numpy_function(
-        packing.round_up, [tf.size(values)], tf.int32, stateful=False
-    )
-    return tf.ensure_shape(size, [])
+    """Is packing.round_up of the number of values."""
+    size = tf.size(values)
+    bits = tf.reduce_sum(tf.cast(size >= [2**bit for bit in range(31)], tf.int32))
+    step = tf.bitwise.left_shift(1, tf.maximum(bits - packing.SIGNIFICANT_BITS, 0))
+    return tf.maximum((size + step - 1) // step * step, 1)
 
 
 def _fill(
-    values: tf.Tensor, size: tf.Tensor | int, filler: tf.Tensor | int
+    values: tf.Tensor, size: tf.Tensor | int, filler: tf.Tensor | float
 ) -> tf.Tensor:
     """Extends the first axis to `size`."""
     paddings = [[0, size - tf.shape(values)[0]]] + [[0, 0]] * (values.shape.rank - 1)

@@ -86,9 +86,9 @@ class KeyedValuesChooser(text.MaskValuesChooser):
 
 @dataclasses.dataclass(frozen=True)
 class Masking:
-    """A masking recipe; docs/configuration.md has its settings.
+    """Which instructions to hide, and how; docs/configuration.md has the settings.
 
-    Made directly, it is the reference recipe whatever gin says.
+    Made directly, it has reference.gin's values whatever gin says.
     """
 
     rate: float = 0.2
@@ -119,8 +119,8 @@ class Masking:
         Returns:
             The N masked tokens end to end, and the indices of the selected ones.
         """
-        recipe = dataclasses.replace(self, visible_features=())  # A list has no hash.
-        return _traced(recipe, vocab_size)(tokens, keys)
+        config = dataclasses.replace(self, visible_features=())  # A list has no hash.
+        return _traced(config, vocab_size)(tokens, keys)
 
     def _mask_tokens(
         self, tokens: tf.RaggedTensor, keys: tf.Tensor, vocab_size: int
@@ -164,10 +164,10 @@ class Masking:
 
 
 @functools.cache
-def _traced(recipe: Masking, vocab_size: int) -> tf.types.experimental.Callable:
+def _traced(config: Masking, vocab_size: int) -> tf.types.experimental.Callable:
     """Tracing the ragged ops takes a second, so pipelines share the result."""
     return tf.function(
-        lambda tokens, keys: recipe._mask_tokens(tokens, keys, vocab_size),
+        lambda tokens, keys: config._mask_tokens(tokens, keys, vocab_size),
         input_signature=[
             tf.RaggedTensorSpec([None, None], tf.int32),
             tf.TensorSpec([None], tf.int64),

@@ -1,17 +1,38 @@
 """Packs columns of different lengths into full rows."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from compiler_opt.schema import features
+
 # CPU kernels are generated anew for each shape, which costs a tenth of a step if
 # no two batches are alike. Sizes with this many significant bits recur.
-_SIGNIFICANT_BITS = 5
+SIGNIFICANT_BITS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class StaticShape:
+    """The sizes that every batch is filled up to, for compilers that need one shape."""
+
+    decisions: int
+    rows: int
+    row_length: int
+
+    @classmethod
+    def holding(
+        cls, decisions: int, instructions: float, schema: features.Schema
+    ) -> "StaticShape":
+        """Returns a shape for that many instructions, and for any one decision."""
+        rows = max(math.ceil(instructions / schema.max_instructions), schema.columns)
+        return cls(decisions, int(round_up(rows)), schema.max_instructions)
 
 
 def round_up(size: int) -> np.int32:
     """Returns a size that recurs: at least 1, and at most a 16th larger."""
-    step = 1 << max(int(size).bit_length() - _SIGNIFICANT_BITS, 0)
+    step = 1 << max(int(size).bit_length() - SIGNIFICANT_BITS, 0)
     return np.int32(max(-(-size // step) * step, 1))
 
 
@@ -62,33 +83,37 @@ def pack(
 
 
 def split_to_fit(
-    counts: np.ndarray, row_length: int, max_rows: int, shares: int = 1
+    counts: np.ndarray, workers: np.ndarray, shape: StaticShape, replicas: int = 1
 ) -> np.ndarray:
-    """Cuts a batch into parts that pack into `max_rows` rows of one length.
+    """Cuts a batch into parts, so that every replica's shard of each fits `shape`.
 
     Each part is what is left, halved until it fits. So a run that resumes between
     two parts cuts the rest as it would have.
 
     Args:
         counts: [decisions, columns].
-        row_length: The places in a row.
-        max_rows: At least round_up(columns), so that any one decision fits.
-        shares: How many replicas share a part, each with rows of its own.
+        workers: [decisions], who trains on each.
+        shape: What one replica takes.
+        replicas: How many each worker divides its decisions among.
 
     Returns:
         The start and the end of each part, int64 [parts, 2].
     """
 
-    def fits(part: np.ndarray) -> bool:
-        size = -(-len(part) // shares)
-        return all(
-            pack(part[i : i + size], [row_length])[1][0] <= max_rows
-            for i in range(0, len(part), size)
-        )
+    def fits(part: slice) -> bool:
+        for worker in np.unique(workers[part]):
+            own = counts[part][workers[part] == worker]
+            size = math.ceil(len(own) / replicas)
+            if size > shape.decisions or any(
+                pack(own[i : i + size], [shape.row_length])[1][0] > shape.rows
+                for i in range(0, len(own), size)
+            ):
+                return False
+        return True
 
     parts, start = [], 0
     while size := len(counts) - start:
-        while not fits(counts[start : start + size]):
+        while not fits(slice(start, start + size)):
             size //= 2
         parts.append((start, start + size))
         start += size

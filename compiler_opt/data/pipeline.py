@@ -1,41 +1,52 @@
-"""The tf.data pipeline: parse, normalise, roll, shuffle, share out, mask and pack."""
+"""The tf.data pipeline: interleave, shuffle and batch, then parse, mask and pack."""
 
 import dataclasses
+import functools
 import math
 import pathlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from compiler_opt.base import errors
-from compiler_opt.data import batch, batching, decisions, ordering, repeats, source
+from compiler_opt.data import batch, batching, packing, shards, streaks
 from compiler_opt.data import settings as settings_lib
-from compiler_opt.data import sharing as sharing_lib
 from compiler_opt.trace import index
 
+_DECISIONS_IN_A_SHARD = 4096
+_MOST_SHARDS = 1024
+_SHARDS_READ_AT_ONCE = 16
+_READ_BUFFER_BYTES = 2**18
+_DECISIONS_EXPANDED_AT_ONCE = 1024
+# Nothing in evaluation is shuffled, so its streaks only save space.
+_UNSHUFFLED_STREAK = 32
 _PREFETCHED_STEPS = 4
-_ALONE = sharing_lib.Sharing()
+
+
+class Place(NamedTuple):
+    """This process's place among those that train. Worker 0 is the chief."""
+
+    worker: int = 0
+    workers: int = 1
+    replicas: int = 1  # On each worker.
 
 
 class Input(NamedTuple):
     """What one step trains on."""
 
-    shares: tuple[batch.Batch, ...]  # One for each of this worker's replicas.
-    decisions: tf.Tensor  # int32 []: how many there are on all the workers.
+    batches: tuple[Any, ...]  # One for each of this worker's replicas.
+    decisions: tf.Tensor | int  # How many there are on all the workers.
 
 
 class Pipeline:
     """Gives the decisions of some functions in batches, each decision once a pass.
 
-    Traces are streamed from their files at every pass. Those that would fit whole
-    in the shuffle buffer are parsed once, and put in the order of their
-    fingerprints, so that sharding and file names cannot change a run.
-
     Attributes:
         decisions: How many a pass has.
         batch_size: How many a step has, on all the workers.
         entries: The functions, in the order of a pass that is not shuffled.
+        threads: How many batches are made at once.
     """
 
     def __init__(
@@ -45,130 +56,133 @@ class Pipeline:
         batch_size: int,
         settings: settings_lib.DataSettings,
         shuffle: bool,
-        sharing: sharing_lib.Sharing = _ALONE,
+        place: Place = Place(),  # noqa: B008
         cache_dir: pathlib.Path | None = None,
+        lists: Sequence[str] = (),
     ) -> None:
-        self._stored = self.entries = entries
-        self._streak = settings.streak if shuffle else 1
-        self._batcher = dataclasses.replace(batcher, streaks=self._streak > 1)
-        self._shuffle = shuffle
-        self._sharing = sharing
-        self._error: errors.UserError | None = None
+        self.entries = shards.in_order(entries)
         self.decisions = index.count_decisions(entries)
         self.batch_size = min(batch_size, self.decisions)
-        self._buffer_size = min(settings.shuffle_buffer, self.decisions)
-        # To agree on where a static shape cuts a batch, all must know all of it.
-        self._sharded = sharing.workers > 1 and not batcher.static_shape
-        self._source = source.Source(
-            sharing.shard(entries) if self._sharded else entries,
-            batcher.vocabulary,
-            batcher.normalizer,
-            cache_dir,
+        self.threads = tf.data.AUTOTUNE
+        self._buffer_size = min(settings.shuffle_buffer, self.decisions) * shuffle
+        self._place = place
+        self._format = streaks.Format(
+            vocabulary=batcher.vocabulary,
+            length=settings.streak if shuffle else _UNSHUFFLED_STREAK,
+            shift=settings.next_shift,
+            lists=tuple(lists),
+            shared_key=shuffle and settings.streak > 1,
         )
-
-        # Traced once, not once a pass.
-        self._roll = tf.function(
-            lambda arrays: decisions.roll(arrays, settings.next_shift),
-            input_signature=[self._source.signature],
-            autograph=False,
+        self._batcher = dataclasses.replace(batcher, merges=self._format.shared_key)
+        count = 1
+        if 0 < self._buffer_size < self.decisions:
+            size = min(self._buffer_size, _DECISIONS_IN_A_SHARD)
+            count = min(math.ceil(self.decisions / size), _MOST_SHARDS)
+        self._shards = shards.Shards(
+            entries, self._format, count, place.worker, place.workers, cache_dir
         )
-        self._make_input = tf.function(self._input, autograph=False)
-        self._held = None
-        if self._buffer_size == self.decisions:
-            self.entries = sorted(entries, key=lambda entry: entry.fingerprint)
-            self._held = self._rolled(self._by_fingerprint).cache()
+        self._paths: list[str] = []
+        self._make_input = tf.function(self._input, autograph=False)  # Traced once.
 
-    @property
+    @functools.cached_property
     def element_spec(self) -> batch.Batch:
-        return self._dataset(seed=0, start=0).element_spec.shares[0]
-
-    def identity(self) -> str:
-        """Returns a hash of the decisions, and of their order where that matters."""
-        return index.identify(self.entries, in_order=True)
+        return self._dataset([""], seed=0, start=0).element_spec.batches[0]
 
     def prepare(self) -> None:
-        """Fills the cache on disk now, if there is one, and not at the first pass."""
-        self._source.prepare()
+        """Writes the shards now, and not at the first pass."""
+        self._paths = self._paths or [str(p.absolute()) for p in self._shards.prepare()]
 
     def inputs(self, seed: int, start: int = 0) -> Generator[Input, None, None]:
         """Yields a pass, from its `start`th decision on.
 
         Its order and its masks follow from `seed` alone: not from the batch size,
-        the workers or the cache.
+        the workers, the threads or the cache.
         """
         self.prepare()
+        changed = errors.UserError(
+            f"{pathlib.Path(self._paths[0]).parent}, which holds the prepared traces, "
+            "changed while it was in use. Run the same command again to resume."
+        )
         try:
-            yield from self._dataset(seed, start)
-        except tf.errors.OpError:
-            if self._error:
-                raise self._error from None
-            raise
+            for one in self._dataset(self._paths, seed, start):
+                start += int(one.decisions)
+                yield one
+        except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:
+            raise changed from error
+        if start != self.decisions:
+            raise changed
 
     def batches(self, seed: int) -> Iterator[batch.Batch]:
         """Yields a whole pass, for a single replica."""
-        return (shares[0] for shares, _ in self.inputs(seed))
+        return (batches[0] for batches, _ in self.inputs(seed))
 
-    def _dataset(self, seed: int, start: int) -> tf.data.Dataset:
-        dataset = self._held
-        if dataset is None:
-            dataset = self._rolled(lambda: self._streamed(seed))
-        if self._streak == 1:
-            dataset = dataset.unbatch()
-        if self._shuffle:
-            size = math.ceil(self._buffer_size / self._streak)
-            dataset = dataset.shuffle(size, seed, reshuffle_each_iteration=False)
-        if self._streak > 1:
-            dataset = dataset.unbatch()
+    def _dataset(self, paths: Sequence[str], seed: int, start: int) -> tf.data.Dataset:
+        # Each of these stages costs time for every element, so all only move strings.
+        rows = (
+            self._records(paths, seed)
+            .batch(math.ceil(_DECISIONS_EXPANDED_AT_ONCE / self._format.length))
+            .map(self._format.rows)
+            .unbatch()
+        )
         # Batches end where they would have, had the pass begun at 0.
         used = start % self.batch_size
-        dataset = dataset.skip(start - used).batch(self.batch_size)
+        groups = rows.skip(start - used).batch(self.batch_size)
         if used:
-            dataset = dataset.enumerate().map(
-                lambda i, group: decisions.between(
-                    group, tf.where(i == 0, used, 0), None
+            groups = groups.enumerate().map(
+                lambda i, group: group.take(
+                    tf.range(tf.where(i == 0, used, 0), tf.size(group.row))
                 )
             )
         if self._batcher.static_shape:
-            shares = self._sharing.all_replicas
-            dataset = dataset.flat_map(lambda g: self._batcher.split_to_fit(g, shares))
+            groups = groups.flat_map(self._split_to_fit)
         mask_seed = tf.constant(seed, tf.int64)
-        dataset = dataset.map(lambda group: self._make_input(group, mask_seed))
+        dataset = groups.map(
+            lambda group: self._make_input(group, mask_seed),
+            num_parallel_calls=self.threads,
+            deterministic=True,
+        )
         options = tf.data.Options()
         # Rewriting this graph delays every pass, and gains nothing.
         options.experimental_optimization.apply_default_optimizations = False
         options.experimental_optimization.inject_prefetch = False
-        options.autotune.enabled = False
+        # A batch's ops are small: one thread for each batch is the cheapest way.
+        options.threading.max_intra_op_parallelism = 1
         return dataset.prefetch(_PREFETCHED_STEPS).with_options(options)
 
-    def _input(self, group: decisions.Decisions, seed: tf.Tensor) -> Input:
-        parts = self._sharing.divide(group, self._sharded)
-        shares = tuple(self._batcher(part, seed) for part in parts)
-        return Input(shares, tf.size(group["key"]))
+    def _records(self, paths: Sequence[str], seed: int) -> tf.data.Dataset:
+        names = tf.data.Dataset.from_tensor_slices(paths)
+        records = names.shuffle(len(paths), seed, False).interleave(
+            lambda path: tf.data.TFRecordDataset(path, buffer_size=_READ_BUFFER_BYTES),
+            cycle_length=_SHARDS_READ_AT_ONCE,
+        )
+        if not self._buffer_size:
+            return records
+        size = math.ceil(self._buffer_size / self._format.length)
+        return records.shuffle(size, seed, reshuffle_each_iteration=False)
 
-    def _rolled(
-        self, functions: Callable[[], Iterable[decisions.Arrays]]
-    ) -> tf.data.Dataset:
-        """Returns groups of decisions: streaks, or else whole functions."""
+    def _split_to_fit(self, group: streaks.Rows) -> tf.data.Dataset:
+        """Returns parts, mostly just one, that fit the static shape everywhere."""
+        shape = self._batcher.static_shape
+        assert shape
+        parts = tf.numpy_function(
+            functools.partial(
+                packing.split_to_fit, shape=shape, replicas=self._place.replicas
+            ),
+            [group.counts, group.worker],
+            tf.int64,
+            stateful=False,
+        )
+        return tf.data.Dataset.from_tensor_slices(
+            tf.ensure_shape(parts, [None, 2])
+        ).map(lambda part: group.take(tf.range(part[0], part[1])))
 
-        def generator() -> Iterator[decisions.Arrays]:
-            try:
-                yield from functions()
-            except errors.UserError as error:
-                self._error = error  # tf.data keeps only the text of an exception.
-                raise
-
-        dataset = self._source.dataset(generator).map(self._roll)
-        if self._streak == 1:
-            return dataset
-        return dataset.flat_map(lambda whole: repeats.in_streaks(whole, self._streak))
-
-    def _streamed(self, seed: int) -> Iterator[decisions.Arrays]:
-        read = self._source.read
-        if self._shuffle:
-            return ordering.mixed(self._stored, read, self._buffer_size, seed)
-        return read(self._stored)
-
-    def _by_fingerprint(self) -> Iterator[decisions.Arrays]:
-        places = (entry.place for entry in self._stored)
-        read = dict(zip(places, self._source.read(self._stored), strict=True))
-        return (read.pop(entry.place) for entry in self.entries)
+    def _input(self, group: streaks.Rows, seed: tf.Tensor) -> Input:
+        own = tf.where(group.worker == self._place.worker)[:, 0]
+        size = (tf.size(own) - 1) // self._place.replicas + 1
+        batches = tuple(
+            self._batcher(
+                self._format.parse(group.take(own[i * size : (i + 1) * size])), seed
+            )
+            for i in range(self._place.replicas)
+        )
+        return Input(batches, tf.size(group.row))

@@ -13,9 +13,14 @@ _log = logging.getLogger(__name__)
 
 
 def choose_schema(
-    entries: Sequence[index.Entry], settings: settings_lib.DataSettings
+    entries: Sequence[index.Entry],
+    settings: settings_lib.DataSettings,
+    labels: Sequence[str] = (),
 ) -> features.Schema:
-    """Returns the features that gin names, or else those that all entries share."""
+    """Returns the features that gin names, or else those that all entries share.
+
+    It warns of any other feature list, unless a head reads it as its `labels`.
+    """
     contents = {entry.contents for entry in entries}
     if settings.instruction_features is None:
         instruction = _shared(entries, lambda c: c.instruction)
@@ -31,7 +36,7 @@ def choose_schema(
     if settings.state_features is None:
         state = _shared(entries, lambda c: c.state & set(features.STATE))
         others = {name for c in contents for name in c.state | c.unread}
-        if ignored := sorted(others - set(features.STATE)):
+        if ignored := sorted(others - {*features.STATE, *labels}):
             _log.warning(
                 "ignoring %s: neither use_def_* features nor LLVM's state features. "
                 "data.state_features can name further targets.",

@@ -5,13 +5,16 @@ Neighbouring decisions are near-copies, so a split of decisions would leak.
 
 import collections
 import dataclasses
+import logging
+import pathlib
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from compiler_opt.base import hashing
-from compiler_opt.trace import index
+from compiler_opt.trace import index, index_cache
 
+_log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _GROUPS: dict[str, Callable[[index.Entry], Hashable]] = {
     "project": lambda entry: entry.project,
@@ -26,6 +29,38 @@ class Split:
     training: Sequence[index.Entry]
     validation: Sequence[index.Entry]
     description: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Traces:
+    """Files, folders or globs. Without `validation`, part of `training` is held out."""
+
+    training: Sequence[str]
+    validation: Sequence[str] = ()
+    skip_bad_records: bool = False
+
+
+def of_traces(
+    entries: Sequence[index.Entry],
+    traces: Traces,
+    fraction: float,
+    cache_dir: pathlib.Path | None = None,
+) -> Split:
+    if not traces.validation:
+        return hold_out(entries, fraction)
+    validation = index_cache.build(
+        traces.validation, traces.skip_bad_records, cache_dir
+    )
+    trained_on = {entry.fingerprint for entry in entries}
+    if shared := [entry for entry in validation if entry.fingerprint in trained_on]:
+        _log.warning(
+            "%d of the %d functions in --eval_trace are in --trace too (see %s), which "
+            "flatters the validation metrics.",
+            len(shared),
+            len(validation),
+            shared[0].place,
+        )
+    return Split(entries, validation, "from --eval_trace")
 
 
 def source_of(project: str, module: str) -> tuple[str, str]:

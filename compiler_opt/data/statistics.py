@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import json
 import pathlib
 from collections.abc import Sequence
@@ -34,6 +35,8 @@ class Statistics:
         numbering: The opcode numbering of the compiler with the most decisions.
         histograms: Each feature's values, over legal columns or instructions.
         opcodes: For each opcode name, how often it came with each `flag_pattern`.
+        lists: For each feature list that a head reads, its values over legal columns,
+            and over decisions.
     """
 
     def __init__(
@@ -41,21 +44,27 @@ class Statistics:
         entries: Sequence[index.Entry],
         schema: features.Schema,
         cache_dir: pathlib.Path | None = None,
+        lists: Sequence[str] = (),
     ) -> None:
         self.schema = schema
         self.numbering = numbering = selection.choose_numbering(entries)
-        count = functools.partial(_count, entries, schema, numbering)
+        count = functools.partial(_count, entries, schema, numbering, lists)
         if cache_dir:
-            key = [e.digest for e in entries], schema, sorted(numbering.names.items())
+            opcode_names = sorted(numbering.names.items())
+            key = [entry.digest for entry in entries], schema, opcode_names, lists
             arrays = caching.remembered(
                 caching.path_for(cache_dir, "counts.npz", key), count
             )
         else:
             arrays = count()
-        self.histograms = {
-            name: histogram.Histogram.of(arrays[f"values{i}"], arrays[f"counts{i}"])
-            for i, name in enumerate((*schema.state, *schema.instruction))
-        }
+        counted = [*schema.state, *schema.instruction]
+        histograms = [
+            histogram.Histogram.of(arrays[f"values{i}"], arrays[f"counts{i}"])
+            for i in range(len(counted) + 2 * len(lists))
+        ]
+        self.histograms = dict(zip(counted, histograms, strict=False))
+        rest = iter(histograms[len(counted) :])
+        self.lists = {name: (next(rest), next(rest)) for name in lists}
         names = json.loads(arrays["opcode_names"].item())
         self.opcodes = dict(zip(names, arrays["opcodes"], strict=True))
         self._moments = arrays["moments"].tolist()
@@ -74,18 +83,23 @@ def _count(
     entries: Sequence[index.Entry],
     schema: features.Schema,
     numbering: opcodes_lib.Numbering,
+    lists: Sequence[str],
 ) -> caching.Arrays:
     histograms = {
         n: histogram.Histogram() for n in (*schema.state, *schema.instruction)
     }
+    labels = {name: (histogram.Histogram(), histogram.Histogram()) for name in lists}
     opcodes: dict[str, np.ndarray] = collections.defaultdict(
         lambda: np.zeros(_PATTERNS, np.int64)
     )
     moments = np.zeros(3, np.int64)  # Of the instructions in a decision.
-    for whole in index.read(entries):
+    for _, whole in index.read_showing("counting", entries):
         parsed = whole.truncated(schema.max_instructions)
         for name in schema.state:
             histograms[name].add(parsed.state[name][parsed.legal])
+        for name in labels.keys() & parsed.state.keys():
+            labels[name][0].add(parsed.state[name][parsed.legal])
+            labels[name][1].add(parsed.state[name][:, 0])
         read = {name: parsed.instructions[name] for name in schema.instruction}
         for name, values in read.items():
             histograms[name].add(values)
@@ -111,6 +125,6 @@ def _count(
         "opcodes": np.stack(list(opcodes.values())),
         "moments": moments,
     }
-    for i, counted in enumerate(histograms.values()):
+    for i, counted in enumerate(itertools.chain(histograms.values(), *labels.values())):
         arrays[f"values{i}"], arrays[f"counts{i}"] = counted.counts()
     return arrays

@@ -15,9 +15,13 @@ _LLVM_TYPES = {"float32": "float", "int64": "int64_t"}
 
 @contextlib.contextmanager
 def staging(destinations: Sequence[urls.Path]) -> Iterator[pathlib.Path]:
-    """Yields a name for a folder, which is then copied to each destination."""
+    """Yields a name for a folder, which is then copied to each destination.
+
+    What runs meanwhile runs on the CPU. A GPU may round a product's operands to
+    TF32, which is too coarse for a reference that LiteRT is compared with.
+    """
     # TensorFlow reads a SavedModel's path as a glob, so a "[" would defeat it.
-    with files.scratch() as scratch, native_logs.silenced():
+    with files.scratch() as scratch, native_logs.silenced(), tf.device("/CPU:0"):
         folder = scratch / "export"
         try:
             yield folder

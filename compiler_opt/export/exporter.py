@@ -18,8 +18,13 @@ from compiler_opt.runtime import export_files, tflite
 
 _MODELS = (export_files.MODEL, export_files.COLUMNS_MODEL)
 _CONTENTS = {
-    *(*_MODELS, export_files.OUTPUT_SPEC, export_files.METADATA),
-    *("saved_model.pb", "fingerprint.pb", "variables", "assets"),
+    *_MODELS,
+    export_files.OUTPUT_SPEC,
+    export_files.METADATA,
+    "saved_model.pb",
+    "fingerprint.pb",
+    "variables",
+    "assets",
 }
 
 

@@ -43,7 +43,8 @@ def load(path: pathlib.Path) -> module.Corpus:
     if others:
         _log.info(
             "Passing over %d entries that are not C or C++, such as %s.",
-            *(len(others), others[0].source),
+            len(others),
+            others[0].source,
         )
     by_source: dict[pathlib.Path, list[_Entry]] = collections.defaultdict(list)
     for entry in filter(_is_c_or_cpp, entries):

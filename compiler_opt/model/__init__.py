@@ -1,1 +1,1 @@
-"""The encoder, its five heads and their losses."""
+"""The encoder, its heads and their losses."""

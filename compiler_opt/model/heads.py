@@ -1,143 +1,311 @@
-"""The heads that read encodings, and what they are told of the other columns."""
+"""Heads: each is one object with its targets, its layer, its loss and its metrics.
 
-from collections.abc import Sequence
+docs/adding_a_head.md shows how to add one. Shapes are those of data/batch.py.
+"""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import gin
 import keras
+import numpy as np
 import tensorflow as tf
 
 from compiler_opt.base import checks
+from compiler_opt.data import baselines as baselines_lib
 from compiler_opt.data import batch as batch_lib
-from compiler_opt.model import layouts, transformer
-from compiler_opt.model import rivals as rivals_lib
+from compiler_opt.data import normalization
+from compiler_opt.data import vocabulary as vocabulary_lib
+from compiler_opt.model import column_head, layouts, loss_functions, losses, transformer
+from compiler_opt.schema import features, opcodes
 
 
-class Context:
-    """What a column head reads of a batch of decisions.
+class Facts(NamedTuple):
+    """What a run knows when it builds its heads."""
+
+    vocabulary: vocabulary_lib.Vocabulary
+    normalizer: normalization.Normalizer
+    baselines: baselines_lib.Baselines
+    width: int  # Of an instruction's vector.
+    encoding_size: int
+
+
+class Encoded(NamedTuple):
+    """What the encoder made of a batch."""
+
+    vectors: tf.Tensor  # [P, width], one for each instruction.
+    context: column_head.Context  # The columns' encodings.
+    context_with_action: column_head.Context
+
+
+class Head(abc.ABC):
+    """A task that the encoder is trained for.
 
     Attributes:
-        per_column: [B * C, ...]: the encoding, whether the column is the last one
-            and, for the next_ heads, whether it was chosen.
-        per_decision: [B, ...]: the mean, maximum and minimum of the legal columns'
-            encodings, the last column's and, for the next_ heads, the chosen one's.
+        name: Its name in gin, in the metrics and in checkpoints.
+        lists: The trace's further feature lists that it wants in `batch.lists`.
+        predicts_values: Whether it is scored by squared error, not by accuracy.
+        looks_ahead: Whether it is about a later decision, given this one's action.
+        default_loss: Unless gin sets `losses.<name>`.
+        facts: Set before `build`, as is `loss`.
+        layer: What `build` returned.
+        output_labels: A name for each output, by which a warm start matches them.
+        meaning: What two runs must share for an ensemble to average its outputs.
     """
 
-    def __init__(self, per_column: tf.Tensor, per_decision: tf.Tensor) -> None:
-        self.per_column = per_column
-        self.per_decision = per_decision
+    lists: Sequence[str] = ()
+    predicts_values = False
+    looks_ahead = False
+    default_loss: Callable[[], loss_functions.Loss] = staticmethod(
+        loss_functions.cross_entropy
+    )
+    facts: Facts
+    loss: loss_functions.Loss
+    layer: keras.layers.Layer
+    output_labels: Sequence[object] = ()
+    meaning: object = None
 
-    @staticmethod
-    def width(encoding_size: int, with_action: bool) -> int:
-        return 5 * encoding_size + 1 + with_action * (encoding_size + 1)
+    def __init__(self, name: str) -> None:
+        self.name = name
 
-    @classmethod
-    def of(cls, encodings: tf.Tensor, legal: tf.Tensor) -> "Context":
-        """Takes [B, C, D] encodings, zero where bool [B, C] `legal` is false."""
-        columns = legal.shape[1]
-        weights = tf.cast(legal, tf.float32)[..., None]
-        count = tf.reduce_sum(weights, axis=1)
-        bias = (1 - weights) * layouts.EXCLUDED
-        any_legal = tf.minimum(count, 1.0)
-        summaries = [
-            tf.reduce_sum(encodings, axis=1) / tf.maximum(count, 1.0),
-            tf.reduce_max(encodings + bias, axis=1) * any_legal,
-            tf.reduce_min(encodings - bias, axis=1) * any_legal,
-            encodings[:, -1],
+    @abc.abstractmethod
+    def build(self) -> keras.layers.Layer:
+        """Returns a layer called `self.name`, whose weights exist already."""
+
+    @abc.abstractmethod
+    def predict(self, encoded: Encoded, batch: batch_lib.Batch) -> tf.Tensor:
+        """Returns float32 values, or logits along the last axis."""
+
+    @abc.abstractmethod
+    def measure(self, predicted: tf.Tensor, batch: batch_lib.Batch) -> losses.Sums:
+        """Adds up the loss, the score and the baseline's, over what has a label."""
+
+    def count_cases(
+        self, predicted: np.ndarray | None, batch: batch_lib.Batch
+    ) -> Mapping[str, tuple[np.ndarray, np.ndarray]]:
+        """Returns further metrics for evaluation: which cases are hits, of which.
+
+        `predicted` is None if the head is off, which leaves its baselines.
+        """
+        return {}
+
+
+class _ColumnTask(Head):
+    """Applies one small network to each legal column."""
+
+    def __init__(self, name: str, labels: str | None = None) -> None:
+        super().__init__(name)
+        valid = labels is None or isinstance(labels, str)
+        checks.require(valid, f"{name}'s labels", labels, "a quoted feature list")
+        self.lists = (labels or name,)
+
+    def _new_layer(self, outputs: int) -> keras.layers.Layer:
+        size = self.facts.encoding_size
+        return column_head.configured(size, self.looks_ahead, outputs, self.name)
+
+    def columns(self, batch: batch_lib.Batch) -> batch_lib.Targets:
+        return batch.next if self.looks_ahead else batch.current
+
+    def predict(self, encoded: Encoded, batch: batch_lib.Batch) -> tf.Tensor:
+        context = encoded.context_with_action if self.looks_ahead else encoded.context
+        return self.layer(context=context, targets=self.columns(batch))
+
+
+class ValueHead(_ColumnTask):
+    """Predicts a number for each legal column, from the feature list `labels`.
+
+    The numbers are standardised, and one that is not finite is no label.
+    """
+
+    predicts_values = True
+    default_loss = staticmethod(loss_functions.squared_error)
+    mean: Sequence[float] = (0.0,)  # Of each output's targets, for the baseline.
+
+    def build(self) -> keras.layers.Layer:
+        self.meaning = self._scales = [
+            self.facts.baselines.lists[n] for n in self.lists
         ]
-        is_last = tf.ones_like(weights) * tf.one_hot(columns - 1, columns)[:, None]
-        per_column = tf.concat([encodings, is_last], axis=2)
-        return cls(
-            tf.reshape(per_column, [-1, per_column.shape[2]]), tf.concat(summaries, 1)
+        return self._new_layer(len(self.mean))
+
+    def targets(self, batch: batch_lib.Batch) -> tf.Tensor:
+        """Returns [M, outputs], a row for each slot of `self.columns(batch)`."""
+        values = tf.pad(tf.reshape(batch.lists[self.lists[0]], [-1]), [[0, 1]])
+        values = tf.gather(values, self.columns(batch).slots)[:, None]
+        return (values - self._scales[0]["mean"]) / self._scales[0]["deviation"]
+
+    def measure(self, predicted: tf.Tensor, batch: batch_lib.Batch) -> losses.Sums:
+        columns, targets = self.columns(batch), self.targets(batch)
+        finite = tf.math.is_finite(targets)
+        used = (columns.slots < tf.size(columns.legal)) & tf.reduce_all(finite, 1)
+        targets = tf.where(finite, targets, 0.0)  # Or NaN would reach the gradient.
+
+        def error(values: tf.Tensor) -> tf.Tensor:
+            squares = tf.reduce_mean(tf.square(values - targets), 1)
+            return losses.sum_where(used, squares)
+
+        return losses.Sums(
+            loss=losses.sum_where(used, self.loss(predicted, targets)),
+            weight=losses.count(used),
+            count=losses.count(used),
+            score=error(predicted),
+            baseline=error(tf.constant(self.mean, tf.float32)),
         )
 
-    def with_action(self, encodings: tf.Tensor, action: tf.Tensor) -> "Context":
-        chosen = tf.one_hot(action, encodings.shape[1])[..., None]
-        return Context(
-            tf.concat([self.per_column, tf.reshape(chosen, [-1, 1])], axis=1),
-            tf.concat(
-                [self.per_decision, tf.reduce_sum(encodings * chosen, 1)], axis=1
-            ),
-        )
 
+class ChoiceHead(_ColumnTask):
+    """Predicts one column of each decision, from the feature list `labels`.
 
-class ColumnHead(keras.layers.Layer):
-    """Dense layers with ReLU, then a Dense one: the same for every column.
-
-    docs/model.md describes the options, which help a head that makes a choice.
+    A value that is not the number of a legal column is no label.
     """
 
-    def __init__(
-        self,
-        encoding_size: int,
-        with_action: bool,
-        outputs: int,
-        name: str,
-        hidden_units: Sequence[int] = (128,),
-        comparisons: int = 0,
-        rounds: int = 0,
-        sees_order: bool = False,
-    ) -> None:
-        super().__init__(name=name)
-        checks.require(
-            isinstance(hidden_units, list | tuple)
-            and all(type(units) is int and units > 0 for units in hidden_units),
-            "ColumnHead.hidden_units",
-            hidden_units,
-            "a list of layer sizes, such as [128]",
+    commonest = 0  # The baseline's choice.
+
+    def build(self) -> keras.layers.Layer:
+        self.meaning = self.lists
+        if self.lists:
+            self.commonest = int(self.facts.baselines.lists[self.lists[0]]["commonest"])
+        return self._new_layer(1)
+
+    def targets(self, batch: batch_lib.Batch) -> tf.Tensor:
+        """Returns each decision's column or NO_LABEL, int32 [B]."""
+        legal = self.columns(batch).legal
+        numbers = tf.range(legal.shape[1], dtype=tf.float32)
+        chosen = legal & (batch.lists[self.lists[0]][:, :1] == numbers)
+        column = tf.argmax(tf.cast(chosen, tf.int32), 1, tf.int32)
+        return tf.where(tf.reduce_any(chosen, 1), column, features.NO_LABEL)
+
+    def predict(self, encoded: Encoded, batch: batch_lib.Batch) -> tf.Tensor:
+        """Returns logits [B, C], which are EXCLUDED where a column is illegal."""
+        legal, slots = self.columns(batch)[:2]
+        scores = super().predict(encoded, batch)[:, 0]
+        spread = tf.math.unsorted_segment_sum(scores, slots, tf.size(legal) + 1)[:-1]
+        return tf.where(legal, tf.reshape(spread, tf.shape(legal)), layouts.EXCLUDED)
+
+    def measure(self, predicted: tf.Tensor, batch: batch_lib.Batch) -> losses.Sums:
+        labels = self.targets(batch)
+        used = labels != features.NO_LABEL
+        return losses.Sums(
+            loss=losses.sum_where(used, self.loss(predicted, tf.maximum(labels, 0))),
+            weight=losses.count(used),
+            count=losses.count(used),
+            score=losses.count(tf.argmax(predicted, 1, tf.int32) == labels),
+            baseline=losses.count(labels == self.commonest),
         )
-        checks.integer("ColumnHead.comparisons", comparisons, minimum=0)
-        checks.integer("ColumnHead.rounds", rounds, minimum=0)
-        checks.boolean("ColumnHead.sees_order", sees_order)
-        self._sees_order = sees_order
-        widths = [Context.width(encoding_size, with_action), *hidden_units, outputs]
-        hints = 3 * comparisons + rivals_lib.ORDER_WIDTH * sees_order
-        with keras.name_scope(name):
-            self.hidden = [
-                transformer.dense(widths[i], units, f"hidden{i}")
-                for i, units in enumerate(hidden_units)
-            ]
-            self.out = transformer.dense(widths[-2], outputs, "out")
-            self.measures = self.hints = None
-            if comparisons:
-                self.measures = transformer.dense(
-                    encoding_size, comparisons, "measures"
-                )
-            if hints:
-                self.hints = transformer.dense(
-                    hints, widths[1], "hints", use_bias=False
-                )
-            self.rounds = [
-                rivals_lib.Round(widths[-2], f"round{i}")
-                for i in range(rounds if hidden_units else 0)
-            ]
-        self.built = True
-
-    def call(self, *, context: Context, targets: batch_lib.Targets) -> tf.Tensor:
-        """Returns [M, outputs], at the slots of `targets`."""
-        rivals = rivals_lib.Rivals(targets)
-        first, *others = *self.hidden, self.out
-        own = tf.cast(rivals.at_slots(context.per_column), self.compute_dtype)
-        shared = tf.cast(context.per_decision, self.compute_dtype)
-        # Most inputs are the decision's, and need multiplying once, not once a column.
-        kernels = tf.split(first.kernel, [own.shape[1], shared.shape[1]])
-        values = own @ kernels[0] + rivals.spread(shared @ kernels[1] + first.bias)
-        if self.hints:
-            values += self.hints(self._hints(own, rivals))
-        for layer in others:
-            values = tf.nn.relu(values)
-            for one in self.rounds if layer is self.out else ():
-                values = one(values, rivals=rivals)
-            values = layer(values)
-        return tf.cast(values, tf.float32)
-
-    def _hints(self, own: tf.Tensor, rivals: rivals_lib.Rivals) -> tf.Tensor:
-        hints = [rivals.order()] if self._sees_order else []
-        if self.measures:
-            encodings = own[:, : self.measures.kernel.shape[0]]
-            hints.append(rivals.compare(tf.cast(self.measures(encodings), tf.float32)))
-        return tf.concat(hints, axis=1)
 
 
-configured = gin.external_configurable(
-    ColumnHead, denylist=["encoding_size", "with_action", "outputs", "name"]
-)
+class _State(ValueHead):
+    """Predicts LLVM's own features of each column."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.lists, self.looks_ahead = (), name == "next_state"
+
+    def build(self) -> keras.layers.Layer:
+        vocabulary = self.facts.vocabulary
+        self.mean = self.facts.baselines.state_mean
+        self.output_labels = self.facts.normalizer.state.labels
+        quantiles = [vocabulary.quantiles[n].tolist() for n in vocabulary.schema.state]
+        self.meaning = self.output_labels, quantiles
+        return self._new_layer(len(self.mean))
+
+    def targets(self, batch: batch_lib.Batch) -> tf.Tensor:
+        return self.columns(batch).state
+
+
+class _Action(ChoiceHead):
+    """Predicts the column that the allocator chose. The last one evicts nothing."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.lists, self.looks_ahead = (), name == "next_action"
+
+    def build(self) -> keras.layers.Layer:
+        self.commonest = self.facts.vocabulary.schema.columns - 1
+        return self._new_layer(1)
+
+    def targets(self, batch: batch_lib.Batch) -> tf.Tensor:
+        return self.columns(batch).action
+
+    def count_cases(
+        self, predicted: np.ndarray | None, batch: batch_lib.Batch
+    ) -> Mapping[str, tuple[np.ndarray, np.ndarray]]:
+        if self.looks_ahead:
+            return {}
+        action, guess = batch.current.action.numpy(), batch.least_frequent.numpy()
+        last = batch.current.legal.shape[1] - 1
+        evicts = (action != features.NO_LABEL) & (action != last)
+        judged = evicts & (predicted is not None)
+        logits = np.zeros(batch.current.legal.shape) if predicted is None else predicted
+        register = np.where(np.arange(last + 1) < last, logits, -np.inf).argmax(1)
+        return {
+            "action_accuracy_on_evictions": (logits.argmax(1) == action, judged),
+            "register_accuracy_on_evictions": (register == action, judged),
+            "least_frequency_accuracy_on_evictions": (
+                guess == action,
+                evicts & (guess != features.NO_LABEL),
+            ),
+        }
+
+
+class _MaskedOpcodes(Head):
+    """Predicts the opcode of each instruction that masking selected."""
+
+    def build(self) -> keras.layers.Layer:
+        parts = self.facts.vocabulary.parts()
+        self.meaning = parts["columns"], parts["opcodes"]
+        self.output_labels = self.facts.vocabulary.opcodes.portable_names()
+        # It has no logit for a special token, so it cannot be right about UNKNOWN.
+        return transformer.dense(self.facts.width, len(self.output_labels), self.name)
+
+    def predict(self, encoded: Encoded, batch: batch_lib.Batch) -> tf.Tensor:
+        """Returns logits [S, opcodes]; index 0 is token FIRST_OPCODE."""
+        selected = tf.gather(encoded.vectors, batch.selected.places)
+        return tf.cast(self.layer(selected), tf.float32)
+
+    def measure(self, predicted: tf.Tensor, batch: batch_lib.Batch) -> losses.Sums:
+        """An opcode outside the vocabulary counts as missed, and has no loss."""
+        tokens, repeats = batch.selected.tokens, batch.selected.repeats
+        labels = tokens - opcodes.FIRST_OPCODE
+        known = (labels >= 0) & (labels < predicted.shape[1])
+        loss = self.loss(predicted, tf.where(known, labels, 0))
+        is_majority = tokens == self.facts.baselines.majority_token
+        return losses.Sums(
+            loss=losses.sum_where(known, loss * repeats),
+            weight=losses.sum_where(known, repeats),
+            count=tf.reduce_sum(repeats),
+            score=losses.sum_where(
+                tf.argmax(predicted, 1, tf.int32) == labels, repeats
+            ),
+            baseline=losses.sum_where(known & is_majority, repeats),
+        )
+
+    def count_cases(
+        self, predicted: np.ndarray | None, batch: batch_lib.Batch
+    ) -> Mapping[str, tuple[np.ndarray, np.ndarray]]:
+        """The lookup repeats a visible token, else guesses from the visible flags."""
+        vocabulary, normalizer, baselines = self.facts[:3]
+        tokens = vocabulary.opcodes.unspelled(batch.selected.tokens.numpy())
+        inputs = batch.selected.features.numpy()
+        flags = {
+            name: inputs[:, normalizer.instructions.channels[name].start]
+            for name in vocabulary.operand_flags
+        }
+        shown = batch.instructions.tokens.numpy()[batch.selected.places]
+        guesses = np.where(
+            shown == opcodes.MASK, baselines.guess_tokens(flags, tokens.size), shown
+        )
+        hits = (guesses == tokens) & (tokens >= opcodes.FIRST_OPCODE)
+        return {"mlm_lookup_accuracy": (hits, tokens != opcodes.PADDING)}
+
+
+BUILT_IN: Mapping[str, Callable[[str], Head]] = {
+    "cur_state": _State,
+    "action": _Action,
+    "next_state": _State,
+    "next_action": _Action,
+    "mlm": _MaskedOpcodes,
+}
+
+gin.external_configurable(ValueHead, denylist=["name"])
+gin.external_configurable(ChoiceHead, denylist=["name"])

@@ -36,7 +36,9 @@ class Pooling(keras.layers.Layer):
             self.exponent = self.features = self.hidden = None
             if "log_total" in kinds:
                 self.exponent = transformer.dense(
-                    *(inputs, inputs, "exponent"),
+                    inputs,
+                    inputs,
+                    "exponent",
                     kernel_initializer=transformer.faint(),
                     dtype="float32",
                 )

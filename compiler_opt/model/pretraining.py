@@ -1,94 +1,185 @@
-"""The encoder under its five heads."""
+"""The encoder under its heads, and the gin settings that choose them."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import difflib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import gin
 import keras
 import tensorflow as tf
 
-from compiler_opt.base import checks
+from compiler_opt.base import checks, errors
+from compiler_opt.data import baselines as baselines_lib
 from compiler_opt.data import batch as batch_lib
 from compiler_opt.data import normalization
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.model import encoder, heads, layouts, transformer
+from compiler_opt.model import column_head, encoder, layouts, loss_functions, losses
+from compiler_opt.model import heads as heads_lib
 from compiler_opt.schema import opcodes
 
-COLUMN_HEADS = ("cur_state", "action", "next_state", "next_action")
-HEADS = (*COLUMN_HEADS, "mlm")
-
-
-class Predictions(NamedTuple):
-    """A float32 tensor a head, or None if it is off. The sizes are the Batch's."""
-
-    cur_state: tf.Tensor  # [M, W], at the current legal columns.
-    action: tf.Tensor  # Logits [B, C]; EXCLUDED where illegal.
-    next_state: tf.Tensor  # [M, W], at the next decision's legal columns.
-    next_action: tf.Tensor  # Logits [B, C].
-    mlm: tf.Tensor  # Logits [S, opcodes]; index 0 is token FIRST_OPCODE.
+# What each head that is on predicted, by its name.
+Predictions = dict[str, tf.Tensor]
 
 
 @gin.configurable("model")
 @dataclasses.dataclass(frozen=True)
 class ModelSettings:
     encoder: Callable[[int, int, int], keras.layers.Layer] = encoder.configured
+    heads: Mapping[str, Callable[[str], heads_lib.Head]] | None = None
+
+
+@gin.configurable("loss_weights", module="compiler_opt.model.losses")
+def _loss_weights(
+    cur_state: float = 1.0,
+    action: float = 1.0,
+    next_state: float = 1.0,
+    next_action: float = 1.0,
+    mlm: float = 10.0,
+    **own: float,
+) -> dict[str, float]:
+    """The defaults stand in the signature, so that gin saves them with a run."""
+    weights = (cur_state, action, next_state, next_action, mlm)
+    return dict(zip(heads_lib.BUILT_IN, weights, strict=True)) | own
+
+
+@gin.configurable("losses", module="compiler_opt.model.losses")
+def _losses(**chosen: Any) -> dict[str, Any]:
+    return chosen
+
+
+class Objective:
+    """The heads that gin describes at present, not yet built.
+
+    Attributes:
+        heads: All of them, by name.
+        terms: Each one's weight.
+        on: Those whose weight is above 0.
+        lists: The trace's further feature lists that these read.
+        loss_names: The function that made each one's loss.
+    """
+
+    def __init__(self) -> None:
+        self.heads = {name: _new_head(name, new) for name, new in _factories().items()}
+        weights, chosen = _loss_weights(), _losses()
+        for group, names in (("loss_weights", weights), ("losses", chosen)):
+            for name in names.keys() - self.heads.keys():
+                close = difflib.get_close_matches(name, self.heads, n=1)
+                remedy = "Add it to model.heads."
+                if close:
+                    remedy = f"Did you mean {group}.{close[0]}?"
+                raise errors.UserError(f"{group}.{name} names no head. {remedy}")
+        self.terms, self.loss_names = {}, {}
+        for name, head in self.heads.items():
+            checks.number(f"loss_weights.{name}", weight := weights.get(name, 1.0))
+            self.terms[name] = losses.Term(weight, head.predicts_values)
+            self.loss_names[name] = chosen.get(name, head.default_loss)
+            head.loss = _new_loss(head, self.loss_names[name])
+        self.on = {n: head for n, head in self.heads.items() if self.terms[n].weight}
+        if not self.on:
+            raise errors.UserError("all the loss_weights are 0. Set one above 0.")
+        self.lists = sorted({name for head in self.on.values() for name in head.lists})
+
+
+def _factories() -> dict[str, Callable[[str], heads_lib.Head]]:
+    own, taken = ModelSettings().heads or {}, {*heads_lib.BUILT_IN, "encoder"}
+    checks.require(
+        isinstance(own, dict)
+        and all(re.fullmatch(r"[a-z]\w*", str(n), re.ASCII) for n in own)
+        and not own.keys() & taken,
+        "model.heads",
+        list(own) if isinstance(own, dict) else own,
+        "new names in lower case, each with its class: {'cost': @ValueHead}",
+    )
+    return {**heads_lib.BUILT_IN, **dict(sorted(own.items()))}
+
+
+def _new_head(name: str, factory: Callable[[str], heads_lib.Head]) -> heads_lib.Head:
+    with _trying_head(name, factory):
+        head = factory(name)
+        if not isinstance(head, heads_lib.Head):
+            raise TypeError("it is not a heads.Head")
+    return head
+
+
+@contextlib.contextmanager
+def _trying_head(name: str, kind: object) -> Iterator[None]:
+    with (
+        checks.trying(f"model.heads[{name!r}]", kind, "a class such as @ValueHead"),
+        gin.config_scope(name),
+    ):
+        yield
+
+
+def _new_loss(head: heads_lib.Head, factory: Any) -> loss_functions.Loss:
+    name = f"losses.{head.name}"
+    example = "@huber" if head.predicts_values else "@cross_entropy"
+    checks.function(name, factory, 0, example)
+    with checks.trying(name, factory, f"a loss for that head, such as {example}"):
+        loss, predicted = factory(), tf.ones([2, 3])
+        targets = predicted if head.predicts_values else tf.zeros([2], tf.int32)
+        tf.ensure_shape(loss(predicted, targets), [2])
+    return loss
 
 
 class PretrainingModel(keras.Model):
-    """Has the weights of all five heads, but runs only those in `heads_on`."""
+    """Has the encoder, and a layer for each head that is on."""
 
     def __init__(
         self,
         vocabulary: vocabulary_lib.Vocabulary,
         normalizer: normalization.Normalizer,
-        heads_on: Sequence[str] = HEADS,
+        baselines: baselines_lib.Baselines,
     ) -> None:
         super().__init__(name="model", autocast=False)
-        self._heads_on = tuple(heads_on)
         self._vocab_size = vocabulary.opcodes.size
-        self.encoder = _new_encoder(vocabulary, normalizer)
-
-        def column_head(name: str, outputs: int) -> heads.ColumnHead:
-            size, with_action = self.encoder.encoding_size, name.startswith("next_")
-            with gin.config_scope(name):
-                return heads.configured(size, with_action, outputs, name)
-
-        self.cur_state = column_head("cur_state", normalizer.state.width)
-        self.action = column_head("action", 1)
-        self.next_state = column_head("next_state", normalizer.state.width)
-        self.next_action = column_head("next_action", 1)
-        # It has no logit for a special token, so it cannot be right about UNKNOWN.
-        self.mlm = transformer.dense(
-            self.encoder.width, vocabulary.opcodes.size - opcodes.FIRST_OPCODE, "mlm"
+        self.objective = Objective()
+        self.encoder = new_encoder(vocabulary, normalizer)
+        facts = heads_lib.Facts(
+            vocabulary=vocabulary,
+            normalizer=normalizer,
+            baselines=baselines,
+            width=self.encoder.width,
+            encoding_size=self.encoder.encoding_size,
         )
-        for head in set(HEADS) - set(heads_on):
-            getattr(self, head).trainable = False
+        for head in self.objective.heads.values():
+            head.facts = facts
+        for name, head in self.objective.on.items():
+            with _trying_head(name, type(head)):
+                head.layer = head.build()
+                if not all(w.path.startswith(f"{name}/") for w in head.layer.weights):
+                    raise ValueError(f"its weights' paths do not start with {name}/")
+        self.head_layers = [head.layer for head in self.objective.on.values()]
         self.built = True
 
     def call(self, batch: batch_lib.Batch) -> Predictions:
-        current, on = batch.current, self._heads_on
         vectors, distinct = self._encode(batch)
         encodings = tf.gather(
             tf.pad(distinct, [[0, 1], [0, 0]]), batch.instructions.columns
         )
-
         # A compiled step prunes whichever of these no head reads.
-        context = heads.Context.of(encodings, current.legal)
-        now = {"context": context, "targets": current}
-        later = {
-            "context": context.with_action(encodings, current.action),
-            "targets": batch.next,
-        }
-        selected = tf.gather(vectors, batch.selected.places)
-        run = {
-            "cur_state": lambda: self.cur_state(**now),
-            "action": lambda: _logits(self.action(**now), current),
-            "next_state": lambda: self.next_state(**later),
-            "next_action": lambda: _logits(self.next_action(**later), batch.next),
-            "mlm": lambda: tf.cast(self.mlm(selected), tf.float32),
-        }
-        return Predictions(*(run[head]() if head in on else None for head in HEADS))
+        context = column_head.Context.of(encodings, batch.current.legal)
+        encoded = heads_lib.Encoded(
+            vectors, context, context.with_action(encodings, batch.current.action)
+        )
+        predictions = {}
+        for name, head in self.objective.on.items():
+            with _trying_head(name, type(head)):
+                predictions[name] = head.predict(encoded, batch)
+        return predictions
+
+    def measure(
+        self, predictions: Predictions, batch: batch_lib.Batch
+    ) -> dict[str, losses.Sums]:
+        """Returns the sums of each head that has predictions."""
+        sums = {}
+        for name, predicted in predictions.items():
+            head = self.objective.on[name]
+            with _trying_head(name, type(head)):
+                sums[name] = losses.Sums._make(head.measure(predicted, batch))
+        return sums
 
     def _encode(self, batch: batch_lib.Batch) -> tuple[tf.Tensor, tf.Tensor]:
         def inputs(instructions: batch_lib.Instructions) -> encoder.Inputs:
@@ -107,12 +198,12 @@ class PretrainingModel(keras.Model):
         return self.encoder(*inputs(masked), layout=layout)
 
 
-def _new_encoder(
+def new_encoder(
     vocabulary: vocabulary_lib.Vocabulary, normalizer: normalization.Normalizer
 ) -> keras.layers.Layer:
     """Makes the encoder that gin names, and tries it on one column."""
     factory, width = ModelSettings().encoder, normalizer.instructions.width
-    with checks.trial("model.encoder", factory, "a class such as @PooledEncoder"):
+    with checks.trying("model.encoder", factory, "a class such as @PooledEncoder"):
         layer = factory(
             vocabulary.opcodes.size, width, vocabulary.schema.max_instructions
         )
@@ -127,12 +218,3 @@ def _new_encoder(
         tf.ensure_shape(vectors, [1, layer.width])
         tf.ensure_shape(encodings, [1, layer.encoding_size])
     return layer
-
-
-def _logits(scores: tf.Tensor, targets: batch_lib.Targets) -> tf.Tensor:
-    """Spreads the [M, 1] scores of legal columns over [B, C]."""
-    legal = targets.legal
-    spread = tf.math.unsorted_segment_sum(
-        scores[:, 0], targets.slots, tf.size(legal) + 1
-    )
-    return tf.where(legal, tf.reshape(spread[:-1], tf.shape(legal)), layouts.EXCLUDED)

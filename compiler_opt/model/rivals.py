@@ -61,7 +61,8 @@ class Rivals:
         count = self.spread(tf.reduce_sum(legal, 1, keepdims=True))
         return tf.concat(
             [
-                *(rank / 8, tf.cast(rank == 0, tf.float32)),
+                rank / 8,
+                tf.cast(rank == 0, tf.float32),
                 self._position / 16 * (1 - self._is_last),
                 tf.math.log(tf.maximum(count, 1.0)),
             ],

@@ -20,7 +20,7 @@ def read(
 ) -> examples.Examples:
     """Takes up to `per_function` labelled decisions a function, until `enough`."""
     builder = examples.Builder(len(export.inputs) if export else 0)
-    for entry, parsed in zip(entries, index.read(entries), strict=True):
+    for entry, parsed in index.read_showing("sampling", entries):
         (labelled,) = (parsed.actions != features.NO_LABEL).nonzero()
         random = np.random.default_rng(entry.fingerprint)
         steps = np.sort(random.permutation(labelled)[:per_function])

@@ -47,7 +47,7 @@ def provide(
     )
     normalizer = normalization.Normalizer(vocabulary)
     keras.utils.set_random_seed(seed % 2**32)
-    encoder = pretraining.PretrainingModel(vocabulary, normalizer, ["mlm"]).encoder
+    encoder = pretraining.new_encoder(vocabulary, normalizer)
     kept = sample.take(entries, vocabulary)
     exporter.Exporter(encoder, vocabulary, normalizer, kept).export([scratch], 0, 0)
     return export_files.find(scratch)

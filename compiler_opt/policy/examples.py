@@ -69,9 +69,12 @@ class Builder:
         ]
         self._parts.append(
             (
-                *(legal[None], np.array([teacher], np.int32)),
-                *(np.array([weight], np.float32), values[legal]),
-                *(outcomes[legal].astype(np.float32), np.array(numbers, np.int32)),
+                legal[None],
+                np.array([teacher], np.int32),
+                np.array([weight], np.float32),
+                values[legal],
+                outcomes[legal].astype(np.float32),
+                np.array(numbers, np.int32),
             )
         )
 
@@ -83,7 +86,12 @@ class Builder:
             np.concatenate(part) for part in zip(*self._parts, strict=True)
         )
         return Examples(
-            *(legal, teacher, weight, state, outcome, column),
+            legal,
+            teacher,
+            weight,
+            state,
+            outcome,
+            column,
             np.array(
                 [len(column) // (4 * width) for column in self._columns], np.int32
             ),

@@ -1,26 +1,33 @@
-"""Gradient steps on examples."""
+"""A policy as the trainer's task: to imitate traces, or to fit a round's trials."""
 
-import collections
-from collections.abc import Iterator
+import logging
+from collections.abc import Generator
 
 import numpy as np
 import tensorflow as tf
 
-from compiler_opt.base import errors
+from compiler_opt.data import pipeline
+from compiler_opt.model import losses
 from compiler_opt.policy import batches, objectives
 from compiler_opt.policy import model as model_lib
-from compiler_opt.training import optimizers
+from compiler_opt.runs import events
+from compiler_opt.training import checkpoints, devices, loop
 from compiler_opt.training import settings as settings_lib
+from compiler_opt.training import step as step_lib
 
+_log = logging.getLogger(__name__)
 _MEASURED_AT_ONCE = 512
 # A range that crosses a call can only have one of the few callee-saved registers.
 _NARROW = 8
+_TERMS = {"action": losses.Term(1.0)}
 
-Figures = dict[str, float]
+_Input = tuple[batches.Batch, model_lib.Columns]
 
 
-class Fitter:
-    """Lowers one loss, with an `optimizer` of its own."""
+class Fit(loop.Task):
+    """Lowers one loss on the examples that `use` was last given."""
+
+    records_speed = False
 
     def __init__(
         self,
@@ -28,85 +35,97 @@ class Fitter:
         loss: objectives.Objective,
         settings: settings_lib.TrainSettings,
     ) -> None:
-        self._model = model
-        self.optimizer = optimizers.new(settings.optimizer, settings.weight_decay)
-        self.optimizer.build(model.trainable_variables)
-        self._fresh = [variable.numpy() for variable in self.optimizer.variables]
-        self._loss = loss
-        self._clip_norm = settings.clip_norm
-        specs = [model_lib.BATCH_SPEC, model.columns_spec]
-        self._step = tf.function(
-            self._take_step, [*specs, tf.TensorSpec([])], autograph=False
+        self._model, self._loss, self._settings = model, loss, settings
+        spec = model_lib.BATCH_SPEC, model.columns_spec
+        self._compiled = tf.function(self._sums, [spec], autograph=False)
+        self.step = step_lib.Step(
+            model=model,
+            measure=self._sums,
+            terms=_TERMS,
+            batch_spec=spec,
+            settings=settings,
+            devices=devices.local(1),
         )
-        self._figures = tf.function(self._compute_figures, specs, autograph=False)
 
-    def step(self, view: batches.View, chosen: np.ndarray, rate: float) -> Figures:
+    def use(self, view: batches.View) -> None:
+        self._view = view
+        self.decisions = len(view.examples)
+        self.batch_size = min(self._settings.batch_size, self.decisions)
+
+    def inputs(self, seed: int, start: int) -> Generator[pipeline.Input, None, None]:
+        for chosen in shuffled(self._view, self.batch_size, seed, start):
+            yield pipeline.Input((self.input_for(self._view, chosen),), chosen.size)
+
+    def input_for(self, view: batches.View, chosen: np.ndarray) -> _Input:
         batch = view.batch(chosen)
-        figures = self._step(batch, self._model.columns(batch, view), rate)
-        if not figures.pop("is_finite"):
-            raise errors.UserError(
-                "the policy's training diverged. Start again in another --root_dir, "
-                "with a lower train.learning_rate or improvement.learning_rate."
-            )
-        return {name: float(value) for name, value in figures.items()}
+        return batch, self._model.columns(batch, view)
 
-    def restart(self) -> None:
-        self.optimizer.set_weights(self._fresh)
-
-    def measure(self, view: batches.View) -> Figures:
-        """Returns each figure's mean over all the examples."""
-        sums: collections.defaultdict[str, float] = collections.defaultdict(float)
-        size = len(view.examples)
+    def measure(self, view: batches.View) -> losses.Totals:
+        totals, size = losses.Totals(_TERMS), len(view.examples)
         for chosen in np.array_split(np.arange(size), -(-size // _MEASURED_AT_ONCE)):
-            batch = view.batch(chosen)
-            figures = self._figures(batch, self._model.columns(batch, view))
-            for name, value in figures.items():
-                sums[name] += float(value) * chosen.size / size
-        return dict(sums)
+            totals.add(self._compiled(self.input_for(view, chosen)))
+        return totals
 
-    def _compute_figures(
-        self, batch: batches.Batch, columns: model_lib.Columns
-    ) -> dict[str, tf.Tensor]:
-        logits = self._model.forward(batch, columns)
+    def _sums(self, one: _Input) -> dict[str, losses.Sums]:
+        batch, logits = one[0], self._model.forward(*one)
+        size = tf.cast(tf.size(batch.teacher), tf.float32)
+        sums = losses.Sums(
+            loss=tf.reduce_sum(self._loss(logits, batch)),
+            weight=size,
+            count=size,
+            score=losses.count(tf.argmax(logits, 1, tf.int32) == batch.teacher),
+            baseline=losses.count(tf.shape(logits)[1] - 1 == batch.teacher),
+        )
+        return {"action": sums}
 
-        def share(column: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_mean(tf.cast(column == batch.teacher, tf.float32))
 
+class Imitation(Fit):
+    """Teaches a policy to choose as the traces do."""
+
+    def __init__(
+        self,
+        model: model_lib.Model,
+        settings: settings_lib.TrainSettings,
+        held_out: batches.View | None,
+        validation_events: events.Writer,
+    ) -> None:
+        super().__init__(model, objectives.imitation, settings)
+        self._held_out, self._events = held_out, validation_events
+
+    def scalars(self, totals: losses.Totals, own: dict[str, float]) -> dict[str, float]:
         return {
-            "loss": tf.reduce_mean(self._loss(logits, batch)),
-            "action_accuracy": share(tf.argmax(logits, 1, tf.int32)),
-            "action_majority_accuracy": share(tf.shape(logits)[1] - 1),
+            f"imitation/{n}": v for n, v in totals.metrics().items() if v is not None
         }
 
-    def _take_step(
-        self, batch: batches.Batch, columns: model_lib.Columns, rate: tf.Tensor
-    ) -> dict[str, tf.Tensor]:
-        weights = self._model.trainable_variables
-        with tf.GradientTape() as tape:
-            figures = self._compute_figures(batch, columns)
-        gradients = tape.gradient(
-            figures["loss"], weights, unconnected_gradients="zero"
-        )
-        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
-        if self._clip_norm:
-            gradients, _ = tf.clip_by_global_norm(gradients, self._clip_norm)
-        self.optimizer.learning_rate.assign(rate)
-        self.optimizer.apply(gradients, weights)
-        # The loss would not show it: the network's logits are finite by construction.
-        size = tf.linalg.global_norm([*gradients, *(w.value for w in weights)])
-        return figures | {"is_finite": tf.math.is_finite(size)}
+    def validate(self, weights: checkpoints.Weights, step: int) -> losses.Metrics:
+        if not self._held_out:
+            return {}
+        totals = self.measure(self._held_out)
+        self._events.add(step, self.scalars(totals, {}))
+        self._events.flush()
+        return totals.metrics()
+
+    def announce(self, line: checkpoints.Line, best: checkpoints.Line) -> None:
+        if metrics := line["eval"]:
+            _log.info(
+                "epoch %d: it agrees with %.1f%% of the validation decisions; never "
+                "evicting would with %.1f%%.",
+                line["epoch"],
+                100 * metrics["action_accuracy"],
+                100 * metrics["action_majority_accuracy"],
+            )
 
 
 def shuffled(
-    view: batches.View, batch_size: int, seed: list[int]
-) -> Iterator[np.ndarray]:
-    """Yields batches for ever, each example once a pass.
+    view: batches.View, batch_size: int, seed: int, start: int = 0
+) -> list[np.ndarray]:
+    """Returns the batches of a pass, from its `start`th example on.
 
     A batch costs as much as its widest decision, so like widths go together.
     """
-    random = np.random.default_rng(seed)
-    size = len(view.examples)
-    while True:
-        order = np.argsort((view.widths > _NARROW) + random.random(size))
-        parts = np.array_split(order, -(-size // batch_size))
-        yield from (parts[i] for i in random.permutation(len(parts)))
+    random, size = np.random.default_rng(seed), len(view.examples)
+    order = np.argsort((view.widths > _NARROW) + random.random(size))
+    whole = order[: size - size % batch_size].reshape(-1, batch_size)
+    order[: whole.size] = random.permutation(whole).ravel()
+    ends = np.arange(batch_size - start % batch_size, size - start, batch_size)
+    return np.split(order[start:], ends)

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from compiler_opt.base import errors, files, progress
+from compiler_opt.base import errors, files
 from compiler_opt.driver import excerpts as excerpts_lib
 from compiler_opt.driver import scorecard
 from compiler_opt.policy import (
@@ -26,41 +26,43 @@ from compiler_opt.policy import (
     examples,
     exporting,
     fitting,
-    imitation,
     objectives,
 )
-from compiler_opt.policy import journal as journal_lib
 from compiler_opt.policy import model as model_lib
 from compiler_opt.policy import rollouts as rollouts_lib
 from compiler_opt.policy import settings as settings_lib
+from compiler_opt.runs import events, folders
 from compiler_opt.runtime import policy_files
-from compiler_opt.schema import figures as figures_lib
-from compiler_opt.training import schedules
+from compiler_opt.schema import figures
+from compiler_opt.training import checkpoints, loop
 
 _log = logging.getLogger(__name__)
-_LATEST = "latest"
 _SCORE = "score_ratio_geomean"
 # A policy that keeps the allocator busy is not worth its score.
 _MOST_DECISIONS = 1.5
 
 
-def best_round(rounds: list[journal_lib.Record]) -> journal_lib.Record:
-    def cost(record: journal_lib.Record) -> tuple[bool, float]:
-        figures = record["eval"]
-        return figures["decisions_ratio"] > _MOST_DECISIONS, figures[_SCORE]
+def best_round(rounds: list[checkpoints.Line]) -> checkpoints.Line:
+    def cost(record: checkpoints.Line) -> tuple[bool, float]:
+        metrics = record["eval"]
+        return metrics["decisions_ratio"] > _MOST_DECISIONS, metrics[_SCORE]
 
     return min(rounds, key=cost)
 
 
 @dataclasses.dataclass
 class Improver:
+    """Goes on from `start`, whose best weights are the imitation's."""
+
     model: model_lib.Model
     exporter: exporting.Exporter
     rollouts: rollouts_lib.Rollouts
     training: rollouts_lib.Excerpts
     validation: rollouts_lib.Excerpts
     settings: settings_lib.Settings
-    journal: journal_lib.Journal
+    folder: folders.PolicyFolder
+    start: checkpoints.Checkpoint
+    validation_events: events.Writer
 
     def __post_init__(self) -> None:
         limit = self.settings.improvement.max_function_decisions
@@ -79,18 +81,17 @@ class Improver:
             "Improving on %d of %d functions (improvement.max_function_decisions is "
             "%d), and validating on %d.",
             rollouts_lib.count(self.training),
-            *(everything, limit, rollouts_lib.count(self.validation)),
+            everything,
+            limit,
+            rollouts_lib.count(self.validation),
         )
+        self._train_events = events.Writer(self.folder.train_events)
         self._trials: dict[int, batches.View] = {}
 
     def run(self) -> None:
-        chosen, state = self.settings.improvement, self.journal.state
-        arrays = self.journal.arrays
-        self.model.set_weights(arrays.get(_LATEST, arrays[imitation.BEST]))
+        chosen, state = self.settings.improvement, self.start.state
         with files.scratch() as scratch, contextlib.ExitStack() as stack:
-            stack.callback(
-                shutil.rmtree, self.journal.folder.bundle, ignore_errors=True
-            )
+            stack.callback(shutil.rmtree, self.folder.bundle, ignore_errors=True)
             self._latest = scratch / "policy"
             self._export(max(len(state.rounds) - 1, 0))
             while (number := len(state.rounds)) <= chosen.rounds:
@@ -101,7 +102,7 @@ class Improver:
                 self._round(number)
 
     def _round(self, number: int) -> None:
-        started, journal = time.monotonic(), self.journal
+        started, state, folder = time.monotonic(), self.start.state, self.folder
         train: scorecard.Figures = {}
         if number:
             train = self._explore(number)
@@ -110,45 +111,54 @@ class Improver:
         scores = self._playing.score(self.validation)
         measured = {name: v for name, v in scores.items() if name != "functions"}
         record = {"round": number, "train": train, "eval": measured}
-        journal.state.records.append(record | {"seconds": time.monotonic() - started})
-        is_best = best_round(journal.state.rounds)["round"] == number
+        state.rounds.append(record | {"seconds": time.monotonic() - started})
+        is_best = best_round(state.rounds)["round"] == number
         if is_best:
-            files.copy_folder(self._latest, journal.folder.saved_policy)
-            header = {"format_version": figures_lib.SCORES_VERSION, "round": number}
-            files.write_json(journal.folder.scores, header | scores)
-        step = journal.state.step + 1 + number
-        journal.train_events.add(step, _scalars(train))
-        journal.validation_events.add(step, _scalars(measured))
-        journal.arrays[_LATEST] = self.model.get_weights()
-        journal.save()
+            files.copy_folder(self._latest, folder.saved_policy)
+            header = {"format_version": figures.SCORES_VERSION, "round": number}
+            files.write_json(folder.scores, header | scores)
+        for writer, metrics in (
+            (self._train_events, train),
+            (self.validation_events, measured),
+        ):
+            writer.add(state.step + 1 + number, _scalars(metrics))
+            writer.flush()
+        # First, so that it is whole when the checkpoint says that nothing is left.
+        folder.write_metrics(state.records())
+        latest = self.start.with_weights(checkpoints.weights_of(self.model))
+        checkpoints.save(folder, latest, self.settings.train.keep_checkpoints)
         _log.info(
             "round %d: validation score ratio %.4f (%.4f to %.4f), %d wins, %d losses, "
             "%.2f times the decisions%s.",
-            *(number, measured[_SCORE], *measured["score_ratio_interval"]),
-            *(measured["wins"], measured["losses"], measured["decisions_ratio"]),
+            number,
+            measured[_SCORE],
+            *measured["score_ratio_interval"],
+            measured["wins"],
+            measured["losses"],
+            measured["decisions_ratio"],
             "; the best so far" * is_best,
         )
 
     def _export(self, number: int) -> None:
         self.exporter.export([self._latest], {"round": number})
         self._playing = self.rollouts.with_policy(
-            policy_files.find(self._latest), self.journal.folder.bundle
+            policy_files.find(self._latest), self.folder.bundle
         )
 
     def _explore(self, number: int) -> scorecard.Figures:
-        path = self.journal.folder.round_trials(number)
+        path = self.folder.round_trials(number)
         if not path.exists():
-            trials, figures = self._playing.explore(
-                next(itertools.islice(self._shares(), number - 1, None)),
+            trials, metrics = self._playing.explore(
+                next(itertools.islice(self._turns(), number - 1, None)),
                 chosen=self.settings.improvement,
                 seed=self.settings.train.seed,
                 number=number,
             )
-            files.write_json(path.with_suffix(".json"), figures)
+            files.write_json(path.with_suffix(".json"), metrics)
             examples.save(trials, path)
         return files.read_json(path.with_suffix(".json"), f"Remove {path}")
 
-    def _shares(self) -> Iterator[list[excerpts_lib.Excerpt]]:
+    def _turns(self) -> Iterator[list[excerpts_lib.Excerpt]]:
         """Yields each round's excerpts. All have their turn before any has another."""
         random = np.random.default_rng(self.settings.train.seed)
         size = self.settings.improvement.functions_per_round
@@ -159,7 +169,7 @@ class Improver:
                 yield [self.training[i] for i in part]
 
     @functools.cached_property
-    def _fitter(self) -> fitting.Fitter:
+    def _task(self) -> fitting.Fit:
         chosen = self.settings.improvement
 
         def loss(logits: tf.Tensor, batch: batches.Batch) -> tf.Tensor:
@@ -167,39 +177,38 @@ class Improver:
             gain = chosen.objective(logits, batch) * tf.sqrt(batch.weight)
             return gain + chosen.imitation_weight * objectives.imitation(logits, batch)
 
-        return fitting.Fitter(self.model, loss, self.settings.train)
+        task = fitting.Fit(self.model, loss, self.settings.train)
+        self._fresh_optimizer = [v.numpy() for v in task.step.optimizer.variables]
+        return task
 
-    def _fit(self, number: int) -> fitting.Figures:
-        chosen, train = self.settings.improvement, self.settings.train
-        self.model.set_weights(self.journal.arrays[imitation.BEST])
+    def _fit(self, number: int) -> scorecard.Figures:
+        chosen, task = self.settings.improvement, self._task
+        checkpoints.set_weights(self.model, self.start.best)
         self.model.network.soften(chosen.softening)
-        self._fitter.restart()
+        task.step.optimizer.set_weights(self._fresh_optimizer)
         for earlier in range(1, number + 1):
             if earlier not in self._trials:
-                path = self.journal.folder.round_trials(earlier)
+                path = self.folder.round_trials(earlier)
                 self._trials[earlier] = batches.View(examples.load(path))
                 self.model.encode_if_frozen(self._trials[earlier])
-        view = batches.join(list(self._trials.values()))
-
-        per_epoch = math.ceil(len(view.examples) / train.batch_size)
-        total = per_epoch * chosen.epochs
-        order = fitting.shuffled(view, train.batch_size, [train.seed, number])
-        last_epoch = []
-        with progress.Progress("fitting", total, "steps") as bar:
-            for step, part in enumerate(itertools.islice(order, total)):
-                clock = schedules.Clock(
-                    step, step / per_epoch, total, chosen.epochs, per_epoch
-                )
-                rate = chosen.learning_rate * train.rate_at(clock) / train.learning_rate
-                figures = self._fitter.step(view, part, rate)
-                last_epoch += [figures] * (step >= total - per_epoch)
-                bar.advance(1, f"loss {figures['loss']:.3f}")
-        return {n: float(np.mean([f[n] for f in last_epoch])) for n in last_epoch[0]}
+        task.use(batches.join(list(self._trials.values())))
+        settings = dataclasses.replace(
+            self.settings.train,
+            epochs=chosen.epochs,
+            learning_rate=chosen.learning_rate,
+            max_steps=None,
+            max_seconds=None,
+            epochs_per_invocation=None,
+        )
+        start = checkpoints.Checkpoint(checkpoints.State(), {}, {})
+        trainer = loop.Loop(task, settings, start, folder=None)
+        trainer.run()
+        return trainer.state.lines[-1]["train"]
 
 
-def _scalars(figures: scorecard.Figures) -> dict[str, float]:
+def _scalars(metrics: scorecard.Figures) -> dict[str, float]:
     return {
         f"improvement/{name}": value
-        for name, value in figures.items()
+        for name, value in metrics.items()
         if isinstance(value, int | float)
     }

@@ -48,10 +48,15 @@ def _inputs(state: tf.Tensor, legal: tf.Tensor, position: tf.Tensor) -> tf.Tenso
                 tf.nn.relu(1 - tf.abs(_pick(state, (name,)) - stages))
                 for name in features.STAGES
             ),
-            *(shares, logs / 7 + 1, tf.tanh(over_own), tf.tanh(over_least)),
+            shares,
+            logs / 7 + 1,
+            tf.tanh(over_own),
+            tf.tanh(over_least),
             # The heuristic acts on the slightest difference in density.
             *(tf.tanh(part * scale) for part in densities for scale in (10, 1000)),
-            *(position, tf.floor(position), ones * legal[:, -1:]),
+            position,
+            tf.floor(position),
+            ones * legal[:, -1:],
         ],
         axis=2,
     )

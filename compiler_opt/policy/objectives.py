@@ -76,8 +76,13 @@ def check(name: str, objective: Objective) -> None:
     checks.function(name, objective, 2, "@expected_regret")
     pair = tf.constant([[0.0, 1.0]])
     batch = batches.Batch(
-        *(pair < 2, tf.zeros(1, tf.int32), tf.ones(1), pair[..., None], pair),
-        *(tf.cast(pair, tf.int32), pair),
+        pair < 2,
+        tf.zeros(1, tf.int32),
+        tf.ones(1),
+        pair[..., None],
+        pair,
+        tf.cast(pair, tf.int32),
+        pair,
     )
-    with checks.trial(name, objective, "a function such as @expected_regret"):
+    with checks.trying(name, objective, "a function such as @expected_regret"):
         tf.ensure_shape(objective(pair, batch), [1])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Sequence
 
 import keras
@@ -12,21 +13,22 @@ from compiler_opt.data import settings as data_settings
 from compiler_opt.driver import excerpts
 from compiler_opt.llvm import module
 from compiler_opt.policy import (
+    batches,
     demonstrations,
     encoders,
     examples,
     exporting,
-    imitation,
+    fitting,
     improvement,
 )
-from compiler_opt.policy import journal as journal_lib
 from compiler_opt.policy import model as model_lib
 from compiler_opt.policy import rollouts as rollouts_lib
 from compiler_opt.policy import settings as settings_lib
-from compiler_opt.runs import folders
+from compiler_opt.policy import stored as stored_lib
+from compiler_opt.runs import config, events, folders, resuming
 from compiler_opt.runtime import export_files, policy_files
 from compiler_opt.trace import index
-from compiler_opt.training import configuration, setup
+from compiler_opt.training import checkpoints, devices, loop, stopping
 
 _log = logging.getLogger(__name__)
 
@@ -43,10 +45,11 @@ class Code:
 def train(
     folder: folders.PolicyFolder,
     encoder: str,
-    traces: setup.Traces,
+    traces: split.Traces,
     code: Code | None,
     log: folders.RunLog,
-) -> journal_lib.State:
+    started: float,
+) -> checkpoints.State:
     """Starts or resumes a run, in a folder that this process has taken."""
     settings = settings_lib.load()
     if settings.policy.fine_tune and encoder == policy_files.NO_ENCODER:
@@ -54,53 +57,86 @@ def train(
             "policy.fine_tune is True, and there is no encoder. Give --encoder."
         )
     fraction = data_settings.DataSettings().validation_fraction
-    journal = journal_lib.Journal(folder)
+    stored = stored_lib.Stored(folder)
     entries = index.build(traces.training, traces.skip_bad_records)
-    parts = setup.split_traces(entries, traces, fraction)
-    training, validation = _start(journal, encoder, parts, settings)
+    parts = split.of_traces(entries, traces, fraction)
+    if not parts.validation:
+        settings.train.check_needs_no_validation(parts.description)
+    imitates = not stopping.finished_by(settings.train, stored.state)
+    training, validation = _start(stored, encoder, parts, settings, imitates)
     folder.tidy()
     log.start(folder.log)
 
-    start = (
+    export = (
         None
         if encoder == policy_files.NO_ENCODER
         else export_files.find(folder.start_encoder)
     )
     keras.utils.set_random_seed(settings.train.seed % 2**32)
-    model = model_lib.Model(start, settings.policy)
+    model = model_lib.Model(export, settings.policy)
     numbering = selection.choose_numbering(parts.training)
     exporter = exporting.Exporter(model, numbering, training)
-    if not journal.state.imitated:
+    validation_events = events.Writer(folder.validation_events)
+    held_out = batches.View(validation) if validation else None
+    task = fitting.Imitation(model, settings.train, held_out, validation_events)
+    task.use(batches.View(training))
+    keep = settings.train.keep_checkpoints
+    start = stored.restore(task.step, keep)
+    if imitates:
         _log.info(
-            "Imitating %s decisions, and validating on %s (%s).",
-            *(f"{len(training):,}", f"{len(validation or ()):,}", parts.description),
+            "Imitating %s decisions on %s, and validating on %s (%s).",
+            f"{len(training):,}",
+            devices.local(1).name,
+            f"{len(validation or ()):,}",
+            parts.description,
         )
-        imitation.run(model, training, validation, settings.train, journal)
+        loop.Loop(task, settings.train, start, folder, started=started).run()
+        _, start = checkpoints.newest(folder)
+
+    state = start.state
+    if not state.rounds:
+        checkpoints.restore(folder.best_checkpoint, model)
+    if state.exported_step != state.step:
         exporter.export([folder.imitation_policy, folder.saved_policy], {"round": 0})
-        journal.state.imitated = True
-        journal.arrays = {imitation.BEST: journal.arrays[imitation.BEST]}
-        journal.save()
-    if code and settings.improvement.rounds:
-        own, held_out = _prepare(code, folder, fraction)
+        state.exported_step = state.step
+        checkpoints.save(folder, start, keep)
+    if (
+        code
+        and settings.improvement.rounds
+        and stopping.finished_by(settings.train, state)
+    ):
+        if not state.rounds:
+            start = dataclasses.replace(start, best=checkpoints.weights_of(model))
+        own, held_out_code = _prepare(code, folder, fraction)
         improver = improvement.Improver(
-            model, exporter, code.rollouts, own, held_out, settings, journal
+            model=model,
+            exporter=exporter,
+            rollouts=code.rollouts,
+            training=own,
+            validation=held_out_code,
+            settings=settings,
+            folder=folder,
+            start=start,
+            validation_events=validation_events,
         )
-        journal.fix(
-            _in_force(settings)
-            | {"--data_path": _identify(own), "--eval_data_path": _identify(held_out)}
-        )
+        inputs = {
+            "--data_path": _identify(own),
+            "--eval_data_path": _identify(held_out_code),
+        }
+        stored.fix(_in_force(settings) | inputs)
         improver.run()
-    return journal.state
+    return state
 
 
 def _start(
-    journal: journal_lib.Journal,
+    stored: stored_lib.Stored,
     encoder: str,
     parts: split.Split,
     settings: settings_lib.Settings,
+    imitates: bool,
 ) -> tuple[examples.Examples, examples.Examples | None]:
     """Reads what to imitate. Only if all is well does the folder become a run."""
-    folder, limit = journal.folder, settings.policy.decisions_per_function
+    folder, limit = stored.folder, settings.policy.decisions_per_function
     for entry in (*parts.training, *parts.validation):
         demonstrations.check(entry, parts.training[0])
     with files.scratch() as scratch:
@@ -114,37 +150,43 @@ def _start(
             "--eval_trace": hashing.name([entry.digest for entry in parts.validation]),
             "--encoder": encoders.identify(encoder, export),
         }
-        journal.check(facts)
-        if journal.state.imitated:  # Only the checks of exports need decisions now.
-            return demonstrations.read(
-                parts.training, export, limit, enough=limit
-            ), None
-        training = demonstrations.read(parts.training, export, limit)
+        changes = stored.check(facts)
+        if imitates and stored.state.rounds:
+            raise errors.UserError(
+                f"{folder.root} has begun to improve on its imitation, so that "
+                f"cannot go on: {resuming.some(changes, '; ')}. Undo that to resume "
+                "it, or choose another --root_dir."
+            )
+        # Without imitation, only the checks of exports need decisions.
+        enough = math.inf if imitates else limit
+        training = demonstrations.read(parts.training, export, limit, enough)
         validation = None
-        if parts.validation:
+        if parts.validation and imitates:
             validation = demonstrations.read(parts.validation, export, limit)
+        if not stored.state.rounds:
+            # These stay open until improvement starts, perhaps in a later command.
+            facts = {
+                n: v for n, v in facts.items() if not _is_of_improvement(n, settings)
+            }
         if not folder.holds_run():
             with folder.starting():
                 if export:
                     files.copy_folder(export.folder, folder.start_encoder)
-                # Those stay open until improvement starts, perhaps in a later command.
-                journal.fix(
-                    {
-                        n: v
-                        for n, v in facts.items()
-                        if not _is_of_improvement(n, settings)
-                    }
-                )
+                stored.fix(facts)
+        elif changes or imitates or folder.version_1_checkpoint.exists():
+            stored.fix(facts)
+    for change in changes:
+        _log.info("Changed: %s.", change)
     return training, validation
 
 
-def _in_force(settings: settings_lib.Settings) -> configuration.Settings:
-    return configuration.in_force(vars(settings))
+def _in_force(settings: settings_lib.Settings) -> config.Settings:
+    return config.in_force({name: vars(one) for name, one in vars(settings).items()})
 
 
 def _is_of_improvement(setting: str, settings: settings_lib.Settings) -> bool:
     objective = getattr(settings.improvement.objective, "__name__", None)
-    return configuration.group_of(setting) in ("improvement", objective)
+    return config.group_of(setting) in ("improvement", objective)
 
 
 def _identify(some: rollouts_lib.Excerpts) -> str:

@@ -8,11 +8,7 @@ from compiler_opt.base import checks
 from compiler_opt.policy import objectives
 from compiler_opt.training import settings as training_settings
 
-# Those of `train` that imitation obeys.
-_OBEYED = {
-    *("epochs", "max_steps", "batch_size", "seed", "optimizer", "weight_decay"),
-    *("learning_rate", "schedule", "clip_norm", "checkpoint_every_steps"),
-}
+_ONLY_OF_PRETRAINING = ("precision", "static_shapes", "cache_dir")
 
 
 @gin.configurable("policy")
@@ -81,7 +77,7 @@ def load() -> Settings:
     for field in dataclasses.fields(train):
         value = getattr(train, field.name)
         checks.require(
-            field.name in _OBEYED or value == field.default,
+            field.name not in _ONLY_OF_PRETRAINING or value == field.default,
             f"train.{field.name}",
             value,
             f"{field.default!r}, as only pretraining has this setting",

@@ -13,7 +13,7 @@ from compiler_opt.runs import folders
 from compiler_opt.schema import figures, name_parts, opcodes
 
 # The newest checkpoints that are known to have the table under this name.
-_CHECKPOINT_VERSION = 1
+_CHECKPOINT_VERSION = 2
 _EMBEDDING = "model/encoder/opcode_embedding"
 _PARTS = "model/encoder/part_embedding"
 _VOCABULARY_VERSION = 1
@@ -109,7 +109,7 @@ def _scores(path: pathlib.Path) -> Json:
         return dict(stored)
 
 
-def _lines(folder: folders.RunFolder | folders.PolicyFolder) -> list[Json]:
+def _lines(folder: folders.Folder) -> list[Json]:
     text = files.read_text(folder.metrics) if folder.metrics.exists() else ""
     if not text.strip():
         raise errors.UserError(
@@ -129,7 +129,11 @@ def _best(lines: list[Json]) -> Json:
 
 
 def _pretraining(folder: folders.RunFolder, name: str) -> Pretraining:
-    best = _best(_lines(folder))
+    lines = _lines(folder)
+    best = _best(lines)
+    when = f"epoch {best['epoch']}"
+    if (start := lines[0].get("start")) and start["loss"] <= best["eval"]["loss"]:
+        best, when = {"eval": start}, "its warm start, which no epoch beat"
     findings = None
     if folder.findings.exists():
         with files.reading_json(folder.findings, figures.FINDINGS_VERSION) as stored:
@@ -142,7 +146,7 @@ def _pretraining(folder: folders.RunFolder, name: str) -> Pretraining:
     return Pretraining(
         name,
         best["eval"] or best["train"],
-        f"epoch {best['epoch']}, on its {split} decisions",
+        f"{when}, on its {split} decisions",
         curves.read(folder.train_events),
         curves.read(folder.validation_events),
         names,

@@ -14,7 +14,9 @@ from tensorboard.plugins.text import summary_v2 as text
 from compiler_opt.base import files, urls
 from compiler_opt.trace import records
 
+_VERSION = "brain.Event:2"
 _SECONDS_BETWEEN_WRITES = 5
+_SECONDS_BETWEEN_UPLOADS = 60
 
 
 def _event(**fields: object) -> bytes:
@@ -25,7 +27,12 @@ def _event(**fields: object) -> bytes:
 def _header(step: int) -> bytes:
     """Tells readers to drop what earlier files have from that step on."""
     start = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
-    return _event(file_version="brain.Event:2") + _event(step=step, session_log=start)
+    return _event(file_version=_VERSION) + _event(step=step, session_log=start)
+
+
+def _new_path(folder: urls.Path) -> urls.Path:
+    # Readers go through a folder's files in the order of their names.
+    return folder / f"events.out.tfevents.{time.time():.6f}"
 
 
 def _summary(scalars: Mapping[str, float], texts: Mapping[str, str]) -> object:
@@ -40,11 +47,15 @@ def _summary(scalars: Mapping[str, float], texts: Mapping[str, str]) -> object:
 
 
 class Writer:
-    """One invocation's file, made when there is something to write."""
+    """Appends to a local file, which is made when there is something to write.
+
+    A bucket downloads a whole object to append to it, so each write there is a file.
+    """
 
     def __init__(self, folder: urls.Path) -> None:
-        # Readers go through a folder's files in the order of their names.
-        self._path = folder / f"events.out.tfevents.{time.time():.6f}"
+        self._folder = folder
+        self._is_remote = isinstance(folder, urls.Url)
+        self._path: urls.Path | None = None
         self._held: list[bytes] = []
         self._last_write: float | None = None
 
@@ -57,14 +68,21 @@ class Writer:
         if self._last_write is None:
             self._held.append(_header(step))
         self._held.append(_event(step=step, summary=_summary(scalars, texts or {})))
-        last = self._last_write
-        if last is None or time.monotonic() - last > _SECONDS_BETWEEN_WRITES:
+        pause = _SECONDS_BETWEEN_UPLOADS if self._is_remote else _SECONDS_BETWEEN_WRITES
+        if self._last_write is None or time.monotonic() - self._last_write > pause:
             self.flush()
 
     def flush(self) -> None:
-        if self._held:
-            files.append(self._path, b"".join(self._held))
-            self._held, self._last_write = [], time.monotonic()
+        if not self._held:
+            return
+        data = b"".join(self._held)
+        if self._path and not self._is_remote:
+            files.append(self._path, data)
+        else:
+            version = _event(file_version=_VERSION) if self._path else b""
+            self._path = _new_path(self._folder)
+            files.write_bytes(self._path, version + data)
+        self._held, self._last_write = [], time.monotonic()
 
 
 def write_hparams(
@@ -84,6 +102,6 @@ def write_hparams(
     data += _event(step=step, summary=_summary(metrics, {}))
     earlier = urls.children(folder)
     # Under a new name, since a running TensorBoard reads no file twice.
-    files.write_bytes(folder / f"events.out.tfevents.{time.time():.6f}", data)
+    files.write_bytes(_new_path(folder), data)
     for path in earlier:
         path.unlink()

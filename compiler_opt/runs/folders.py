@@ -3,25 +3,35 @@
 import abc
 import contextlib
 import dataclasses
+import json
 import logging
 import pathlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from compiler_opt import __version__
 from compiler_opt.base import errors, files, urls
 
-# Of a folder's description and config.gin, and of a policy run's checkpoint.
-FORMAT_VERSION = 1
+# Of a folder's description and config.gin. Version 2 added users' heads to runs, and
+# gave policy runs the checkpoints of pretraining.
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class _Folder(abc.ABC):
+class Folder(abc.ABC):
     root: urls.Path
 
     @property
     @abc.abstractmethod
     def description(self) -> urls.Path:
         """The file that makes the folder a run of this kind."""
+
+    @property
+    @abc.abstractmethod
+    def checkpoints(self) -> urls.Path:
+        """The folder of its checkpoints."""
+
+    @property
+    def best_checkpoint(self) -> urls.Path:
+        return self.checkpoints / "best.npz"
 
     @property
     def config(self) -> urls.Path:
@@ -50,12 +60,9 @@ class _Folder(abc.ABC):
     def holds_run(self) -> bool:
         return self.description.exists()
 
-    def recipes(self) -> str:
-        """Returns the release whose gin files the run began with, or a new one will."""
-        if not self.holds_run():
-            return __version__
-        with files.reading_json(self.description, FORMAT_VERSION) as stored:
-            return str(stored.get("recipes", stored["release"]))
+    def write_metrics(self, lines: Iterable[object]) -> None:
+        text = "".join(json.dumps(line, allow_nan=False) + "\n" for line in lines)
+        files.write_text(self.metrics, text)
 
     @contextlib.contextmanager
     def taken(self) -> Iterator[None]:
@@ -111,7 +118,7 @@ class _Folder(abc.ABC):
                 )
 
 
-class RunFolder(_Folder):
+class RunFolder(Folder):
     """That of train_semisupervised."""
 
     @property
@@ -135,10 +142,6 @@ class RunFolder(_Folder):
         return self.root / "policy"
 
     @property
-    def best_checkpoint(self) -> urls.Path:
-        return self.checkpoints / "best.npz"
-
-    @property
     def findings(self) -> urls.Path:
         return self.root / "findings.json"
 
@@ -159,7 +162,7 @@ class RunFolder(_Folder):
         return [*stored, *events, self.checkpoints, self.exports, self.findings]
 
 
-class PolicyFolder(_Folder):
+class PolicyFolder(Folder):
     """That of train_policy."""
 
     root: pathlib.Path
@@ -169,7 +172,11 @@ class PolicyFolder(_Folder):
         return self.root / "policy_run.json"
 
     @property
-    def checkpoint(self) -> pathlib.Path:
+    def checkpoints(self) -> pathlib.Path:
+        return self.root / "checkpoints"
+
+    @property
+    def version_1_checkpoint(self) -> pathlib.Path:
         return self.root / "checkpoint.npz"
 
     @property
@@ -205,7 +212,8 @@ class PolicyFolder(_Folder):
         return self.trials / f"round{number:04d}.npz"
 
     def _parts(self) -> list[urls.Path]:
-        stored = [self.config, self.metrics, self.checkpoint, self.trials]
+        stored = [self.config, self.metrics, self.checkpoints, self.trials]
+        stored.append(self.version_1_checkpoint)
         policies = [self.saved_policy, self.imitation_policy]
         events = [self.train_events, self.validation_events]
         return [*stored, *policies, *events, self.start_encoder, self.scores]

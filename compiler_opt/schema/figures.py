@@ -1,6 +1,7 @@
-"""The figures that runs leave for people, and how they are written."""
+"""The metrics that runs leave for people, and how they are written."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 
 # Of a pretraining run's findings.json, and of a policy's scores.
 FINDINGS_VERSION = 1
@@ -9,8 +10,12 @@ SCORES_VERSION = 1
 COMPARISON_VERSION = 1
 TUNING_RESULT = "result.json"
 
-# A row's title, its figure, and its baselines with their titles.
-ROWS = (
+Metrics = Mapping[str, float | None]
+# A row's title, its metric, and its baselines with their titles.
+Row = tuple[str, str, Mapping[str, str]]
+
+_IN_SUMMARY = ("mlm_accuracy", "action_accuracy", "cur_state_mse")
+_ROWS: Sequence[Row] = (
     (
         "masked opcodes",
         "mlm_accuracy",
@@ -23,7 +28,7 @@ ROWS = (
         {"least_frequency_accuracy_on_evictions": "least frequency"},
     ),
     (
-        "  told that it evicts",
+        "  among registers",
         "register_accuracy_on_evictions",
         {"least_frequency_accuracy_on_evictions": "least frequency"},
     ),
@@ -37,13 +42,64 @@ ROWS = (
 )
 
 
-def text(figures: Mapping[str, float | None], name: str) -> str:
-    value = figures.get(name)
+def text(metrics: Metrics, name: str) -> str:
+    value = metrics.get(name)
     if value is None:
         return "n/a"
     return f"{value:.4f}" if name.endswith("mse") else f"{value:.1%}"
 
 
-def beside(figures: Mapping[str, float | None], baselines: Mapping[str, str]) -> str:
-    present = [name for name in baselines if name in figures]
-    return ", ".join(f"{baselines[name]} {text(figures, name)}" for name in present)
+def beside(metrics: Metrics, baselines: Mapping[str, str]) -> str:
+    present = [name for name in baselines if name in metrics]
+    return ", ".join(f"{baselines[name]} {text(metrics, name)}" for name in present)
+
+
+def rows(metrics: Metrics) -> list[Row]:
+    """Returns the usual rows, then one for each head that a user added."""
+    found = list(_ROWS)
+    for name in metrics:
+        if head := re.fullmatch(r"(\w+?)_(mean|majority)_(mse|accuracy)", name):
+            own = f"{head[1]}_{head[3]}"
+            if all(own != row[1] for row in _ROWS):
+                title = head[1] + " error" * (head[3] == "mse")
+                found.append((title, own, {name: head[2]}))
+    return found
+
+
+def table(metrics: Metrics) -> str:
+    """Returns an evaluation as a table."""
+    lines = [f"{'':22}{'model':>8}   baselines"]
+    lines += [
+        f"{title:22}{text(metrics, name):>8}   {beside(metrics, baselines)}"
+        for title, name, baselines in rows(metrics)
+    ]
+    lines.append(f"{'unknown opcodes':22}{text(metrics, 'unknown_opcode_rate'):>8}")
+    return "\n".join(lines)
+
+
+def comparison(runs: Sequence[Metrics], summaries: Mapping[str, Metrics]) -> str:
+    """Returns several runs side by side, then their summaries, the ensemble last."""
+    columns = {f"run {i}": metrics for i, metrics in enumerate(runs, 1)} | {**summaries}
+    lines = [f"{'':22}{''.join(f'{title:>10}' for title in columns)}   baselines"]
+    for title, name, baselines in rows(runs[0]):
+        cells = "".join(f"{text(metrics, name):>10}" for metrics in columns.values())
+        lines.append(f"{title:22}{cells}   {beside(summaries['mean'], baselines)}")
+    return "\n".join(lines)
+
+
+def headline(metrics: Metrics) -> dict[str, float]:
+    """Returns the loss, and each of the table's metrics with its baselines."""
+    names = [
+        "loss",
+        *(n for _, name, baselines in rows(metrics) for n in (name, *baselines)),
+    ]
+    return {name: v for name in names if (v := metrics.get(name)) is not None}
+
+
+def summary(metrics: Metrics) -> str:
+    """Returns the main metrics on one line."""
+    return ", ".join(
+        f"{title} {text(metrics, name)} ({beside(metrics, baselines)})"
+        for title, name, baselines in _ROWS
+        if name in _IN_SUMMARY
+    )

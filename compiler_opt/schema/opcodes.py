@@ -51,6 +51,11 @@ class OpcodeVocabulary:
         """Returns UNKNOWN for any name outside the vocabulary."""
         return self._tokens.get(name, UNKNOWN)
 
+    def portable_names(self) -> list[object]:
+        """Returns the names, for matching: a bare number is only this compiler's."""
+        compiler = self.numbering.compiler
+        return [(n, compiler) if n.startswith("#") else n for n in self.names]
+
     def _spell(self, name: str, shared_only: bool = False) -> int:
         code = self.parts.code(name, shared_only)
         return self.size + code if code else UNKNOWN

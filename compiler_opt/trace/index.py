@@ -5,7 +5,7 @@ import itertools
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
-from compiler_opt.base import errors, hashing, urls
+from compiler_opt.base import errors, hashing, progress, urls
 from compiler_opt.schema import features, function, opcodes
 from compiler_opt.trace import finding, parsing, reading, records
 
@@ -102,6 +102,17 @@ def read(entries: Iterable[Entry]) -> Iterator[function.Function]:
         for entry in group:
             payload = next((p for n, p in numbered if n == entry.place.record), None)
             yield _parse_again(path, payload, entry)
+
+
+def read_showing(
+    title: str, entries: Sequence[Entry]
+) -> Iterator[tuple[Entry, function.Function]]:
+    """Is `read` with a progress bar, and with each function's entry."""
+    total, delay = count_decisions(entries), reading.QUIET_SECONDS
+    with progress.Progress(title, total, "decisions", delay=delay) as bar:
+        for entry, parsed in zip(entries, read(entries), strict=True):
+            bar.advance(entry.decisions, entry.place.path.name)
+            yield entry, parsed
 
 
 def _parse_again(path: urls.Path, payload: object, entry: Entry) -> function.Function:

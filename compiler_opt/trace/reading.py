@@ -2,14 +2,17 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Iterator, Sequence
 
-from compiler_opt.base import errors, urls
+from compiler_opt.base import errors, progress, urls
 from compiler_opt.schema import function
 from compiler_opt.trace import parsing, records
 
 _log = logging.getLogger(__name__)
 _PROBLEMS_SHOWN = 5
+# Reading that ends within this many seconds shows no progress.
+QUIET_SECONDS = 1
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -31,8 +34,11 @@ class Reader:
         skipped: How many so far were bad.
     """
 
-    def __init__(self, paths: Sequence[urls.Path], skip_bad_records: bool) -> None:
+    def __init__(
+        self, paths: Sequence[urls.Path], skip_bad_records: bool, quiet: bool = False
+    ) -> None:
         self._paths = paths
+        self._delay = math.inf if quiet else QUIET_SECONDS
         self._skip_bad_records = skip_bad_records
         self._problems: list[tuple[str, str]] = []
         self._cut_files = 0
@@ -42,12 +48,15 @@ class Reader:
     def __iter__(self) -> Iterator[tuple[Place, function.Function]]:
         """Yields every function with decisions; having none at all is an error."""
         found = False
-        for path in self._paths:
-            for number, payload in enumerate(records.read(path)):
-                place = Place(path, number)
-                if parsed := self._parse(place, payload):
-                    found = True
-                    yield place, parsed
+        with progress.Progress("reading", None, "decisions", delay=self._delay) as bar:
+            for i, path in enumerate(self._paths, start=1):
+                status = f"{path.name} ({i} of {len(self._paths)})"
+                for number, payload in enumerate(records.read(path)):
+                    place = Place(path, number)
+                    if parsed := self._parse(place, payload):
+                        found = True
+                        bar.advance(parsed.decisions, status)
+                        yield place, parsed
         if not found:
             raise self._no_decisions()
         if self._skip_bad_records:

@@ -1,1 +1,1 @@
-"""The training step and loop, evaluation and checkpoints."""
+"""The trainer, for encoders and policies: step, loop, checkpoints and devices."""

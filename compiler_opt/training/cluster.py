@@ -1,18 +1,20 @@
-"""Joins the other processes of a distributed run, and notices when they are gone."""
+"""Joins the other processes of a distributed run, and lets them agree."""
 
 import contextlib
+import hashlib
 import logging
 import signal
 import time
 from collections.abc import Iterator, Sequence
 
 import grpc
+import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.xla.tsl.protobuf import coordination_config_pb2
 from tensorflow.python.eager import context
 
-from compiler_opt.base import errors, signals
-from compiler_opt.training import tf_config
+from compiler_opt.base import errors
+from compiler_opt.training import stopping, tf_config
 
 _log = logging.getLogger(__name__)
 _GRACE_SECONDS = 30
@@ -86,7 +88,7 @@ def _not_joined(others: Sequence[str], timeout: int) -> errors.UserError:
 @contextlib.contextmanager
 def _killable(seconds: int) -> Iterator[None]:
     """No Python runs while TensorFlow waits, so the kernel has to end the wait."""
-    with signals.handled_by(signal.SIG_DFL):
+    with stopping.signals_handled_by(signal.SIG_DFL):
         signal.alarm(seconds)
         try:
             yield
@@ -106,3 +108,48 @@ def all_answer(addresses: Sequence[str], seconds: float) -> bool:
                 ready.cancel()
                 return False
     return True
+
+
+class Team:
+    """Every worker must make the same calls, in the same order."""
+
+    def __init__(
+        self, strategy: tf.distribute.Strategy, worker: int, workers: int
+    ) -> None:
+        self._strategy = strategy
+        self.is_alone = workers == 1
+        self.is_chief = worker == 0
+        # Compiled, since it runs every few steps.
+        self._gather_pairs = tf.function(self._gather, autograph=False)
+
+    def maximum(self, first: int, second: int) -> tuple[int, int]:
+        """Returns the largest of each number that any worker gave."""
+        if self.is_alone:
+            return first, second
+        pairs = self._gather_pairs(tf.constant([[int(first), int(second)]], tf.int64))
+        first, second = pairs.numpy().max(axis=0).tolist()
+        return first, second
+
+    def from_chief(self, data: bytes) -> bytes:
+        """Returns the chief's `data` on every worker."""
+        if self.is_alone:
+            return data
+        size, _ = self.maximum(len(data) * self.is_chief, 0)
+        padded = (data * self.is_chief).ljust(-(-size // 8) * 8, b"\0")
+        words = tf.constant(np.frombuffer(padded, np.int64)[None])
+        return self._gather(words).numpy()[0].tobytes()[:size]
+
+    def differs_from_chief(self, data: bytes) -> bool:
+        """Tells every worker whether any has other `data` than the chief."""
+        digest = hashlib.sha256(data).digest()
+        return bool(self.maximum(self.from_chief(digest) != digest, 0)[0])
+
+    def _gather(self, row: tf.Tensor) -> tf.Tensor:
+        """Returns a row from each replica, the chief's first."""
+        rows = self._strategy.experimental_distribute_values_from_function(
+            lambda _: row
+        )
+        return self._strategy.gather(rows, 0)
+
+
+ALONE = Team(None, worker=0, workers=1)

@@ -1,185 +1,327 @@
-"""Trains until a limit is reached, saving all the while.
+"""Trains a task until a limit is reached, saving all the while.
 
 A checkpoint is the only record of progress. One is written before an epoch is
 validated and exported, and again after, so a kill at any moment loses steps but
 nothing else.
 """
 
+import abc
 import contextlib
 import logging
 import math
 import time
+from collections.abc import Generator
+from typing import NamedTuple
 
 import gin
 import numpy as np
+import tensorflow as tf
 
-from compiler_opt.base import errors, progress, signals
+from compiler_opt.base import errors, progress
 from compiler_opt.data import pipeline
-from compiler_opt.runs import events
-from compiler_opt.training import (
-    checkpoints,
-    metrics,
-    reporting,
-    setup,
-    starting,
-    stopping,
-)
-from compiler_opt.training import state as state_lib
+from compiler_opt.model import losses
+from compiler_opt.runs import events, folders
+from compiler_opt.training import checkpoints, cluster, stopping
+from compiler_opt.training import settings as settings_lib
+from compiler_opt.training import step as step_lib
 
 _log = logging.getLogger(__name__)
+# Reading a result makes the host wait for the device, so several are read at once.
+_STEPS_BETWEEN_READS = 16
+_QUIET_SECONDS = 10
+
+
+class Task(abc.ABC):
+    """What the loop trains. A run that was killed may call any method twice.
+
+    Attributes:
+        step: Trains the task's model.
+        decisions: How many an epoch has.
+        batch_size: How many every step has, but for an epoch's last.
+        records_speed: Whether metrics.jsonl says how fast an epoch was.
+    """
+
+    step: step_lib.Step
+    decisions: int
+    batch_size: int
+    records_speed = True
+
+    @abc.abstractmethod
+    def inputs(self, seed: int, start: int) -> Generator[pipeline.Input, None, None]:
+        """Yields an epoch's batches, from its `start`th decision on."""
+
+    def scalars(self, totals: losses.Totals, own: dict[str, float]) -> dict[str, float]:
+        """Returns TensorBoard's values for a step, given the loop's `own`."""
+        return totals.scalars() | own
+
+    def validate(self, weights: checkpoints.Weights, step: int) -> losses.Metrics:
+        """Measures the present weights, or returns nothing without validation data."""
+        return {}
+
+    def export(  # noqa: B027
+        self,
+        weights: checkpoints.Weights,
+        moment: checkpoints.Moment,
+        is_latest: bool,
+        is_best: bool,
+    ) -> None:
+        """Writes what users take from an epoch."""
+
+    def announce(self, line: checkpoints.Line, best: checkpoints.Line) -> None:  # noqa: B027
+        """Tells the user how an epoch went. It is the best if `line is best`."""
+
+
+class _DivergedError(Exception):
+    """A loss or a weight is not finite."""
+
+
+class _Started(NamedTuple):
+    """A step whose result has not been read."""
+
+    result: tf.Tensor
+    rate: float
+    seconds: float
 
 
 class Loop:
-    """Runs on every worker alike; only the chief writes."""
+    """Runs on every worker alike; only the chief writes.
+
+    Attributes:
+        state: Where the run stands.
+        plan: This invocation's limits.
+    """
 
     def __init__(
         self,
-        training: setup.Training,
-        start: starting.Start,
-        export: reporting.Export,
-        started: float,
+        task: Task,
+        settings: settings_lib.TrainSettings,
+        start: checkpoints.Checkpoint,
+        folder: folders.Folder | None,
+        team: cluster.Team = cluster.ALONE,
+        started: float | None = None,
     ) -> None:
-        """`started` is when the command began, by time.monotonic."""
-        self._training = training
-        self._start = start
-        self._team = training.team
-        self._folder = training.run.folder
-        self._state = state = start.snapshot.state
-        self._plan = stopping.Plan(training.settings, training.pipeline, state, started)
-        self._reporter = reporting.Reporter(training, export, start.snapshot.best)
-        self._events = events.Writer(self._folder.train_events)
-        self._texts = {"config": gin.operative_config_str()}
-        self._request = signals.Request()
-        self._saved_step = state.step
+        """The model and the optimizer have been set to `start` already.
 
-    def is_finished(self) -> bool:
-        """Tells whether the run was over before this invocation, and says why."""
-        limit = self._plan.reached(self._state, out_of_time=False)
-        if not limit or self._state.reported_step < self._state.step:
-            return False
-        _log.info(
-            "Nothing to do in %s: %s", self._folder.root, self._plan.explain(limit)
+        Without a `folder`, nothing is saved. `started` is when the command began, by
+        time.monotonic.
+        """
+        self._task, self._settings, self._team = task, settings, team
+        self._root = folder.root if folder else None
+        self._folder = folder if team.is_chief else None
+        self.state, self._best = start.state, start.best
+        self.plan = stopping.Plan(
+            settings, task.decisions, task.batch_size, start.state, started
         )
-        return True
+        self._events = (
+            events.Writer(self._folder.train_events) if self._folder else None
+        )
+        self._texts = {"config": gin.operative_config_str()}
+        self._request = stopping.Request()
+        self._saved_step = start.state.step
+        # Not known after a resume: best.npz may be of a moment that was given up.
+        self._published: checkpoints.Moment | None = None
 
-    def run(self) -> None:
-        self._training.pipeline.prepare()  # While a signal still interrupts at once.
-        with signals.handled_by(self._request):
-            if self._team.is_chief:
-                starting.commit(self._training, self._start)
-            starting.announce(self._training, self._plan.clock(self._state).total_steps)
+    def run(self) -> stopping.Limit:
+        handling = stopping.signals_handled_by(self._request)
+        with handling if self._root else contextlib.nullcontext():
             try:
                 limit = self._run_to_limit()
-            except reporting.DivergedError:
+            except _DivergedError:
                 raise self._diverged() from None
         if limit is not stopping.Limit.EPOCHS:
-            step = self._state.step
-            _log.info("Stopped at step %d: %s", step, self._plan.explain(limit))
+            step = self.state.step
+            _log.info(
+                "Stopped at step %d: %s", step, stopping.explain(self._settings, limit)
+            )
+        return limit
 
     def _run_to_limit(self) -> stopping.Limit:
         while True:
-            state, limit = self._state, self._check_limits()
-            if self._is_epoch_over() or (limit and state.reported_step < state.step):
-                self._report()
+            state, limit = self.state, self._check_limits()
+            if state.position == self._task.decisions or (
+                limit and state.reported_step < state.step
+            ):
+                if self._team.is_chief:
+                    self._report()
+                    self._save(again=True)
+                self.state = checkpoints.State.decode(
+                    self._team.from_chief(state.encode())
+                )
             elif limit:
                 return limit
             else:
                 self._train()
                 self._save()
 
-    def _is_epoch_over(self) -> bool:
-        return self._state.position == self._training.pipeline.decisions
+    def _interruptions(self) -> tuple[int, int]:
+        """A signal or the time stops all the workers at the same step."""
+        out_of_time = self.plan.is_out_of_time(self.state)
+        return self._team.maximum(self._request.number, out_of_time)
 
     def _check_limits(self) -> stopping.Limit | None:
-        """A signal or the time stops all the workers at the same step."""
-        signal, out_of_time = self._team.maximum(
-            self._request.number, self._plan.is_out_of_time(self._state)
-        )
+        signal, out_of_time = self._interruptions()
         if signal:
             self._save()
             raise errors.StoppedError(
-                f"Stopped at step {self._state.step}, which is saved in "
-                f"{self._folder.root}. The same command goes on from there.",
+                f"Stopped at step {self.state.step}, which is saved in {self._root}. "
+                "The same command goes on from there.",
                 signal,
             )
-        return self._plan.reached(self._state, bool(out_of_time))
+        return self.plan.reached(self.state, bool(out_of_time))
 
     def _train(self) -> None:
         """Goes on to the end of the epoch, or to a limit."""
-        state, data = self._state, self._training.pipeline
-        settings = self._training.settings
+        state, task, settings = self.state, self._task, self._settings
         random = np.random.default_rng([settings.seed, state.epoch])
         seed = int(random.integers(1, 2**31))
-        epochs = math.ceil(self._plan.clock(state).total_epochs)
-        title = f"epoch {state.epoch} ({state.epoch + 1} of {epochs})"
-        last_step_ended = time.perf_counter()
+        epochs = math.ceil(self.plan.clock(state).total_epochs)
+        unread: list[_Started] = []
+        status, last_step_ended = "", time.perf_counter()
         with (
             progress.Progress(
-                title, data.decisions, "decisions", state.position
+                f"epoch {state.epoch} ({state.epoch + 1} of {epochs})",
+                task.decisions,
+                "decisions",
+                done=state.position,
+                delay=0 if self._root else _QUIET_SECONDS,
             ) as bar,
-            contextlib.closing(data.inputs(seed, state.position)) as inputs,
+            contextlib.closing(task.inputs(seed, state.position)) as inputs,
         ):
-            for one in inputs:
-                scalars = self._take_step(one)
+            for batches, decisions in inputs:
+                rate = settings.rate_at(self.plan.clock(state)) * state.rate_scale
+                result = task.step(batches, rate)
                 seconds = time.perf_counter() - last_step_ended
                 last_step_ended += seconds
-                state.seconds += seconds
-                if self._team.is_chief:
-                    scalars["steps_per_second"] = 1 / seconds
-                    self._events.add(state.step, scalars, self._texts)
-                    self._texts = {}
-                bar.advance(int(one.decisions), f"loss {scalars['loss']:.3f}")
-                if state.step % settings.checkpoint_every_steps == 0:
+                unread.append(_Started(result, rate, seconds))
+                state.step += 1
+                state.position += int(decisions)
+                saves = state.step % settings.checkpoint_every_steps == 0
+                reads = saves or not status or len(unread) == _STEPS_BETWEEN_READS
+                if reads:
+                    status = self._read(unread)
+                bar.advance(int(decisions), status)
+                if saves:
                     self._save()
-                if self._check_limits():
-                    return
+                # To ask the other workers is to wait for the device too.
+                asks = reads or self._team.is_alone
+                if self.plan.reached(state, False) or (
+                    asks and any(self._interruptions())
+                ):
+                    break
+        if unread:
+            self._read(unread)
+            state.seconds += time.perf_counter() - last_step_ended
 
-    def _take_step(self, one: pipeline.Input) -> dict[str, float]:
-        state, training = self._state, self._training
-        rate = training.settings.rate_at(self._plan.clock(state)) * state.rate_scale
-        result = training.step(one.shares, rate)
-        own = metrics.Totals(training.run.objective.weights)
-        own.add(result.sums)
-        norm = float(result.gradient_norm)
-        if not (own.is_finite() and math.isfinite(norm)):
-            raise reporting.DivergedError
-        state.step += 1
-        state.position += int(one.decisions)
-        state.sums = own.added_to(state.sums)
-        return own.scalars() | {"learning_rate": rate, "gradient_norm": norm}
+    def _read(self, unread: list[_Started]) -> str:
+        """Enters these steps in the state and in TensorBoard, and empties the list."""
+        state, terms = self.state, self._task.step.terms
+        epoch = losses.Totals(terms, state.sums)
+        results = self._task.step.read([started.result for started in unread])
+        first = state.step - len(unread) + 1
+        for step, (started, result) in enumerate(
+            zip(unread, results, strict=True), first
+        ):
+            if not np.isfinite(tf.nest.flatten(result)).all():
+                state.step = step - 1
+                raise _DivergedError
+            own = losses.Totals(terms, result.sums)
+            epoch.add(result.sums)
+            state.seconds += started.seconds
+            if self._events:
+                scalars = {
+                    "learning_rate": started.rate,
+                    "gradient_norm": result.gradient_norm,
+                    "steps_per_second": 1 / started.seconds,
+                }
+                self._events.add(step, self._task.scalars(own, scalars), self._texts)
+                self._texts = {}
+        state.sums = {head: list(sums) for head, sums in epoch.sums.items()}
+        unread.clear()
+        return f"loss {own.loss:.3f}"
 
     def _report(self) -> None:
-        if self._team.is_chief:
-            self._reporter.report(self._state)
-            self._save(again=True)
-        self._state = state_lib.State.decode(
-            self._team.from_chief(self._state.encode())
-        )
+        """Reports on the present weights. Only a whole epoch can stay the best."""
+        state, task = self.state, self._task
+        weights = checkpoints.weights_of(task.step.model)
+        metrics = task.validate(weights, state.step)
+        values = np.array([value or 0 for value in metrics.values()])
+        if not all(np.isfinite(part).all() for part in (values, *weights.values())):
+            raise _DivergedError
+        line: checkpoints.Line = {"epoch": state.epoch, "step": state.step}
+        if task.records_speed:
+            line["decisions_per_second"] = state.position / state.seconds
+        line["train"] = losses.Totals(task.step.terms, state.sums).metrics()
+        line["eval"] = metrics
+        if state.start and not state.epoch:
+            line["start"] = state.start["eval"]
+        loss, best = metrics.get("loss"), state.best_line
+        if not best or loss is None or loss < best["eval"]["loss"]:
+            best = line
+
+        self._publish(weights, line, is_latest=True, is_best=best is line)
+        if self._published != checkpoints.Moment.of(best):
+            self._publish(self._best, best, is_latest=False, is_best=True)
+        state.reported_step, state.unfinished = state.step, line
+        if self._folder:
+            self._folder.write_metrics(state.records())
+        task.announce(line, best)
+        if state.position == task.decisions:
+            state.end_epoch(is_best=best is line)
+            self._best = weights if best is line else self._best
+            self._lower_rate_on_plateau()
+
+    def _publish(
+        self,
+        weights: checkpoints.Weights,
+        line: checkpoints.Line,
+        is_latest: bool,
+        is_best: bool,
+    ) -> None:
+        moment = checkpoints.Moment.of(line)
+        self._task.export(weights, moment, is_latest, is_best)
+        if is_best:
+            self._published = moment
+            if self._folder:
+                checkpoints.save_best(self._folder, weights, moment)
+
+    def _lower_rate_on_plateau(self) -> None:
+        state, waited = self.state, self.state.epochs_since_best
+        scale = self._settings.plateau.after_epoch(state.rate_scale, waited)
+        if scale != state.rate_scale:
+            state.rate_scale = scale
+            _log.info(
+                "No new best for %d epoch(s): the learning rate is now scaled by %g.",
+                waited,
+                scale,
+            )
 
     def _save(self, again: bool = False) -> None:
-        state, step = self._state, self._training.step
-        if not self._team.is_chief or (state.step == self._saved_step and not again):
+        state, step = self.state, self._task.step
+        if not self._folder or (state.step == self._saved_step and not again):
             return
-        best = self._reporter.best
-        snapshot = checkpoints.Snapshot.take(state, step.model, step.optimizer, best)
-        if not snapshot.is_finite():
-            raise reporting.DivergedError
-        self._events.flush()
-        checkpoints.save(
-            self._folder, snapshot, self._training.settings.keep_checkpoints
+        taken = checkpoints.Checkpoint.take(
+            state, step.model, step.optimizer, self._best
         )
+        if not taken.is_finite():
+            raise _DivergedError
+        if self._events:
+            self._events.flush()
+        checkpoints.save(self._folder, taken, self._settings.keep_checkpoints)
         self._saved_step = state.step
 
     def _diverged(self) -> errors.UserError:
-        state = self._state
-        if self._team.is_chief:
+        state = self.state
+        if self._folder and self._events:
             self._events.flush()
             # Those very weights gave the loss, and would give it again.
             if state.step == self._saved_step > state.reported_step:
                 checkpoints.set_aside(self._folder, state.step, ".diverged")
+        where, name = (
+            (f" in {self._root}", "train") if self._root else ("", "improvement")
+        )
         return errors.UserError(
-            f"training in {self._folder.root} diverged after step {state.step}: a loss "
-            "or a weight is not finite. Earlier checkpoints and exports are intact. "
-            f"Lower train.learning_rate ({self._training.settings.learning_rate}), and "
-            "the same command goes on from the last of them."
+            f"training{where} diverged after step {state.step}: a loss or a weight is "
+            "not finite. Earlier checkpoints and exports are intact. Lower "
+            f"{name}.learning_rate ({self._settings.learning_rate}), and the same "
+            "command goes on from the last of them."
         )

@@ -1,83 +1,102 @@
 """One compiled training step, on any number of replicas."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from compiler_opt.data import batch as batch_lib
-from compiler_opt.model import losses, pretraining
+from compiler_opt.model import losses
 from compiler_opt.training import devices as devices_lib
+from compiler_opt.training import settings as settings_lib
 
 
 class Result(NamedTuple):
     """Totals over all replicas."""
 
     sums: dict[str, losses.Sums]
-    gradient_norm: tf.Tensor  # Before clipping.
+    gradient_norm: float  # Before clipping.
 
 
 class Step:
-    """Trains a model, which like its optimizer was made in the strategy's scope.
+    """Lowers the weighted sum of some losses.
 
     Attributes:
+        model: It was made in the strategy's scope.
+        optimizer: Its own.
+        terms: The weight of each loss.
         function: The tf.function. With static shapes XLA compiles all of it.
     """
 
     def __init__(
         self,
-        model: pretraining.PretrainingModel,
-        optimizer: keras.Optimizer,
-        objective: losses.Objective,
-        clip_norm: float | None,
+        model: keras.layers.Layer,
+        measure: Callable[[Any], Mapping[str, losses.Sums]],
+        terms: Mapping[str, losses.Term],
+        batch_spec: Any,
+        settings: settings_lib.TrainSettings,
         devices: devices_lib.Devices,
-        batch_spec: batch_lib.Batch,
     ) -> None:
+        """`measure` runs the model on a batch, and returns the sums of each loss."""
         self.model = model
-        self.optimizer = optimizer
-        self._objective = objective
-        self._clip_norm = clip_norm
+        with devices.scope():
+            self.optimizer = settings.new_optimizer()
+            self.optimizer.build(model.trainable_variables)
+        self.terms = terms
+        self._on = [name for name, term in terms.items() if term.weight]
+        self._measure = measure
+        self._clip_norm = settings.clip_norm
         self._devices = devices
-        self._replicas = devices.strategy.num_replicas_in_sync
         static = all(s.shape.is_fully_defined() for s in tf.nest.flatten(batch_spec))
         # TPUStrategy hands the replicas' part to XLA itself.
         alone = devices.strategy is tf.distribute.get_strategy()
         self.function = tf.function(
             self._run,
-            input_signature=[
-                [batch_spec] * devices.sharing.replicas,
-                tf.TensorSpec([]),
-            ],
+            input_signature=[[batch_spec] * devices.place.replicas, tf.TensorSpec([])],
             jit_compile=static and alone,
             autograph=False,
         )
 
-    def __call__(
-        self, batches: Sequence[batch_lib.Batch], learning_rate: float
-    ) -> Result:
-        """Takes a batch for each of this worker's replicas."""
+    def __call__(self, batches: Sequence[Any], learning_rate: float) -> tf.Tensor:
+        """Starts a step, given a batch for each local replica. `read` waits for it."""
         with tf.device(self._devices.host):
             return self.function(list(batches), learning_rate)
 
-    def _run(self, batches: list[batch_lib.Batch], learning_rate: tf.Tensor) -> Result:
+    def read(self, started: Sequence[tf.Tensor]) -> list[Result]:
+        """Fetches the results of several steps from the device at once."""
+        with tf.device(self._devices.host):
+            rows = tf.stack(started).numpy()
+        results = []
+        for row in rows:
+            sums = map(
+                losses.Sums._make, np.split(row[1:].astype(float), len(self._on))
+            )
+            results.append(
+                Result(dict(zip(self._on, sums, strict=True)), float(row[0]))
+            )
+        return results
+
+    def _run(self, batches: list[Any], learning_rate: tf.Tensor) -> tf.Tensor:
         strategy = self._devices.strategy
         self.optimizer.learning_rate.assign(learning_rate)
-        shares = strategy.experimental_distribute_values_from_function(
+        shards = strategy.experimental_distribute_values_from_function(
             lambda context: batches[context.replica_id_in_sync_group % len(batches)]
         )
-        result = strategy.run(self._on_replica, (shares,))
+        result = strategy.run(self._on_replica, (shards,))
         return strategy.experimental_local_results(result)[0]
 
-    def _on_replica(self, batch: batch_lib.Batch) -> Result:
+    def _on_replica(self, batch: Any) -> tf.Tensor:
         replica = tf.distribute.get_replica_context()
         variables = self.model.trainable_variables
         with tf.GradientTape() as tape:
-            sums = self._objective(self.model(batch, training=True), batch)
+            sums = self._measure(batch)
             with tape.stop_recording():
-                totals = replica.all_reduce("SUM", sums)
-            loss = self._objective.weights.total(
-                {h: sums[h].loss / tf.maximum(totals[h].weight, 1.0) for h in sums}
+                totals = replica.all_reduce("SUM", [sums[name] for name in self._on])
+            loss = sum(
+                self.terms[name].weight
+                * (sums[name].loss / tf.maximum(total.weight, 1))
+                for name, total in zip(self._on, totals, strict=True)
             )
         gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
         gradients = list(map(tf.convert_to_tensor, gradients))
@@ -89,5 +108,6 @@ class Step:
                 gradients, float(self._clip_norm), norm
             )
         # Keras sums over the replicas once more.
-        self.optimizer.apply([g / self._replicas for g in gradients], variables)
-        return Result(totals, norm)
+        replicas = replica.num_replicas_in_sync
+        self.optimizer.apply([g / replicas for g in gradients], variables)
+        return tf.stack([norm, *tf.nest.flatten(totals)])

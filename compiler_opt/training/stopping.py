@@ -1,13 +1,19 @@
-"""When a run stops, and how far it is from its planned end."""
+"""When a run stops: at a limit, or at a signal once its work is saved."""
 
+import contextlib
 import enum
 import math
+import signal
+import threading
 import time
+from collections.abc import Callable, Iterator
 
-from compiler_opt.data import pipeline
-from compiler_opt.training import schedules
+from compiler_opt.training import checkpoints, schedules
 from compiler_opt.training import settings as settings_lib
-from compiler_opt.training import state as state_lib
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Tools such as timeout send one signal twice, to the process and to its group.
+_ECHO_SECONDS = 1
 
 
 class Limit(enum.Enum):
@@ -27,32 +33,34 @@ class Plan:
     def __init__(
         self,
         settings: settings_lib.TrainSettings,
-        data: pipeline.Pipeline,
-        first: state_lib.State,
-        started: float,
+        decisions: int,
+        batch_size: int,
+        first: checkpoints.State,
+        started: float | None,
     ) -> None:
         """`first` is where it began, and `started` when, by time.monotonic."""
         self._settings = settings
-        self._batch_size = data.batch_size
-        self._steps_per_epoch = math.ceil(data.decisions / data.batch_size)
+        self._batch_size = batch_size
+        self._steps_per_epoch = math.ceil(decisions / batch_size)
         self._first_step, self._first_epoch = first.step, first.epoch
-        self._started = started
+        self._started = started or time.monotonic()
 
-    def is_out_of_time(self, state: state_lib.State) -> bool:
+    def is_out_of_time(self, state: checkpoints.State) -> bool:
         """Allows one step, so that even a slow start makes progress."""
         limit = self._settings.max_seconds or math.inf
         return (
             state.step > self._first_step and time.monotonic() - self._started > limit
         )
 
-    def reached(self, state: state_lib.State, out_of_time: bool) -> Limit | None:
+    def reached(self, state: checkpoints.State, out_of_time: bool) -> Limit | None:
         settings, loss = self._settings, state.best_loss
         epochs_now = state.epoch - self._first_epoch
         target = -1 if settings.target_loss is None else settings.target_loss
         limits = {
             Limit.EPOCHS: state.epoch >= settings.epochs,
             Limit.STEPS: state.step >= (settings.max_steps or math.inf),
-            Limit.TARGET: loss is not None and loss <= target,
+            # A warm start may meet the target at once, but has no export yet.
+            Limit.TARGET: loss is not None and loss <= target and state.step > 0,
             Limit.PATIENCE: state.epochs_since_best >= (settings.patience or math.inf),
             Limit.INVOCATION: epochs_now
             >= (settings.epochs_per_invocation or math.inf),
@@ -60,7 +68,7 @@ class Plan:
         }
         return next((limit for limit, holds in limits.items() if holds), None)
 
-    def clock(self, state: state_lib.State) -> schedules.Clock:
+    def clock(self, state: checkpoints.State) -> schedules.Clock:
         """Depends on the state alone, so that a resumed run reads the same."""
         settings, per_epoch = self._settings, self._steps_per_epoch
         done = state.epoch * per_epoch + state.position // self._batch_size
@@ -75,8 +83,54 @@ class Plan:
             steps_per_epoch=per_epoch,
         )
 
-    def explain(self, limit: Limit) -> str:
-        value = getattr(self._settings, limit.value)
-        again = limit in (Limit.INVOCATION, Limit.TIME)
-        remedy = "The same command goes on" if again else "Change it to go on"
-        return f"train.{limit.value} = {value} is reached. {remedy}."
+
+def finished_by(
+    settings: settings_lib.TrainSettings, state: checkpoints.State
+) -> Limit | None:
+    """Returns the limit that leaves a new invocation nothing to do, if any."""
+    if state.reported_step < state.step:
+        return None
+    return Plan(settings, 1, 1, state, None).reached(state, out_of_time=False)
+
+
+def explain(settings: settings_lib.TrainSettings, limit: Limit) -> str:
+    again = limit in (Limit.INVOCATION, Limit.TIME)
+    remedy = "The same command goes on" if again else "Change it to go on"
+    return (
+        f"train.{limit.value} = {getattr(settings, limit.value)} is reached. {remedy}."
+    )
+
+
+@contextlib.contextmanager
+def signals_handled_by(
+    handler: Callable[..., None] | signal.Handlers,
+) -> Iterator[None]:
+    """Sets the handler of Ctrl-C, SIGTERM and SIGHUP, unless they are ignored."""
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in _STOPPING:
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                before[number] = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        for number, old in before.items():
+            signal.signal(number, old)
+
+
+class Request:
+    """A handler that notes the first signal. A second Ctrl-C interrupts at once.
+
+    Attributes:
+        number: The signal, or 0.
+    """
+
+    def __init__(self) -> None:
+        self.number = 0
+        self._time = 0.0
+
+    def __call__(self, number: int, frame: object) -> None:
+        if not self.number:
+            self.number, self._time = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._time > _ECHO_SECONDS:
+            raise KeyboardInterrupt

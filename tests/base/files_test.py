@@ -83,3 +83,16 @@ def test_text_in_another_encoding_is_refused(tmp_path):
     (tmp_path / "a").write_bytes("aé".encode("latin-1"))
     with pytest.raises(errors.UserError, match=r"not UTF-8 text \(byte 1\)"):
         files.read_text(tmp_path / "a")
+
+
+def test_the_scratch_of_a_killed_process_is_removed_and_no_other(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / "compiler-opt-killed").mkdir()
+    (tmp_path / "compiler-opt-killed" / ".in_use").touch()
+    with (
+        files.scratch() as a,
+        files.lasting_scratch() as b,
+        files.lasting_scratch() as c,
+    ):
+        assert set(tmp_path.iterdir()) == {a, b, c}
+    assert not list(tmp_path.iterdir())

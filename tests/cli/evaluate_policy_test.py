@@ -25,7 +25,9 @@ def test_the_figures_are_those_of_traces_with_and_without_the_policy(
     compiling.put(tmp_path / "two" / "b.c", compiling.ROUND_TRIP.read_text())
     policy = f"--policy_path={helpers.POLICY_RUN}"
     status = helpers.command(
-        *("evaluate_policy", policy, f"--output={tmp_path / 'out.json'}"),
+        "evaluate_policy",
+        policy,
+        f"--output={tmp_path / 'out.json'}",
         *(f"--data_path={tmp_path / name}" for name in ("one", "two")),
     )
     assert status == 0

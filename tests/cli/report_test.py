@@ -60,7 +60,8 @@ def test_runs_side_by_side_in_one_file_without_tensorflow(trained, tmp_path):
         "-c",
         "import sys; sys.modules['tensorflow'] = None\n"
         "from compiler_opt.cli import main; main.run()",
-        *("report", f"--output={tmp_path / 'r.html'}"),
+        "report",
+        f"--output={tmp_path / 'r.html'}",
         *(f"--root_dir={r}" for r in (trained[0], helpers.FIXTURES / "run_v1", policy)),
         f"--scores={scores(tmp_path / 's.json', names)}",
     )
@@ -139,7 +140,12 @@ def test_neighbours_and_kinds():
     nearest = [row[0] for row in opcode_map.of(names, vectors).neighbours]
     assert nearest == [names[i ^ 1] for i in range(6)]
     assert [opcode_map.kind(name).split()[0] for name in names] == [
-        *("integer", "integer", "vector", "vector", "scalar", "other")
+        "integer",
+        "integer",
+        "vector",
+        "vector",
+        "scalar",
+        "other",
     ]
 
 

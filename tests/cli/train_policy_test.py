@@ -7,15 +7,22 @@ import tensorflow as tf
 
 from compiler_opt import api
 from compiler_opt.export import llvm_rules
-from compiler_opt.policy import examples, fitting
+from compiler_opt.policy import examples
 from compiler_opt.runtime import tflite
 from compiler_opt.schema import features
+from compiler_opt.training import step
 from tests import compiling, helpers
 
 SMALL = (
-    *("policy.width=16", "policy.layers=1", "train.epochs=3", "train.batch_size=32"),
-    *("improvement.rounds=2", "improvement.heuristic_rounds=1", "improvement.epochs=4"),
-    *("improvement.forks_per_function=8", "improvement.max_function_decisions=999"),
+    "policy.width=16",
+    "policy.layers=1",
+    "train.epochs=3",
+    "train.batch_size=32",
+    "improvement.rounds=2",
+    "improvement.heuristic_rounds=1",
+    "improvement.epochs=4",
+    "improvement.forks_per_function=8",
+    "improvement.max_function_decisions=999",
     "train.checkpoint_every_steps=3",
 )
 CODE = f"--data_path={compiling.ROUND_TRIP}", f"--eval_data_path={compiling.PRESSURE}"
@@ -24,7 +31,9 @@ CODE = f"--data_path={compiling.ROUND_TRIP}", f"--eval_data_path={compiling.PRES
 def train(root, *flags):
     return helpers.command(
         "train_policy",
-        *(f"--root_dir={root}", f"--trace={helpers.COMPACT}", *helpers.bind(*SMALL)),
+        f"--root_dir={root}",
+        f"--trace={helpers.COMPACT}",
+        *helpers.bind(*SMALL),
         *flags,
     )
 
@@ -44,14 +53,14 @@ def test_a_run_without_an_encoder(compiler, tmp_path, monkeypatch, capsys):
     check_llvms_rules(shutil.copytree(root / "saved_policy", tmp_path / "policy"))
 
     # Stopped within imitation, then between a round's trials and its policy.
-    cut, step, left = tmp_path / "cut", fitting.Fitter.step, []
+    cut, real, left = tmp_path / "cut", step.Step.__call__, []
 
-    def stopping(self, view, chosen, rate):
+    def stopping(self, batches, rate):
         if left and not left.pop():
             raise KeyboardInterrupt
-        return step(self, view, chosen, rate)
+        return real(self, batches, rate)
 
-    monkeypatch.setattr(fitting.Fitter, "step", stopping)
+    monkeypatch.setattr(step.Step, "__call__", stopping)
     imitation_steps = helpers.metrics(root)[2]["step"]
     for steps in (4, imitation_steps - 2):
         left[:] = [False] + [True] * steps
@@ -63,8 +72,9 @@ def test_a_run_without_an_encoder(compiler, tmp_path, monkeypatch, capsys):
 
     before = helpers.contents(root)
     for flag, message in (
-        ("--gin_bindings=policy.width=8", "another policy.width (16)"),
-        ("--gin_bindings=expected_regret.power=1", "another expected_regret.power"),
+        ("--gin_bindings=policy.width=8", "policy.width was 16, and is now 8"),
+        ("--gin_bindings=expected_regret.power=1", "expected_regret.power was 0.3"),
+        ("--gin_bindings=train.epochs=4", "has begun to improve on its imitation"),
         (f"--encoder={helpers.ENCODER}", "another --encoder"),
         (f"--eval_trace={helpers.COLLECTED}", "another --trace"),
     ):
@@ -150,7 +160,7 @@ def test_an_untrained_encoder_is_fine_tuned_and_exported(tmp_path):
         ("--eval_data_path=a.c", "needs --data_path"),
         ("--data_path=nowhere", "no file matches nowhere"),
         ("--gin_bindings=policy.fine_tune=True", "Give --encoder"),
-        ("--gin_bindings=train.patience=2", "only pretraining has"),
+        ("--gin_bindings=train.static_shapes=True", "only pretraining has"),
         ("--gin_bindings=improvement.rounds=-1", "improvement.rounds is -1"),
         ("--gin_bindings=improvement.objective='ranking'", "without quotes"),
         ("--gin_bindings=expected_regret.power=9", "expected_regret.power is 9"),

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tensorboard.backend.event_processing import event_accumulator
 from tensorboard.plugins.hparams import metadata
 
-from compiler_opt.model import pretraining
+from compiler_opt.model import heads
 from tests import helpers
 
 EXPORTED = {
@@ -50,11 +50,11 @@ def test_tensorboard_has_each_steps_own_values(trained):
     train = helpers.events(root / "train")
     tags = {"loss", "learning_rate", "gradient_norm", "steps_per_second"}
     tags |= {
-        f"{kind}/{head}" for kind in ("loss", "accuracy") for head in pretraining.HEADS
+        f"{kind}/{head}" for kind in ("loss", "accuracy") for head in heads.BUILT_IN
     }
     assert all(list(train[tag]) == list(range(1, 10)) for tag in tags)
     for step, loss in train["loss"].items():
-        total = sum(train[f"loss/{head}"][step] for head in pretraining.HEADS)
+        total = sum(train[f"loss/{head}"][step] for head in heads.BUILT_IN)
         assert loss == pytest.approx(total + 9 * train["loss/mlm"][step], rel=1e-5)
     expected = {line["step"]: line["eval"]["loss"] for line in helpers.metrics(root)}
     assert helpers.events(root / "validation")["loss"] == pytest.approx(expected)
@@ -62,7 +62,13 @@ def test_tensorboard_has_each_steps_own_values(trained):
 
 def test_the_output_is_ours_alone(trained):
     root, result = trained
-    starts = ("Training on", "Validating on", "epoch ", "  validation: ")
+    starts = (
+        "Loading TensorFlow.",
+        "Training on",
+        "Validating on",
+        "epoch ",
+        "  validation: ",
+    )
     assert [
         line for line in result.stderr.splitlines() if not line.startswith(starts)
     ] == []
@@ -99,7 +105,7 @@ def test_the_log_file_has_the_messages(trained):
     root, result = trained
     log = (root / "train.log").read_text()
     said = [line for line in result.stderr.splitlines() if " of 3): " not in line]
-    assert len(said) == 8 and all(line in log for line in said)
+    assert len(said) == 9 and all(line in log for line in said)
 
 
 @pytest.mark.slow

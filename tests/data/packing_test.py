@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies
 
-from compiler_opt.data import packing
+from compiler_opt.data import batching, packing
 from compiler_opt.trace import index
 from tests import helpers
 
@@ -26,11 +26,18 @@ def test_columns_neither_overlap_nor_cross_rows(lengths, row_lengths):
 
 
 @hypothesis.given(LENGTHS.filter(lambda lengths: lengths.size >= 3))
-def test_splitting_keeps_every_decision_and_each_part_fits(lengths):
+def test_splitting_keeps_every_decision_and_each_workers_part_fits(lengths):
     counts = lengths[: lengths.size // 3 * 3].reshape(-1, 3)
-    parts = packing.split_to_fit(counts, 64, max_rows=3)
+    workers, shape = counts[:, 0] % 2, packing.StaticShape(4, rows=3, row_length=64)
+    parts = packing.split_to_fit(counts, workers, shape)
     assert [i for part in parts for i in range(*part)] == list(range(len(counts)))
-    assert all(packing.pack(counts[a:b], [64])[1][0] <= 3 for a, b in parts)
+    for own in (counts[a:b][workers[a:b] == w] for a, b in parts for w in (0, 1)):
+        assert len(own) <= 4 and packing.pack(own, [64])[1][0] <= 3
+
+
+def test_the_graph_rounds_sizes_as_python_does():
+    for size in (0, 1, 31, 32, 33, 63, 64, 65, 1000, 1024, 1025, 99_999):
+        assert batching._rounded_size(np.zeros(size)) == packing.round_up(size)
 
 
 def test_real_columns_leave_little_padding():

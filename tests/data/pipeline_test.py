@@ -4,16 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from compiler_opt.data import (
-    batching,
-    decisions,
-    masking,
-    ordering,
-    pipeline,
-    sharing,
-    statistics,
-)
-from compiler_opt.trace import index
+from compiler_opt.data import batching, masking, packing, pipeline, statistics
 from tests import helpers
 
 
@@ -76,23 +67,46 @@ def test_a_new_feature_needs_no_code(tmp_path, examples):
     assert np.unique(ranks).tolist() == [0, 0.25, 0.5, 0.75, 1]
 
 
-@pytest.mark.parametrize("shards", [1, 50])
 @pytest.mark.slow
-def test_traces_larger_than_the_buffer_are_mixed_from_the_start(
-    tmp_path, examples, shards
+def test_traces_larger_than_the_buffer_are_mixed_evenly_however_they_are_stored(
+    tmp_path, examples
 ):
-    for shard in range(shards):
-        helpers.write(tmp_path / f"{shard:02}", examples[:2] * (100 // shards))
-    entries = index.build([str(tmp_path)])
+    """The first half of the files has no labels, which the buffer cannot hide."""
+    for copy in range(8):
+        for example in examples:
+            helpers.put(
+                example, "progress", [v + 1 for v in helpers.get(example, "progress")]
+            )
+            if copy == 4:
+                del helpers.lists(example)["index_to_evict"]
+        helpers.write(tmp_path / "many" / str(copy), examples)
+    records = [
+        r
+        for path in sorted(tmp_path.glob("many/*"))
+        for r in tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
+    ]
+    helpers.write(tmp_path / "one", records[::-1])
+    many, one = (
+        helpers.prepare(tmp_path / name, "data.shuffle_buffer = 40")
+        for name in ("many", "one")
+    )
+    first, second = labels(one_pass(many)), labels(one_pass(many, seed=2))
+    assert first == labels(one_pass(one)) != second
+    for part in np.array_split(np.array(first + second) < 0, 16):
+        assert 0.38 < part.mean() < 0.62
 
-    def order(seed):
-        stream = ordering.mixed(entries, iter, buffer_size=10, seed=seed)
-        return [entries.index(entry) for entry in stream]
 
-    first = order(seed=1)
-    assert sorted(first) == list(range(200))
-    assert {position // 50 for position in first[:25]} == {0, 1, 2, 3}
-    assert first != order(seed=2)
+@pytest.mark.slow
+def test_threads_change_no_batch_and_only_packing_calls_python(training, monkeypatch):
+    expected, called, real = one_pass(training), set(), tf.numpy_function
+    monkeypatch.setattr(
+        tf, "numpy_function", lambda f, *a, **k: called.add(f) or real(f, *a, **k)
+    )
+    monkeypatch.setattr(tf.data.Dataset, "from_generator", None)
+    fresh = helpers.prepare(helpers.COMPACT)
+    for fresh.pipeline.threads in (1, 3):
+        helpers.assert_same(one_pass(fresh), expected)
+    assert called == {packing.pack}
 
 
 @pytest.mark.slow
@@ -130,38 +144,51 @@ def labels(batches):
 @pytest.mark.slow
 def test_another_batch_size_goes_on_with_the_same_decisions(training):
     smaller = helpers.prepare(helpers.COMPACT, "train.batch_size = 50").pipeline
-    rest = [one.shares[0] for one in smaller.inputs(seed=1, start=64)]
+    rest = [one.batches[0] for one in smaller.inputs(seed=1, start=64)]
     assert [int(batch.decisions) for batch in rest] == [36, 50, 24]
     assert labels(rest) == labels(one_pass(training))[64:]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("buffer", [40, 999])
-def test_workers_parse_different_functions_and_share_the_same_batches(
-    training, monkeypatch, buffer
+@pytest.mark.parametrize(("buffer", "static"), [(999, False), (40, True)])
+def test_each_worker_stores_only_its_own_decisions_of_the_same_batches(
+    training, tmp_path, buffer, static
 ):
     run, entries = training.run, training.split.training
-    parsed, real = [], decisions.to_arrays
-    monkeypatch.setattr(
-        decisions, "to_arrays", lambda *a: parsed.append(a[1]) or real(*a)
+    shape = (
+        packing.StaticShape.holding(24, 0, run.vocabulary.schema) if static else None
     )
 
     def one_worker(*place):
-        batcher = batching.Batcher(run.vocabulary, run.normalizer, masking.Masking())
-        settings = dataclasses.replace(run.data, shuffle_buffer=buffer)
-        data = pipeline.Pipeline(
-            entries, batcher, 64, settings, True, sharing.Sharing(*place)
+        batcher = batching.Batcher(
+            run.vocabulary,
+            run.normalizer,
+            masking.Masking(),
+            1,
+            shape if place else None,
         )
-        return list(data.inputs(seed=1))
+        settings = dataclasses.replace(run.data, shuffle_buffer=buffer)
+        folder = tmp_path / str(place)
+        data = pipeline.Pipeline(
+            entries, batcher, 64, settings, True, pipeline.Place(*place), folder
+        )
+        inputs = list(data.inputs(seed=1))
+        return inputs, sum(p.stat().st_size for p in folder.rglob("*.tfrecord"))
 
-    workers = [one_worker(number, 2, 2) for number in range(2)]
-    assert sorted(parsed) == sorted(entry.fingerprint for entry in entries)
+    alone, whole_size = one_worker()
+    workers, sizes = zip(*(one_worker(number, 2, 2) for number in (0, 1)), strict=True)
+    assert max(sizes) < 0.65 * whole_size
 
-    def content(batches):
+    def content(inputs):
+        batches = [batch for one in inputs for batch in one.batches]
         tokens = np.concatenate([batch.instructions.tokens for batch in batches])
         return sorted(labels(batches)), np.sort(tokens[tokens > 0])
 
-    for alone, *parts in zip(one_worker(), *workers, strict=True):
-        assert {int(part.decisions) for part in parts} == {int(alone.decisions)}
-        shares = [batch for part in parts for batch in part.shares]
-        helpers.assert_same(content(shares), content(alone.shares))
+    steps = list(zip(*workers, strict=True))
+    assert (len(steps) > len(alone)) == static  # The shape cuts each batch.
+    for one in alone:
+        parts = []
+        while sum(int(part.decisions) for part in parts[::2]) < one.decisions:
+            parts += steps.pop(0)
+            assert parts[-1].decisions == parts[-2].decisions
+        helpers.assert_same(content(parts), content([one]))

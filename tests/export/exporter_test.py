@@ -12,10 +12,10 @@ from compiler_opt.data import batching, masking, pipeline
 from compiler_opt.export import exporter
 from compiler_opt.llvm import opcode_table
 from compiler_opt.model import layouts
+from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import folders
 from compiler_opt.trace import index
 from compiler_opt.training import checkpoints
-from compiler_opt.training import run as run_lib
 from tests import helpers
 
 

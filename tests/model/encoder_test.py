@@ -23,8 +23,8 @@ def test_the_summary_reads_what_was_masked_and_the_opcode_head_does_not(tuned):
         features=batch.selected.features[::-1],
     )
     ours, other = model(batch), model(batch._replace(selected=answers))
-    helpers.assert_same(ours.mlm, other.mlm)
-    assert np.abs(ours.action - other.action).max() > 1e-3
+    helpers.assert_same(ours["mlm"], other["mlm"])
+    assert np.abs(ours["action"] - other["action"]).max() > 1e-3
 
 
 def test_a_decision_reads_no_padding_and_no_other_decision(tuned):
@@ -39,7 +39,7 @@ def test_a_decision_reads_no_padding_and_no_other_decision(tuned):
         features=tf.where(foreign[:, None], 50.0, packed.features),
     )
     ours, other = (
-        model(batch._replace(instructions=i)).action for i in (packed, noisy)
+        model(batch._replace(instructions=i))["action"] for i in (packed, noisy)
     )
     np.testing.assert_allclose(ours[0], other[0], atol=1e-5)
     assert np.abs(ours[-1] - other[-1]).max() > 1e-3
@@ -62,10 +62,12 @@ def test_a_column_is_compared_with_the_least_register_and_the_last(tuned):
 def test_it_takes_a_step_as_a_tpu_would():
     training = helpers.prepare(
         helpers.COMPACT,
-        *("include 'default.gin'", "train.batch_size = 16"),
-        *("train.static_shapes = True", "train.precision = 'mixed_bfloat16'"),
+        "include 'default.gin'",
+        "train.batch_size = 16",
+        "train.static_shapes = True",
+        "train.precision = 'mixed_bfloat16'",
     )
     batch = next(training.pipeline.batches(seed=1))
-    first, second = (training.step([batch], 1e-3).sums for _ in range(2))
+    first, second = (helpers.step(training, [batch], 1e-3).sums for _ in range(2))
     assert second["mlm"].loss < first["mlm"].loss
     assert second["cur_state"].loss < first["cur_state"].loss

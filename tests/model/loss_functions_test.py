@@ -71,7 +71,9 @@ def test_each_head_has_its_own_loss_and_the_same_scores(training, batch):
         "soft/cross_entropy.label_smoothing = 0.5",
     )
     predictions = training.step.model(batch)
-    usual, chosen = (t.run.objective(predictions, batch) for t in (training, other))
+    usual, chosen = (
+        t.step.model.measure(predictions, batch) for t in (training, other)
+    )
     assert {h for h in usual if usual[h].loss != chosen[h].loss} == {
         "next_state",
         "action",

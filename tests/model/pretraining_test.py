@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from benchmarks import plain_model
-from compiler_opt.model import pretraining
+from compiler_opt.model import heads
 from tests import helpers
 
 
@@ -12,6 +12,7 @@ from tests import helpers
     "bindings",
     [
         ["include 'reference.gin'", "data.row_kinds = 4"],  # It merges repeats.
+        ["include 'default.gin'", "masking.unknown_rate = 0.2"],
         ["train.static_shapes = True", "Encoder.pooling = ['sum', 'max', 'length']"],
     ],
 )
@@ -22,7 +23,7 @@ def test_losses_and_gradients_equal_a_plain_padded_computation(bindings):
         "data.validation_fraction = 0",
         "train.batch_size = 24",
     )
-    model, weights = training.step.model, training.run.objective.weights
+    model, terms = training.step.model, training.step.terms
     batch = next(training.pipeline.batches(seed=1))
     arrays = plain_model.padded(batch)
     plain = plain_model.PlainModel(model)
@@ -33,11 +34,11 @@ def test_losses_and_gradients_equal_a_plain_padded_computation(bindings):
         theirs.assign(tf.reshape(ours, theirs.shape))
 
     with tf.GradientTape() as tape:
-        sums = training.run.objective(model(batch), batch)
+        sums = model.measure(model(batch), batch)
         packed = {head: s.loss / s.weight for head, s in sums.items()}
         padded = plain.losses(arrays)
-        total = weights.total(packed) + weights.total(padded)
-    for head in pretraining.HEADS:
+        total = sum(terms[h].weight * (packed[h] + padded[h]) for h in terms)
+    for head in heads.BUILT_IN:
         assert float(packed[head]) == pytest.approx(float(padded[head]), rel=1e-5)
     for (_, weight), gradients in zip(pairs, tape.gradient(total, pairs), strict=True):
         expected, actual = (np.ravel(tf.convert_to_tensor(g)) for g in gradients)
@@ -51,8 +52,8 @@ def test_losses_and_gradients_equal_a_plain_padded_computation(bindings):
 def test_every_head_learns_a_tiny_batch():
     training = helpers.prepare(helpers.COMPACT, "train.batch_size = 8")
     batch = next(training.pipeline.batches(seed=1))
-    first, *_, last = (training.step([batch], 0.01).sums for _ in range(300))
-    for head in pretraining.HEADS:
+    first, *_, last = (helpers.step(training, [batch], 0.01).sums for _ in range(300))
+    for head in heads.BUILT_IN:
         assert last[head].loss < 0.25 * first[head].loss, head
     assert last["action"].score == 8
 
@@ -71,9 +72,9 @@ def test_unlabelled_decisions_train_only_the_heads_that_need_no_action(
         trace = helpers.write(tmp_path / "trace", records)
         training = helpers.prepare(trace, "train.batch_size = 999")
         [batch] = training.pipeline.batches(seed=1)
-        sums = training.run.objective(training.step.model(batch), batch)
+        sums = training.step.model.measure(training.step.model(batch), batch)
         assert np.isfinite(tf.nest.flatten(sums)).all()
-        return np.array([sums[head].weight for head in pretraining.HEADS])
+        return np.array([sums[head].weight for head in heads.BUILT_IN])
 
     alone = weights(examples[:2])
     assert (alone > 0).tolist() == [True, False, False, False, True]
@@ -82,8 +83,8 @@ def test_unlabelled_decisions_train_only_the_heads_that_need_no_action(
 
 @pytest.mark.slow
 def test_a_head_can_have_its_own_size():
-    model = helpers.prepare(
+    on = helpers.prepare(
         helpers.COMPACT, "action/ColumnHead.hidden_units = [5, 6]"
-    ).step.model
-    assert [layer.units for layer in model.action.hidden] == [5, 6]
-    assert [layer.units for layer in model.cur_state.hidden] == [32]
+    ).step.model.objective.on
+    assert [layer.units for layer in on["action"].layer.hidden] == [5, 6]
+    assert [layer.units for layer in on["cur_state"].layer.hidden] == [32]

@@ -61,8 +61,12 @@ def test_compacting_changes_no_logit_and_no_label(view):
 
 
 def test_a_pass_has_each_example_once(view):
-    order = fitting.shuffled(view, 50, [0])
-    first, second = (np.concatenate([next(order) for _ in range(4)]) for _ in "12")
+    first, second = (
+        np.concatenate(fitting.shuffled(view, 50, seed)) for seed in (1, 2)
+    )
+    rest = fitting.shuffled(view, 50, seed=1, start=60)
+    assert list(map(len, rest)) == [40, 50, 24]
+    assert np.concatenate(rest).tolist() == first[60:].tolist()
     assert sorted(first) == sorted(second) == list(range(174))
     assert first.tolist() != second.tolist()
 

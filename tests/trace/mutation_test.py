@@ -57,8 +57,14 @@ def test_a_changed_or_cut_file_gives_its_own_records_or_an_error(
 @hypothesis.given(
     name=strategies.sampled_from(
         [
-            *("mask", "index_to_evict", "instruction_count", "progress", "max_stage"),
-            *("use_def_opcode", "use_def_freq", "use_def_read"),
+            "mask",
+            "index_to_evict",
+            "instruction_count",
+            "progress",
+            "max_stage",
+            "use_def_opcode",
+            "use_def_freq",
+            "use_def_read",
         ]
     ),
     change=strategies.sampled_from(["value", "shorter", "no step", "no list"]),

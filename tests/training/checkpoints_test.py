@@ -7,7 +7,7 @@ from hypothesis import strategies
 
 from compiler_opt.base import archives, errors
 from compiler_opt.runs import folders
-from compiler_opt.training import checkpoints, state
+from compiler_opt.training import checkpoints
 from tests import helpers
 
 
@@ -16,8 +16,10 @@ def folder(tmp_path, training):
     folder = folders.RunFolder(tmp_path)
     model, optimizer = training.step.model, training.step.optimizer
     for step in (9, 10, 11):
-        snapshot = checkpoints.Snapshot.take(state.State(step), model, optimizer, {})
-        checkpoints.save(folder, snapshot, keep=2)
+        taken = checkpoints.Checkpoint.take(
+            checkpoints.State(step), model, optimizer, {}
+        )
+        checkpoints.save(folder, taken, keep=2)
     return folder
 
 

@@ -9,7 +9,8 @@ import signal
 import numpy as np
 import pytest
 
-from compiler_opt.training import evaluation, step
+from compiler_opt.pretraining import evaluation
+from compiler_opt.training import step
 from tests import helpers
 
 

@@ -2,12 +2,10 @@ import keras
 import numpy as np
 import pytest
 
+from compiler_opt.pretraining import run
 from compiler_opt.training import (
     checkpoints,
-    configuration,
-    optimizers,
     settings,
-    state,
 )
 from tests import helpers
 
@@ -27,23 +25,24 @@ def test_an_optimizer_learns_and_goes_on_exactly_from_a_checkpoint(name):
     assert type(step.optimizer).__name__ == name
 
     def train():
-        results = [step([batch], RATES.get(name, 5.0)) for _ in range(10)]
+        results = step.read([step([batch], RATES.get(name, 5.0)) for _ in range(10)])
         return [float(result.sums["mlm"].loss) for result in results]
 
     first = train()
-    saved = checkpoints.Snapshot.take(state.State(), step.model, step.optimizer, {})
+    saved = checkpoints.Checkpoint.take(
+        checkpoints.State(), step.model, step.optimizer, {}
+    )
     assert len(saved.variables) == len(step.model.weights + step.optimizer.variables)
     second = train()
-    saved.apply(step.model, step.optimizer, "the snapshot")
+    saved.apply(step.model, step.optimizer, "the checkpoint")
     assert train() == second
     assert second[-1] < 0.95 * first[0]
 
 
 @pytest.mark.parametrize("name", ["SGD", "AdamW", "keras.optimizers.Lion"])
 def test_weight_decay_is_decoupled_for_any_optimizer(name):
-    configuration.parse([], [f"train.optimizer = @{name}", "train.weight_decay = 0.5"])
-    chosen = settings.TrainSettings()
-    optimizer = optimizers.new(chosen.optimizer, chosen.weight_decay)
+    run.parse_config([], [f"train.optimizer = @{name}", "train.weight_decay = 0.5"])
+    optimizer = settings.TrainSettings().new_optimizer()
     optimizer.learning_rate.assign(0.1)
     weight = keras.Variable(np.ones(2, np.float32))
     optimizer.apply([keras.ops.zeros(2)], [weight])

@@ -14,7 +14,7 @@ LINEAR = "Adam.epsilon = 1.0"
 
 def train_a_pass(training, learning_rate=0.1):
     inputs = training.pipeline.inputs(seed=1)
-    return [training.step(shares, learning_rate) for shares, _ in inputs]
+    return training.step.read([training.step(one, learning_rate) for one, _ in inputs])
 
 
 def assert_same_training(first, second):
@@ -73,7 +73,7 @@ def test_two_replicas_train_like_one(static):
         on=devices.local(2),
     )
     sizes = [
-        [int(b.decisions) for b in i.shares] for i in spread.pipeline.inputs(seed=1)
+        [int(b.decisions) for b in i.batches] for i in spread.pipeline.inputs(seed=1)
     ]
     assert sizes == [[87, 86], [1, 0]]
     assert_same_training(spread, helpers.prepare(helpers.COMPACT, *bindings))
@@ -84,7 +84,7 @@ def test_gradients_are_clipped_to_the_global_norm():
     bindings = [LINEAR, "Adam.beta_1 = 0", "Adam.beta_2 = 0", "train.clip_norm = 0.01"]
     training = helpers.prepare(helpers.COMPACT, *bindings)
     before = training.step.model.get_weights()
-    result = training.step([next(training.pipeline.batches(seed=1))], 0.5)
+    result = helpers.step(training, [next(training.pipeline.batches(seed=1))], 0.5)
     moves = [
         a - b for a, b in zip(training.step.model.get_weights(), before, strict=True)
     ]
@@ -93,15 +93,17 @@ def test_gradients_are_clipped_to_the_global_norm():
 
 
 @pytest.mark.slow
-def test_a_head_of_weight_0_is_not_computed_and_nothing_is_masked_for_it():
+def test_a_head_of_weight_0_is_not_built_and_nothing_is_masked_for_it():
     off = ["loss_weights.mlm = 0", "loss_weights.next_state = 0"]
     training = helpers.prepare(helpers.COMPACT, *off, "train.weight_decay = 0.1")
     before = checkpoints.weights_of(training.step.model)
     assert set(train_a_pass(training)[0].sums) == {"cur_state", "action", "next_action"}
     after = checkpoints.weights_of(training.step.model)
-    still = {name for name in before if np.array_equal(before[name], after[name])}
-    assert still >= {n for n in before if n.startswith(("mlm/", "next_state/"))}
-    assert "encoder/opcode_embedding" not in still
+    layers = {name.partition("/")[0] for name in before}
+    assert layers == {"encoder", "cur_state", "action", "next_action"}
+    assert not any(
+        np.array_equal(before[name], after[name]) for name in before if "kernel" in name
+    )
     graph = training.step.function.get_concrete_function().graph
     scopes = {
         re.sub(r"_\d+$", "", p)

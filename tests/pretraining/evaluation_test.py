@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from compiler_opt.data import batching, masking, pipeline
+from compiler_opt.pretraining import evaluation
 from compiler_opt.schema import opcodes
 from compiler_opt.trace import index
-from compiler_opt.training import evaluation
 from tests import helpers
 
 
@@ -38,7 +38,7 @@ def test_the_least_frequency_baseline(figures, examples):
 def test_accuracy_on_evictions(figures, training):
     hits = []
     for batch in training.pipeline.batches(seed=1):
-        logits = training.step.model(batch.unmasked()).action.numpy()
+        logits = training.step.model(batch.unmasked())["action"].numpy()
         action = batch.current.action.numpy()
         choices = np.stack([logits.argmax(1), logits[:, :32].argmax(1)], axis=1)
         hits += (choices == action[:, None])[action != 32].tolist()

@@ -3,18 +3,19 @@
 import dataclasses
 import logging
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
 from compiler_opt.base import errors
 from compiler_opt.data import selection
-from compiler_opt.model import losses, pretraining
+from compiler_opt.model import heads, losses, pretraining
+from compiler_opt.pretraining import evaluation
+from compiler_opt.pretraining import predictions as predictions_lib
+from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import folders
 from compiler_opt.trace import index
-from compiler_opt.training import checkpoints, evaluation, metrics
-from compiler_opt.training import predictions as predictions_lib
-from compiler_opt.training import run as run_lib
+from compiler_opt.training import checkpoints
 
 _log = logging.getLogger(__name__)
 
@@ -34,26 +35,17 @@ class Member:
             run, model, checkpoints.restore(checkpoints.find(folder, which), model).step
         )
 
-    def meaning(self, head: str) -> object:
+    def meaning(self, name: str) -> object:
         """Returns what two runs must share for a head's outputs to be averaged."""
-        run, parts = self.run, self.run.vocabulary.parts()
-        if head not in run.objective.weights.heads:
+        if not (head := self.model.objective.on.get(name)):
             return None
-        if head == "mlm":
-            return parts["columns"], parts["opcodes"]
-        shift = run.data.next_shift if head.startswith("next_") else 0
-        if head not in losses.STATE_HEADS:
-            return shift
-        quantiles = [
-            run.vocabulary.quantiles[n].tolist() for n in run.vocabulary.schema.state
-        ]
-        return shift, run.normalizer.state.labels, quantiles
+        return type(head), head.meaning, head.looks_ahead * self.run.data.next_shift
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    apart: list[metrics.Figures]
-    together: metrics.Figures
+    apart: list[losses.Metrics]
+    together: losses.Metrics
     choices: predictions_lib.Choices  # The ensemble's.
 
 
@@ -71,8 +63,9 @@ def evaluate(members: Sequence[Member], entries: Sequence[index.Entry]) -> Resul
         selection.check_schema(entries, member.run.vocabulary.schema)
         selection.announce_numbering(entries, member.run.vocabulary.opcodes.numbering)
     evaluators = [evaluation.Evaluator(m.run, m.model, entries) for m in members]
-    tallies = [evaluation.Tally(member.run) for member in members]
-    together = evaluation.Tally(members[0].run) if len(members) > 1 else None
+    tallies = [evaluation.Tally(member.run, member.model) for member in members]
+    first = members[0]
+    together = evaluation.Tally(first.run, first.model) if members[1:] else None
     shared = _shared_heads(members)
     choices = predictions_lib.Choices(evaluators[0].entries)
     for outputs in zip(*(e.predictions() for e in evaluators), strict=True):
@@ -82,21 +75,21 @@ def evaluate(members: Sequence[Member], entries: Sequence[index.Entry]) -> Resul
         if together:
             predictions = _average([output[1] for output in outputs], shared)
             together.add(batch, predictions)
-        if predictions.action is not None:
-            choices.add(batch.current, predictions.action)
-    apart = [tally.figures() for tally in tallies]
-    figures = together.figures() if together else apart[0]
-    if shared != members[0].run.objective.weights.heads:
-        figures["loss"] = None
-    return Result(apart, figures, choices)
+        if "action" in predictions:
+            choices.add(batch.current, predictions["action"])
+    apart = [tally.metrics() for tally in tallies]
+    metrics = together.metrics() if together else apart[0]
+    if shared != first.model.objective.on:
+        metrics["loss"] = None
+    return Result(apart, metrics, choices)
 
 
-def _shared_heads(members: Sequence[Member]) -> tuple[str, ...]:
-    first = members[0]
+def _shared_heads(members: Sequence[Member]) -> dict[str, heads.Head]:
+    names = {name: None for member in members for name in member.model.objective.on}
     differing = [
-        head
-        for head in pretraining.HEADS
-        if any(member.meaning(head) != first.meaning(head) for member in members)
+        name
+        for name in names
+        if any(member.meaning(name) != members[0].meaning(name) for member in members)
     ]
     if differing:
         _log.info(
@@ -104,30 +97,29 @@ def _shared_heads(members: Sequence[Member]) -> tuple[str, ...]:
             "targets or in the heads that are on.",
             ", ".join(differing),
         )
-    return tuple(h for h in first.run.objective.weights.heads if h not in differing)
+    on = members[0].model.objective.on
+    return {name: head for name, head in on.items() if name not in differing}
 
 
 def _average(
-    members: Sequence[pretraining.Predictions], heads: Sequence[str]
+    members: Sequence[pretraining.Predictions], shared: Mapping[str, heads.Head]
 ) -> pretraining.Predictions:
-    """Takes the mean of the predicted states, and of the probabilities."""
-
-    def mean(head: str) -> tf.Tensor:
-        stacked = tf.stack([getattr(member, head) for member in members])
-        if head in losses.STATE_HEADS:
-            return tf.reduce_mean(stacked, 0)
-        return tf.reduce_logsumexp(tf.nn.log_softmax(stacked), 0)
-
-    return pretraining.Predictions(
-        *(mean(head) if head in heads else None for head in pretraining.HEADS)
-    )
+    """Takes the mean of predicted values, and of probabilities."""
+    means = {}
+    for name, head in shared.items():
+        stacked = tf.stack([member[name] for member in members])
+        if head.predicts_values:
+            means[name] = tf.reduce_mean(stacked, 0)
+        else:
+            means[name] = tf.reduce_logsumexp(tf.nn.log_softmax(stacked), 0)
+    return means
 
 
-def mean_and_spread(runs: Sequence[metrics.Figures]) -> dict[str, metrics.Figures]:
-    """The spread is the sample's standard deviation. Both need every run's figure."""
-    summaries: dict[str, metrics.Figures] = {"mean": {}, "spread": {}}
+def mean_and_spread(runs: Sequence[losses.Metrics]) -> dict[str, losses.Metrics]:
+    """The spread is the sample's standard deviation. Both need every run's value."""
+    summaries: dict[str, losses.Metrics] = {"mean": {}, "spread": {}}
     for name in runs[0]:
-        values = [value for run in runs if (value := run[name]) is not None]
+        values = [value for run in runs if (value := run.get(name)) is not None]
         whole = len(values) == len(runs)
         summaries["mean"][name] = statistics.mean(values) if whole else None
         summaries["spread"][name] = statistics.stdev(values) if whole else None

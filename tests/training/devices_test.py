@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from compiler_opt.base import errors
-from compiler_opt.training import tpu
+from compiler_opt.training import devices
 from tests import helpers
 
 
@@ -23,19 +23,19 @@ def no_resolver(monkeypatch):
 
 @pytest.mark.parametrize("listening", [False, True])
 def test_an_address_that_does_not_answer(no_resolver, monkeypatch, listening):
-    monkeypatch.setattr(tpu, "_CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(devices, "_CONNECT_SECONDS", 0.5)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if listening:
             silent.listen()
         with pytest.raises(errors.UserError, match="nothing answered"):
-            tpu.connect(f"grpc://127.0.0.1:{silent.getsockname()[1]}")
+            devices.connect_tpu(f"grpc://127.0.0.1:{silent.getsockname()[1]}")
 
 
 @pytest.mark.parametrize("text", ["grpc://127.0.0.1", "http://127.0.0.1:1", "a b"])
 def test_a_malformed_address_never_reaches_tensorflow(no_resolver, text):
     with pytest.raises(errors.UserError, match="neither `local` nor grpc"):
-        tpu.connect(text)
+        devices.connect_tpu(text)
 
 
 @contextlib.contextmanager
@@ -87,8 +87,8 @@ def test_training_through_a_remote_worker(tmp_path):
         refused = helpers.python("-m", "compiler_opt", *arguments)
         trained = helpers.python("-c", WITH_A_STAND_IN, *arguments)
     assert refused.returncode == 1
-    assert refused.stderr.count("\n") == 1
-    assert "found no usable TPU" in refused.stderr
+    loading, error = refused.stderr.splitlines()
+    assert loading == "Loading TensorFlow." and "found no usable TPU" in error
     assert trained.returncode == 0, trained.stderr
     assert "train.static_shapes = True" in (tmp_path / "config.gin").read_text()
     assert (tmp_path / "encoder" / "best" / "model.tflite").exists()

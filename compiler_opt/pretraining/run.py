@@ -1,7 +1,7 @@
 """What a run fixes when it starts, saved so that its model can be built again."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gin
@@ -10,13 +10,15 @@ import keras
 from compiler_opt import __version__
 from compiler_opt.base import errors, files
 from compiler_opt.data import baselines as baselines_lib
-from compiler_opt.data import normalization
+from compiler_opt.data import masking, normalization, vocabulary_builder
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import settings as data_settings
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.model import losses, pretraining
-from compiler_opt.runs import folders
-from compiler_opt.training import configuration
+from compiler_opt.model import heads, pooled_encoder, pretraining
+from compiler_opt.runs import config, folders
+from compiler_opt.training import settings as training_settings
+
+_DECLARE_SETTINGS = masking, pooled_encoder, training_settings, vocabulary_builder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +28,6 @@ class Run:
     vocabulary: vocabulary_lib.Vocabulary
     normalizer: normalization.Normalizer
     baselines: baselines_lib.Baselines
-    objective: losses.Objective
     sample: sample_lib.Sample
 
     def new_model(self, precision: str = "float32") -> pretraining.PretrainingModel:
@@ -35,7 +36,7 @@ class Run:
         keras.config.set_dtype_policy(precision)
         try:
             return pretraining.PretrainingModel(
-                self.vocabulary, self.normalizer, self.objective.weights.heads
+                self.vocabulary, self.normalizer, self.baselines
             )
         finally:
             keras.config.set_dtype_policy(before)
@@ -48,12 +49,22 @@ class Description:
     Attributes:
         split: The decisions of training and of validation: a count and hashes of each.
         settings: Those of the latest invocation.
-        recipes: The release whose bundled gin files it reads.
+        recipes: Identifies the bundled gin files that it began with.
     """
 
     split: Mapping[str, Any]
-    settings: configuration.Settings
+    settings: config.Settings
     recipes: str
+
+
+def parse_config(
+    gin_files: Sequence[str],
+    bindings: Sequence[str] = (),
+    inherited: config.Inherited | None = None,
+) -> None:
+    """Replaces gin's settings. This module has imported all that declare some."""
+    scopes = [f"{head}/ColumnHead" for head in heads.BUILT_IN if head != "mlm"]
+    config.parse(gin_files, bindings, scopes, inherited or config.Inherited())
 
 
 def save_data(run: Run) -> None:
@@ -79,7 +90,14 @@ def load_description(folder: folders.RunFolder) -> Description:
     with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
         # Release 0.1 had no streaks.
         settings = {"data.streak": 1, **stored["settings"]}
-        return Description(dict(stored["split"]), settings, folder.recipes())
+        return Description(
+            dict(stored["split"]), settings, config.bundled_version(folder)
+        )
+
+
+def load_baselines(folder: folders.RunFolder) -> baselines_lib.Baselines:
+    with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
+        return baselines_lib.Baselines(**stored["baselines"])
 
 
 def load(folder: folders.RunFolder) -> Run:
@@ -89,9 +107,8 @@ def load(folder: folders.RunFolder) -> Run:
             f"{folder.root} holds no run (it has no {folder.description.name}). Give "
             "the --root_dir that train_semisupervised was given."
         )
-    with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
-        baselines = baselines_lib.Baselines(**stored["baselines"])
-    configuration.parse([str(folder.config)])
+    baselines = load_baselines(folder)
+    parse_config([str(folder.config)])
     vocabulary = vocabulary_lib.load(folder.vocabulary)
     return Run(
         folder=folder,
@@ -99,8 +116,5 @@ def load(folder: folders.RunFolder) -> Run:
         vocabulary=vocabulary,
         normalizer=normalization.Normalizer(vocabulary),
         baselines=baselines,
-        objective=losses.Objective(
-            losses.LossWeights(), losses.LossChoice(), baselines
-        ),
         sample=sample_lib.load(folder.sample, vocabulary.schema),
     )

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from benchmarks import plain_model
-from compiler_opt.data import repeats
+from compiler_opt.data import batching
 from tests import helpers
 
 
@@ -58,7 +58,5 @@ def test_columns_differ_by_any_opcode_feature_or_order():
     rows = [[3, 4], [3, 4], [4, 3], [3, 5], [3, 4], [3]]
     features = np.zeros((11, 2), np.float32)
     features[9, 1] = 1e-30
-    hashes = repeats.contents(tf.ragged.constant(rows), features)
-    firsts, which = repeats.distinct(hashes)
-    assert firsts.numpy().tolist() == [0, 2, 3, 4, 5]
+    _, which = tf.unique(batching.contents(tf.ragged.constant(rows), features))
     assert which.numpy().tolist() == [0, 0, 1, 2, 3, 4]

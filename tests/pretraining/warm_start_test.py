@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from compiler_opt.base import errors
+from compiler_opt.pretraining import warm_start
 from compiler_opt.runs import folders
-from compiler_opt.training import checkpoints, warm_start
+from compiler_opt.training import checkpoints
 from tests import helpers
 
 

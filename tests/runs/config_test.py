@@ -3,9 +3,10 @@ import re
 import gin
 import pytest
 
-from compiler_opt.base import errors, gin_files
+from compiler_opt.base import errors
 from compiler_opt.policy import settings as policy_settings
-from compiler_opt.training import configuration
+from compiler_opt.pretraining import run
+from compiler_opt.runs import config
 from tests import helpers
 
 
@@ -13,7 +14,7 @@ from tests import helpers
 def test_bundled_files_are_found_from_anywhere(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "reference.gin").write_text("loss_weights.mlm = 77")
-    configuration.parse([name], ["train.epochs = 5"])
+    run.parse_config([name], ["train.epochs = 5"])
     assert gin.query_parameter("Encoder.width") == 16
     assert gin.query_parameter("loss_weights.mlm") == 10  # From its own include.
     assert gin.query_parameter("train.epochs") == 5
@@ -24,7 +25,7 @@ def test_includes_apply_in_order_and_are_found_beside_the_file(tmp_path):
     (tmp_path / "mine.gin").write_text(
         "train.epochs = 1\ninclude 'base.gin'  # shared\ntrain.seed = 3\n"
     )
-    configuration.parse([str(tmp_path / "mine.gin")])
+    run.parse_config([str(tmp_path / "mine.gin")])
     assert [gin.query_parameter(f"train.{n}") for n in ("epochs", "seed")] == [2, 3]
 
 
@@ -32,7 +33,7 @@ def test_includes_apply_in_order_and_are_found_beside_the_file(tmp_path):
 def test_files_saved_on_windows(tmp_path, encoding):
     path = tmp_path / "mine.gin"
     path.write_bytes("include 'tiny.gin'\r\n# é\r\ntrain.seed = 3\r\n".encode(encoding))
-    configuration.parse([str(path)])
+    run.parse_config([str(path)])
     assert gin.query_parameter("train.seed") == 3
 
 
@@ -58,12 +59,12 @@ def test_files_saved_on_windows(tmp_path, encoding):
 def test_mistakes_get_one_line(tmp_path, text, message):
     (tmp_path / "mine.gin").write_text(text)
     with pytest.raises(errors.UserError, match=message) as raised:
-        configuration.parse([str(tmp_path / "mine.gin")])
+        run.parse_config([str(tmp_path / "mine.gin")])
     assert "\n" not in raised.value.message
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", sorted(gin_files.bundled_folder().glob("*.gin")))
+@pytest.mark.parametrize("path", sorted(config.bundled_folder().glob("*.gin")))
 def test_every_setting_of_a_bundled_file_is_documented(path):
     helpers.prepare(helpers.COMPACT, f"include '{path}'")
     policy_settings.load()

@@ -4,26 +4,27 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
-import keras
 import numpy as np
 
 from compiler_opt.base import errors
-from compiler_opt.runs import folders
-from compiler_opt.schema import opcodes
+from compiler_opt.model import pretraining
+from compiler_opt.pretraining import run as run_lib
+from compiler_opt.runs import config, folders
+from compiler_opt.schema import figures, opcodes
 from compiler_opt.training import checkpoints
-from compiler_opt.training import run as run_lib
 
 _log = logging.getLogger(__name__)
+
+# Their settings give the weights their shapes and their meaning.
+_INHERITED = ("Encoder", "normalization")
 
 # For a weight, the axis whose entries have names, and those names.
 _Labels = dict[str, tuple[int, Sequence[object]]]
 
 
-def _labels(run: run_lib.Run) -> _Labels:
+def _labels(run: run_lib.Run, model: pretraining.PretrainingModel) -> _Labels:
     vocabulary, normalizer = run.vocabulary.opcodes, run.normalizer
-    compiler = vocabulary.numbering.compiler
-    # A bare number means nothing to another compiler.
-    names = [(n, compiler) if n.startswith("#") else n for n in vocabulary.names]
+    names = vocabulary.portable_names()
     positions = range(run.vocabulary.schema.max_instructions)
     labels: _Labels = {
         "encoder/opcode_embedding": (0, [*range(opcodes.FIRST_OPCODE), *names]),
@@ -32,10 +33,10 @@ def _labels(run: run_lib.Run) -> _Labels:
     }
     for layer in ("feature_projection", "summary/features", "pooling/features"):
         labels[f"encoder/{layer}/kernel"] = 0, normalizer.instructions.labels
-    for weight in ("kernel", "bias"):
-        labels[f"mlm/{weight}"] = -1, names
-        for head in ("cur_state", "next_state"):
-            labels[f"{head}/out/{weight}"] = -1, normalizer.state.labels
+    for head in model.objective.on.values():
+        if head.output_labels:
+            for weight in getattr(head.layer, "out", head.layer).weights:
+                labels[weight.path] = -1, head.output_labels
     return labels
 
 
@@ -44,6 +45,7 @@ class Donor:
     folder: folders.RunFolder
     weights: checkpoints.Weights
     labels: _Labels
+    inherited: config.Inherited
 
     @classmethod
     def load(cls, folder: folders.RunFolder) -> "Donor":
@@ -52,15 +54,23 @@ class Donor:
         model = run.new_model()
         which = "best" if checkpoints.has_best(folder) else "last"
         checkpoints.restore(checkpoints.find(folder, which), model)
-        return cls(folder, checkpoints.weights_of(model), _labels(run))
+        text = "\n".join(
+            f"{name} = {value!r}"
+            for name, value in config.in_force({}).items()
+            if config.group_of(name) in _INHERITED
+        )
+        weights, inherited = checkpoints.weights_of(model), config.Inherited(text, text)
+        return cls(folder, weights, _labels(run, model), inherited)
 
-    def give(self, run: run_lib.Run, model: keras.Model) -> None:
+    def give(self, run: run_lib.Run, model: pretraining.PretrainingModel) -> None:
         """Whatever has no namesake keeps its new value. The encoder has to fit."""
-        labels, weights = _labels(run), checkpoints.weights_of(model)
+        labels, weights = _labels(run, model), checkpoints.weights_of(model)
         misfits = [
             name for name in weights if not self._copy(name, weights[name], labels)
         ]
-        misfits += set(self.weights) - set(weights)
+        misfits += [
+            n for n in self.weights.keys() - weights if n.startswith("encoder/")
+        ]
         if encoder := sorted(name for name in misfits if name.startswith("encoder/")):
             shapes = (
                 side[encoder[0]].shape if encoder[0] in side else "absent"
@@ -73,19 +83,28 @@ class Donor:
                 )
             )
         checkpoints.set_weights(model, weights)
-        ours, theirs = (side["mlm/bias"][1] for side in (labels, self.labels))
+        ours, theirs = (
+            set(side["encoder/opcode_embedding"][1][opcodes.FIRST_OPCODE :])
+            for side in (labels, self.labels)
+        )
         _log.info(
             "Starting from the weights of %s, which knew %d of our %d opcodes.",
-            *(self.folder.root, len(set(ours) & set(theirs)), len(ours)),
+            self.folder.root,
+            len(ours & theirs),
+            len(ours),
         )
         if heads := sorted({name.partition("/")[0] for name in misfits}):
-            _log.warning("these heads have other sizes there: %s.", ", ".join(heads))
+            _log.warning(
+                "these heads are absent there or have other sizes, so they start at "
+                "least partly untrained: %s.",
+                ", ".join(heads),
+            )
 
     def _copy(self, name: str, target: np.ndarray, labels: _Labels) -> bool:
         source = self.weights.get(name)
         if source is None or source.ndim != target.ndim:
             return False
-        if name not in labels:
+        if name not in labels or name not in self.labels:
             if source.shape == target.shape:
                 target[...] = source
             return source.shape == target.shape
@@ -98,3 +117,31 @@ class Donor:
             if label in theirs:
                 target[i] = source[theirs[label]]
         return True
+
+
+def say_whether_it_helped(start: checkpoints.Line, best: checkpoints.Line) -> None:
+    """Compares the best weights of a run with those that it started from."""
+    before, after = start["eval"], best["eval"]
+    if not best["step"]:
+        _log.warning(
+            "no epoch beat the starting weights (validation loss %.3f), so they stay "
+            "the best. Try more traces, or a lower train.learning_rate.",
+            before["loss"],
+        )
+        return
+    _log.info(
+        "Training took the validation loss from %.3f to %.3f.",
+        before["loss"],
+        after["loss"],
+    )
+    worse = []
+    for title, name, _ in figures.rows(after):
+        old, new = figures.text(before, name), figures.text(after, name)
+        if old != new and (after[name] > before[name]) == name.endswith("mse"):
+            worse.append(f"{title.strip()} from {old} to {new}")
+    if worse:
+        _log.warning(
+            "the best weights do worse than the starting ones in: %s. A lower "
+            "train.learning_rate keeps more of what they knew.",
+            "; ".join(worse),
+        )

@@ -2,10 +2,10 @@ import pytest
 
 from compiler_opt.base import errors
 from compiler_opt.data import (
-    decisions,
     selection,
     settings,
     statistics,
+    streaks,
     vocabulary_builder,
 )
 from compiler_opt.trace import index_cache, parsing
@@ -33,23 +33,23 @@ def test_later_passes_and_runs_parse_nothing_and_get_the_same_batches(
     expected = [list(plain.batches(seed)) for seed in (1, 2)]
     first = cached()
     helpers.assert_same(list(first.batches(1)), expected[0])
-    monkeypatch.setattr(decisions, "to_arrays", None)
+    monkeypatch.setattr(streaks.Format, "encode", None)
     helpers.assert_same(list(first.batches(2)), expected[1])  # With its own masks.
     helpers.assert_same(list(cached().batches(1)), expected[0])
 
 
 @pytest.mark.slow
-def test_the_key_follows_the_records_the_vocabulary_and_the_normalisation(
+def test_the_key_follows_the_records_the_tokens_and_the_streaks(
     cached, tmp_path, examples
 ):
     def files(*bindings):
         trace = helpers.write(tmp_path / "trace", examples)
         next(cached(*bindings, trace=trace).batches(1))
-        return len(list(tmp_path.glob("cache/*.zip")))
+        return len(list(tmp_path.glob("cache/*.shards")))
 
-    assert files() == files("train.seed = 1", "masking.rate = 0.5") == 1
-    assert files("vocabulary.num_buckets = 7") == 2
-    assert files("normalization.state_terms = ['square', 'rank']") == 3
+    assert files() == files("train.seed = 1", "vocabulary.num_buckets = 7") == 1
+    assert files("vocabulary.min_opcode_count = 7") == 2
+    assert files("data.next_shift = 2") == 3
     del helpers.lists(examples[0])["index_to_evict"]  # The vocabulary stays the same.
     assert files() == 4
 
@@ -58,17 +58,19 @@ def test_the_key_follows_the_records_the_vocabulary_and_the_normalisation(
 def test_a_file_that_is_half_written_or_damaged_is_made_again(cached, tmp_path, caplog):
     data = cached()
     expected = list(data.batches(1))
-    [path] = tmp_path.glob("cache/*.zip")
+    [path] = tmp_path.glob("cache/*.shards/0001.tfrecord")
     whole = path.read_bytes()
-    for damaged in (whole[:9000], whole[:9000] + b"junk" + whole[9004:]):
+    # The last is cut between two records, which TensorFlow does not notice.
+    for damaged in (whole[:9000], whole[:9000] + b"junk" + whole[9004:], b""):
         path.write_bytes(damaged)
         with pytest.raises(errors.UserError, match="changed while it was in use"):
             list(data.batches(1))
-        path.with_name(f".{path.name}.0123abcd.tmp").write_bytes(damaged)
+        path.parent.with_name(f".{path.parent.name}.0123abcd.tmp").mkdir()
         caplog.clear()
-        helpers.assert_same(list(cached().batches(1)), expected)
+        data._paths = []
+        helpers.assert_same(list(data.batches(1)), expected)
         assert "is damaged; making it again" in caplog.text
-        assert not list(path.parent.glob(".*"))
+        assert not list(tmp_path.glob("cache/.*"))
 
 
 def test_a_later_run_neither_checks_nor_counts_the_traces_again(

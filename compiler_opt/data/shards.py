@@ -1,0 +1,112 @@
+"""Writes validated traces once as TFRecord shards, which tf.data reads by itself."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import pathlib
+import tempfile
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from compiler_opt.base import caching, files
+from compiler_opt.data import streaks
+from compiler_opt.trace import index, records
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shards:
+    """One worker's shards, in a cache folder or else in a temporary one.
+
+    One shard has the functions in the order of their fingerprints. Several are each
+    a uniform sample of all the streaks, so reading a few at a time mixes a corpus
+    evenly. In neither case do the names or the order of the traces matter.
+    """
+
+    entries: Sequence[index.Entry]
+    format: streaks.Format
+    count: int = 1
+    worker: int = 0
+    workers: int = 1
+    cache_dir: pathlib.Path | None = None
+
+    def prepare(self) -> list[pathlib.Path]:
+        """Returns the files, having written them unless the cache has them whole."""
+        if not self.cache_dir:
+            stack = contextlib.ExitStack()
+            weakref.finalize(self, stack.close)
+            return self._write(stack.enter_context(files.lasting_scratch()))
+        parts = self.format.vocabulary.parts()
+        del parts["quantiles"]  # Features are normalised as they are read.
+        key = (
+            [entry.digest for entry in in_order(self.entries)],
+            vars(self.format) | {"vocabulary": parts},
+            (self.count, self.worker, self.workers),
+        )
+        folder = caching.path_for(self.cache_dir, "shards", key)
+        with caching.working_on(folder):
+            if folder.exists() and self._is_whole(folder):
+                decisions = f"{index.count_decisions(self.entries):,}"
+                _log.info("Reusing %s decisions in %s.", decisions, self.cache_dir)
+            else:
+                with files.replacing(folder) as temporary:
+                    temporary.mkdir()
+                    self._write(temporary)
+        return self._paths(folder)
+
+    def _paths(self, folder: pathlib.Path) -> list[pathlib.Path]:
+        return [folder / f"{number:04d}.tfrecord" for number in range(self.count)]
+
+    def _streaks(self, entry: index.Entry) -> int:
+        return math.ceil(entry.decisions / self.format.length)
+
+    def _is_whole(self, folder: pathlib.Path) -> bool:
+        found = sum(
+            isinstance(payload, bytes)
+            for path in filter(pathlib.Path.exists, self._paths(folder))
+            for payload in records.read(path)
+        )
+        if found != sum(map(self._streaks, self.entries)):
+            caching.warn_of_damage(folder)
+            return False
+        return True
+
+    def _write(self, folder: pathlib.Path) -> list[pathlib.Path]:
+        """Encodes in the traces' order, then copies each record to its place."""
+        firsts, total = {}, 0
+        for entry in in_order(self.entries):
+            firsts[entry.place] = total
+            total += self._streaks(entry)
+        spans = np.zeros((total, 2), np.int64)
+        order = np.arange(total)
+        if self.count > 1:
+            np.random.default_rng(0).shuffle(order)
+        with files.writing(folder), tempfile.TemporaryFile(dir=folder) as scratch:
+            for entry, parsed in index.read_showing("preparing", self.entries):
+                numbers = firsts[entry.place] + np.arange(self._streaks(entry))
+                encoded = self.format.encode(
+                    parsed, entry.fingerprint, numbers % self.workers, self.worker
+                )
+                for number, payload in zip(numbers, encoded, strict=True):
+                    spans[number] = (
+                        scratch.tell(),
+                        scratch.write(records.frame(payload)),
+                    )
+            paths = self._paths(folder)
+            for path, part in zip(
+                paths, np.array_split(order, self.count), strict=True
+            ):
+                with path.open("wb") as file:
+                    for start, size in spans[part].tolist():
+                        scratch.seek(start)
+                        file.write(scratch.read(size))
+        return paths
+
+
+def in_order(entries: Sequence[index.Entry]) -> list[index.Entry]:
+    """Returns the functions as a single shard has them."""
+    return sorted(entries, key=lambda entry: (entry.fingerprint, entry.labels))

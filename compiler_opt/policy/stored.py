@@ -1,0 +1,102 @@
+"""Reads and writes a policy run's description, and finds its last checkpoint."""
+
+import json
+from collections.abc import Mapping
+
+import gin
+import numpy as np
+
+from compiler_opt import __version__
+from compiler_opt.base import archives, files
+from compiler_opt.runs import config, folders, resuming
+from compiler_opt.training import checkpoints
+from compiler_opt.training import step as step_lib
+
+
+class Stored:
+    """What a policy run's folder holds, if anything.
+
+    Attributes:
+        state: Where the run stands.
+    """
+
+    def __init__(self, folder: folders.PolicyFolder) -> None:
+        self.folder = folder
+        self.state = checkpoints.State()
+        self._fixed: dict[str, object] = {}
+        self._newest: checkpoints.Checkpoint | None = None
+        self._version_1: dict[str, list[np.ndarray]] = {}
+        if not folder.holds_run():
+            return
+        with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
+            self._fixed = dict(stored["fixed"])
+        if checkpoints.periodic(folder):
+            _, self._newest = checkpoints.newest(folder)
+            self.state = self._newest.state
+        elif folder.version_1_checkpoint.exists():
+            self._read_version_1()
+
+    def check(self, facts: Mapping[str, object]) -> list[str]:
+        """Returns the changes of settings that the run accepts, or fails."""
+        return resuming.check(self.folder.root, self._fixed, facts)
+
+    def fix(self, facts: Mapping[str, object]) -> None:
+        """Stores these settings and inputs, to which later commands are held."""
+        self.check(facts)
+        self._fixed |= facts
+        files.write_text(self.folder.config, gin.operative_config_str())
+        files.write_json(
+            self.folder.description,
+            {
+                "format_version": folders.FORMAT_VERSION,
+                "release": __version__,
+                "recipes": config.bundled_version(self.folder),
+                "fixed": self._fixed,
+            },
+        )
+
+    def restore(self, step: step_lib.Step, keep: int) -> checkpoints.Checkpoint:
+        """Sets the model and the optimizer to where the run stands."""
+        folder, model, optimizer = self.folder, step.model, step.optimizer
+        checkpoints.set_aside(folder, self.state.step + 1, ".damaged")
+        if self._newest:
+            self._newest.apply(model, optimizer, folder.checkpoints)
+            return self._newest
+        best: checkpoints.Weights = {}
+        arrays = self._version_1
+        if self.state.best_line and "imitation" in arrays:
+            model.set_weights(arrays["imitation"])
+            best = checkpoints.weights_of(model)
+            moment = checkpoints.Moment.of(self.state.best_line)
+            checkpoints.save_best(folder, best, moment)
+        if weights := arrays.get("latest", arrays.get("model")):
+            model.set_weights(weights)
+        if "optimizer" in arrays:
+            optimizer.set_weights(arrays["optimizer"])
+        start = checkpoints.Checkpoint.take(self.state, model, optimizer, best)
+        checkpoints.save(folder, start, keep)
+        folder.version_1_checkpoint.unlink(missing_ok=True)
+        return start
+
+    def _read_version_1(self) -> None:
+        """That is one file, with lists of weights by purpose, and a smaller state."""
+        remedy = "Remove it to train again; the trials that were made are kept"
+        with archives.reading(self.folder.version_1_checkpoint, 1, remedy) as arrays:
+            for name in sorted(name for name in arrays if "/" in name):
+                purpose = name.partition("/")[0]
+                self._version_1.setdefault(purpose, []).append(arrays[name])
+            old = json.loads(arrays["state"].tobytes())
+            lines = [line for line in old["records"] if "epoch" in line]
+            reported = lines[-1]["step"] if lines else 0
+            losses = [line["eval"].get("loss", -i) for i, line in enumerate(lines)]
+            batch_size = int(str(self._fixed["train.batch_size"]))
+            self.state = checkpoints.State(
+                step=old["step"],
+                epoch=len(lines),
+                position=(old["step"] - reported) * batch_size,
+                lines=lines,
+                best_epoch=int(np.argmin(losses)) if lines else None,
+                reported_step=reported,
+                exported_step=old["step"] * old["imitated"],
+                rounds=[line for line in old["records"] if "round" in line],
+            )

@@ -1,0 +1,1 @@
+"""Pretraining the encoder: its runs, its task, evaluation and warm starts."""

@@ -1,0 +1,116 @@
+"""Measures a model on held-out decisions, each metric beside its baseline."""
+
+import collections
+import pathlib
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from compiler_opt.data import batch as batch_lib
+from compiler_opt.data import batching, masking, pipeline
+from compiler_opt.model import losses, pretraining
+from compiler_opt.pretraining import run as run_lib
+from compiler_opt.schema import features, opcodes
+from compiler_opt.trace import index
+
+# Fixed, like the masking, so that runs compare however they trained.
+_SEED = 0
+_BATCH_SIZE = 256
+
+Watcher = Callable[[batch_lib.Batch, pretraining.Predictions], None]
+
+
+class Evaluator:
+    """Evaluates a model's current weights, as often as it is called.
+
+    Attributes:
+        entries: The functions, in the order of `predictions`.
+    """
+
+    def __init__(
+        self,
+        run: run_lib.Run,
+        model: pretraining.PretrainingModel,
+        entries: Sequence[index.Entry],
+        cache_dir: pathlib.Path | None = None,
+    ) -> None:
+        self._run = run
+        self._model = model
+        batcher = batching.Batcher(run.vocabulary, run.normalizer, masking.Masking())
+        self._pipeline = pipeline.Pipeline(
+            entries,
+            batcher,
+            _BATCH_SIZE,
+            run.data,
+            shuffle=False,
+            cache_dir=cache_dir,
+            lists=model.objective.lists,
+        )
+        self.entries = self._pipeline.entries
+        self._predict = tf.function(
+            self._predict_batch,
+            input_signature=[self._pipeline.element_spec],
+            autograph=False,
+        )
+
+    def __call__(
+        self, watch: Watcher | None = None
+    ) -> tuple[losses.Metrics, dict[str, float]]:
+        """Returns the metrics that docs/evaluation.md lists, and TensorBoard's."""
+        tally = Tally(self._run, self._model)
+        for batch, predictions in self.predictions():
+            tally.add(batch, predictions)
+            if watch:
+                watch(batch, predictions)
+        return tally.metrics(), tally.totals.scalars()
+
+    def predictions(self) -> Iterator[tuple[batch_lib.Batch, pretraining.Predictions]]:
+        for batch in self._pipeline.batches(_SEED):
+            yield batch, self._predict(batch)
+
+    def _predict_batch(self, batch: batch_lib.Batch) -> pretraining.Predictions:
+        # The column heads read what a compiler would give them: nothing masked.
+        predictions = self._model(batch.unmasked())
+        if "mlm" in predictions:
+            predictions["mlm"] = self._model(batch)["mlm"]
+        return predictions
+
+
+class Tally:
+    """Adds up how right some predictions and the baselines are."""
+
+    def __init__(self, run: run_lib.Run, model: pretraining.PretrainingModel) -> None:
+        self._vocabulary, self._model = run.vocabulary.opcodes, model
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._hits: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
+        self.totals = losses.Totals(model.objective.terms)
+
+    def add(self, batch: batch_lib.Batch, predictions: pretraining.Predictions) -> None:
+        self.totals.add(self._model.measure(predictions, batch))
+        action = batch.current.action.numpy()
+        labelled = action != features.NO_LABEL
+        evicts = labelled & (action != batch.current.legal.shape[1] - 1)
+        self._counts.update(
+            decisions=int(batch.decisions),
+            labelled_decisions=int(labelled.sum()),
+            evictions=int(evicts.sum()),
+        )
+        tokens = self._vocabulary.unspelled(
+            batch.unmasked().instructions.tokens.numpy()
+        )
+        cases = {
+            "unknown_opcode_rate": (
+                tokens == opcodes.UNKNOWN,
+                tokens != opcodes.PADDING,
+            )
+        }
+        for name, head in self._model.objective.heads.items():
+            predicted = predictions[name].numpy() if name in predictions else None
+            cases |= head.count_cases(predicted, batch)
+        for name, (hits, among) in cases.items():
+            self._hits[name] += np.sum(hits & among), np.sum(among)
+
+    def metrics(self) -> losses.Metrics:
+        rates = {name: losses.ratio(*pair) for name, pair in self._hits.items()}
+        return {**self._counts, **self.totals.metrics(), **rates}

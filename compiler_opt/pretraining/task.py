@@ -1,0 +1,193 @@
+"""Pretraining as the trainer's task: its batches, its validation and its exports."""
+
+import logging
+import math
+from collections.abc import Callable, Generator, Sequence
+
+from compiler_opt.base import archives, errors, files, urls
+from compiler_opt.data import pipeline
+from compiler_opt.model import losses
+from compiler_opt.pretraining import findings, setup, warm_start
+from compiler_opt.pretraining import run as run_lib
+from compiler_opt.runs import events, folders
+from compiler_opt.schema import figures
+from compiler_opt.trace import index
+from compiler_opt.training import checkpoints, loop, stopping
+
+_log = logging.getLogger(__name__)
+
+# Exports the local model's encoder to some folders, given the epoch and the step.
+Export = Callable[[Sequence[urls.Path], int, int], None]
+
+
+class Task(loop.Task):
+    """Validates and exports on the run's local model."""
+
+    def __init__(self, training: setup.Training, export: Export) -> None:
+        self.step = training.step
+        self.decisions = training.pipeline.decisions
+        self.batch_size = training.pipeline.batch_size
+        self._training = training
+        self._folder = training.run.folder
+        self._export = export
+        self._events = events.Writer(self._folder.validation_events)
+        self._seen: findings.Findings | None = None
+        self.best: checkpoints.Line | None = None
+
+    def inputs(self, seed: int, start: int) -> Generator[pipeline.Input, None, None]:
+        return self._training.pipeline.inputs(seed, start)
+
+    def evaluate(
+        self, weights: checkpoints.Weights, step: int
+    ) -> tuple[losses.Metrics, dict[str, float]]:
+        """Returns the validation metrics and TensorBoard's, and writes nothing."""
+        training = self._training
+        if not training.evaluator:
+            return {}, {}
+        checkpoints.set_weights(training.local_model, weights)
+        self._seen = findings.Findings(training.run.vocabulary.opcodes, step)
+        return training.evaluator(self._seen.add)
+
+    def validate(self, weights: checkpoints.Weights, step: int) -> losses.Metrics:
+        metrics, scalars = self.evaluate(weights, step)
+        if self._seen and all(map(math.isfinite, scalars.values())):
+            self._events.add(step, scalars, self._seen.texts)
+            self._events.flush()
+        return metrics
+
+    def export(
+        self,
+        weights: checkpoints.Weights,
+        moment: checkpoints.Moment,
+        is_latest: bool,
+        is_best: bool,
+    ) -> None:
+        if is_best and not (self._seen and self._seen.step == moment.step):
+            self.evaluate(weights, moment.step)
+        checkpoints.set_weights(self._training.local_model, weights)
+        latest, best = self._folder.export(moment.epoch), self._folder.best_export
+        self._export([latest] * is_latest + [best] * is_best, moment.epoch, moment.step)
+        if is_best and self._seen:
+            files.write_json(self._folder.findings, self._seen.to_json())
+
+    def announce(self, line: checkpoints.Line, best: checkpoints.Line) -> None:
+        self.best = best
+        final = {
+            f"{which}/{name}": value
+            for which, one in (("final", line), ("best", best))
+            for name, value in figures.headline(one["eval"] or one["train"]).items()
+        }
+        settings = self._training.description.settings
+        events.write_hparams(self._folder.hparams_events, line["step"], settings, final)
+        trained, validated = line["train"], line["eval"]
+        text = (
+            f"epoch {line['epoch']}: {line['decisions_per_second']:,.0f} decisions/s, "
+            f"loss {trained['loss']:.3f}"
+        )
+        if validated:
+            text += f", validation loss {validated['loss']:.3f}"
+            text += " (best)" * (line is best)
+        source = "validation" if validated else "training"
+        _log.info("%s\n  %s: %s", text, source, figures.summary(validated or trained))
+
+
+def train(
+    training: setup.Training,
+    export: Export,
+    donor: warm_start.Donor | None,
+    log: folders.RunLog,
+    started: float,
+) -> None:
+    """Starts or resumes the run. Only the chief reads and writes its folder."""
+    run, step, team = training.run, training.step, training.devices.team
+    if team.differs_from_chief(ascii(training.shared_identity()).encode()):
+        raise errors.UserError(
+            "the workers in TF_CONFIG have different traces or settings. Give each "
+            "the same command, and the same files."
+        )
+    task = Task(training, export)
+    source, changes, arrays = run.folder.checkpoints, None, {}
+    if team.is_chief and run.folder.holds_run():
+        changes = setup.check_resumes(training)
+        source, start = checkpoints.newest(run.folder)
+        arrays = start.to_arrays()
+    elif team.is_chief:
+        arrays = _first_checkpoint(training, task, donor).to_arrays()
+    received = archives.decode(team.from_chief(archives.encode(arrays)))
+    start = checkpoints.Checkpoint.from_arrays(received)
+    start.apply(step.model, step.optimizer, source)
+
+    if limit := stopping.finished_by(training.settings, start.state):
+        reason = stopping.explain(training.settings, limit)
+        _log.info("Nothing to do in %s: %s", run.folder.root, reason)
+        return
+    trainer = loop.Loop(task, training.settings, start, run.folder, team, started)
+    training.pipeline.prepare()
+    if team.is_chief:
+        log.start(run.folder.log)
+        _commit(training, start, changes)
+    _announce(training, trainer.plan.clock(start.state).total_steps)
+    trainer.run()
+    if trainer.state.start and task.best:
+        warm_start.say_whether_it_helped(trainer.state.start, task.best)
+
+
+def _first_checkpoint(
+    training: setup.Training, task: Task, donor: warm_start.Donor | None
+) -> checkpoints.Checkpoint:
+    """A warm start's weights are the best until an epoch beats them."""
+    state, step, best = checkpoints.State(), training.step, {}
+    if donor:
+        donor.give(training.run, step.model)
+        weights = checkpoints.weights_of(step.model)
+        if metrics := task.evaluate(weights, step=0)[0]:
+            state.start = {"epoch": 0, "step": 0, "eval": metrics}
+            state.best_epoch, best = checkpoints.START, weights
+            _log.info(
+                "Before training: validation loss %.3f\n  validation: %s",
+                metrics["loss"],
+                figures.summary(metrics),
+            )
+        else:
+            _log.warning(
+                "without validation, nothing tells whether training improves on the "
+                "starting weights. Give --eval_trace."
+            )
+    return checkpoints.Checkpoint.take(state, step.model, step.optimizer, best)
+
+
+def _commit(
+    training: setup.Training, start: checkpoints.Checkpoint, changes: list[str] | None
+) -> None:
+    """Makes the run's folder, or notes in it that the run goes on."""
+    run, state = training.run, start.state
+    if changes is None:
+        with run.folder.starting():
+            run_lib.save_data(run)
+            checkpoints.save(run.folder, start, keep=1)
+            run_lib.save_description(run, training.description)
+    else:
+        checkpoints.set_aside(run.folder, state.step + 1, ".damaged")
+        run_lib.save_description(run, training.description)
+        _log.info("Resuming at step %d, in epoch %d.", state.step, state.epoch)
+        for change in changes:
+            _log.info("Changed: %s.", change)
+    run.folder.tidy()
+
+
+def _announce(training: setup.Training, total_steps: int) -> None:
+    split = training.split
+    _log.info(
+        "Training on %s: %s decisions with %d opcodes, %s weights, %s steps.",
+        training.devices.name,
+        f"{training.pipeline.decisions:,}",
+        len(training.run.vocabulary.opcodes.names),
+        f"{training.local_model.count_params():,}",
+        f"{total_steps:,}",
+    )
+    if held_out := index.count_decisions(split.validation):
+        _log.info(
+            "Validating on %s decisions (%s).", f"{held_out:,}", split.description
+        )
+    else:
+        _log.info("Training without validation: %s.", split.description)
