@@ -83,9 +83,9 @@ def _compare_training(release: pathlib.Path) -> None:
     taken = np.interp(target, best[::-1], new.seconds[::-1])
     print(
         f"A validation loss of {target:.3f}: in {taken:.0f} s against "
-        f"{old.seconds[-1]:.0f}, {old.seconds[-1] / taken:.2f} times as soon. The "
-        f"whole commands, with one epoch more: {new.whole:.0f} s against {old.whole:.0f}."
+        f"{old.seconds[-1]:.0f}, {old.seconds[-1] / taken:.2f} times as soon."
     )
+    print(f"The command, an epoch longer: {new.whole:.0f} s against {old.whole:.0f}.")
 
 
 def _compare_pipelines(release: pathlib.Path) -> None:

@@ -18,7 +18,7 @@ from compiler_opt.cli import shared
 
 _TRACES = [str(pathlib.Path(__file__).parent.parent / "traces" / "*.tfrecord.gz")]
 _CONFIG = ["reference.gin"], ["data.shuffle_buffer = 8192"]
-_PASSES = 5
+_PASSES = 8  # As in reference.gin.
 
 
 def _pipeline() -> Any:
@@ -48,7 +48,9 @@ def main(threads: str = "") -> None:
     speeds = {}
     for name, seeds in (("first_pass", [1]), ("later", range(2, 2 + _PASSES))):
         wall, cpu = time.perf_counter(), time.process_time()
-        done = sum(int(one.decisions) for s in seeds for one in pipeline.inputs(s))
+        # As each release's loop asks for them: all at once, or one by one.
+        calls: Any = [list(seeds)] if hasattr(pipeline, "threads") else seeds
+        done = sum(int(one.decisions) for c in calls for one in pipeline.inputs(c))
         speeds[f"{name}_wall"] = done / (time.perf_counter() - wall)
         speeds[f"{name}_cpu"] = done / (time.process_time() - cpu)
     print(json.dumps(speeds))

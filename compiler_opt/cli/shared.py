@@ -115,6 +115,9 @@ def start_tensorflow() -> None:
         _log.info("Loading TensorFlow.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    # On two cores, running two ops at once is faster than sharing out each of them.
+    if platform.system() == "Linux" and len(os.sched_getaffinity(0)) == 2:
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     keep_freed_memory()
     with native_logs.silenced():
         import tensorflow as tf

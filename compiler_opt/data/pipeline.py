@@ -22,6 +22,12 @@ _DECISIONS_EXPANDED_AT_ONCE = 1024
 # Nothing in evaluation is shuffled, so its streaks only save space.
 _UNSHUFFLED_STREAK = 32
 _PREFETCHED_STEPS = 4
+# A shard is corrupt, is gone, or lacks records.
+_DAMAGE = (
+    tf.errors.DataLossError,
+    tf.errors.NotFoundError,
+    tf.errors.FailedPreconditionError,
+)
 
 
 class Place(NamedTuple):
@@ -86,17 +92,19 @@ class Pipeline:
 
     @functools.cached_property
     def element_spec(self) -> batch.Batch:
-        return self._dataset([""], seed=0, start=0).element_spec.batches[0]
+        return self._dataset([""], seeds=[0], start=0).element_spec.batches[0]
 
     def prepare(self) -> None:
         """Writes the shards now, and not at the first pass."""
         self._paths = self._paths or [str(p.absolute()) for p in self._shards.prepare()]
 
-    def inputs(self, seed: int, start: int = 0) -> Generator[Input, None, None]:
-        """Yields a pass, from its `start`th decision on.
+    def inputs(
+        self, seeds: Sequence[int], start: int = 0
+    ) -> Generator[Input, None, None]:
+        """Yields a pass for each seed, the first from its `start`th decision on.
 
-        Its order and its masks follow from `seed` alone: not from the batch size,
-        the workers, the threads or the cache.
+        The order and the masks follow from the seed alone: not from the batch size,
+        the workers, the threads or the cache. Each call takes about a second to start.
         """
         self.prepare()
         changed = errors.UserError(
@@ -104,42 +112,26 @@ class Pipeline:
             "changed while it was in use. Run the same command again to resume."
         )
         try:
-            for one in self._dataset(self._paths, seed, start):
-                start += int(one.decisions)
-                yield one
-        except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:
+            yield from self._dataset(self._paths, seeds, start)
+        except _DAMAGE as error:
             raise changed from error
-        if start != self.decisions:
-            raise changed
 
     def batches(self, seed: int) -> Iterator[batch.Batch]:
         """Yields a whole pass, for a single replica."""
-        return (batches[0] for batches, _ in self.inputs(seed))
+        return (batches[0] for batches, _ in self.inputs([seed]))
 
-    def _dataset(self, paths: Sequence[str], seed: int, start: int) -> tf.data.Dataset:
-        # Each of these stages costs time for every element, so all only move strings.
-        rows = (
-            self._records(paths, seed)
-            .batch(math.ceil(_DECISIONS_EXPANDED_AT_ONCE / self._format.length))
-            .map(self._format.rows)
-            .unbatch()
+    def _dataset(
+        self, paths: Sequence[str], seeds: Sequence[int], start: int
+    ) -> tf.data.Dataset:
+        passes = (
+            [self._records(paths, seed) for seed in seeds],
+            tf.constant(seeds, tf.int64),
+            tf.constant([start] + [0] * (len(seeds) - 1), tf.int64),
         )
-        # Batches end where they would have, had the pass begun at 0.
-        used = start % self.batch_size
-        groups = rows.skip(start - used).batch(self.batch_size)
-        if used:
-            groups = groups.enumerate().map(
-                lambda i, group: group.take(
-                    tf.range(tf.where(i == 0, used, 0), tf.size(group.row))
-                )
-            )
-        if self._batcher.static_shape:
-            groups = groups.flat_map(self._split_to_fit)
-        mask_seed = tf.constant(seed, tf.int64)
-        dataset = groups.map(
-            lambda group: self._make_input(group, mask_seed),
-            num_parallel_calls=self.threads,
-            deterministic=True,
+        dataset = (
+            tf.data.Dataset.zip(*map(tf.data.Dataset.from_tensor_slices, passes))
+            .flat_map(self._groups)
+            .map(self._make_input, num_parallel_calls=self.threads, deterministic=True)
         )
         options = tf.data.Options()
         # Rewriting this graph delays every pass, and gains nothing.
@@ -155,10 +147,35 @@ class Pipeline:
             lambda path: tf.data.TFRecordDataset(path, buffer_size=_READ_BUFFER_BYTES),
             cycle_length=_SHARDS_READ_AT_ONCE,
         )
+        records = records.apply(
+            tf.data.experimental.assert_cardinality(self._shards.records)
+        )
         if not self._buffer_size:
             return records
         size = math.ceil(self._buffer_size / self._format.length)
         return records.shuffle(size, seed, reshuffle_each_iteration=False)
+
+    def _groups(
+        self, records: tf.data.Dataset, seed: tf.Tensor, start: tf.Tensor
+    ) -> tf.data.Dataset:
+        """Returns each step's decisions, still unparsed, with their masks' seed."""
+        # Batches end where they would have, had the pass begun at 0.
+        used = start % self.batch_size
+        groups = (
+            records.batch(math.ceil(_DECISIONS_EXPANDED_AT_ONCE / self._format.length))
+            .map(self._format.rows)
+            .unbatch()
+            .skip(start - used)
+            .batch(self.batch_size)
+        )
+        groups = groups.enumerate().map(
+            lambda i, group: group.take(
+                tf.range(tf.where(i == 0, used, 0), tf.size(group.row, tf.int64))
+            )
+        )
+        if self._batcher.static_shape:
+            groups = groups.flat_map(self._split_to_fit)
+        return groups.map(lambda group: (group, seed))
 
     def _split_to_fit(self, group: streaks.Rows) -> tf.data.Dataset:
         """Returns parts, mostly just one, that fit the static shape everywhere."""

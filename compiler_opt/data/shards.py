@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import pathlib
@@ -33,6 +34,10 @@ class Shards:
     worker: int = 0
     workers: int = 1
     cache_dir: pathlib.Path | None = None
+
+    @functools.cached_property
+    def records(self) -> int:
+        return sum(map(self._streaks, self.entries))
 
     def prepare(self) -> list[pathlib.Path]:
         """Returns the files, having written them unless the cache has them whole."""
@@ -70,7 +75,7 @@ class Shards:
             for path in filter(pathlib.Path.exists, self._paths(folder))
             for payload in records.read(path)
         )
-        if found != sum(map(self._streaks, self.entries)):
+        if found != self.records:
             caching.warn_of_damage(folder)
             return False
         return True

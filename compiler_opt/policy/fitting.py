@@ -1,7 +1,7 @@
 """A policy as the trainer's task: to imitate traces, or to fit a round's trials."""
 
 import logging
-from collections.abc import Generator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -52,9 +52,11 @@ class Fit(loop.Task):
         self.decisions = len(view.examples)
         self.batch_size = min(self._settings.batch_size, self.decisions)
 
-    def inputs(self, seed: int, start: int) -> Generator[pipeline.Input, None, None]:
-        for chosen in shuffled(self._view, self.batch_size, seed, start):
-            yield pipeline.Input((self.input_for(self._view, chosen),), chosen.size)
+    def inputs(self, seeds: Sequence[int], start: int) -> Iterator[pipeline.Input]:
+        for seed in seeds:
+            for chosen in shuffled(self._view, self.batch_size, seed, start):
+                yield pipeline.Input((self.input_for(self._view, chosen),), chosen.size)
+            start = 0
 
     def input_for(self, view: batches.View, chosen: np.ndarray) -> _Input:
         batch = view.batch(chosen)

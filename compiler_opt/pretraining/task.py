@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from compiler_opt.base import archives, errors, files, urls
 from compiler_opt.data import pipeline
@@ -34,8 +34,8 @@ class Task(loop.Task):
         self._seen: findings.Findings | None = None
         self.best: checkpoints.Line | None = None
 
-    def inputs(self, seed: int, start: int) -> Generator[pipeline.Input, None, None]:
-        return self._training.pipeline.inputs(seed, start)
+    def inputs(self, seeds: Sequence[int], start: int) -> Iterator[pipeline.Input]:
+        return self._training.pipeline.inputs(seeds, start)
 
     def evaluate(
         self, weights: checkpoints.Weights, step: int

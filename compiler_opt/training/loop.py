@@ -10,7 +10,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import gin
@@ -29,6 +29,8 @@ _log = logging.getLogger(__name__)
 # Reading a result makes the host wait for the device, so several are read at once.
 _STEPS_BETWEEN_READS = 16
 _QUIET_SECONDS = 10
+# A pipeline is slow to start, so one serves several epochs.
+_EPOCHS_AT_ONCE = 16
 
 
 class Task(abc.ABC):
@@ -47,8 +49,8 @@ class Task(abc.ABC):
     records_speed = True
 
     @abc.abstractmethod
-    def inputs(self, seed: int, start: int) -> Generator[pipeline.Input, None, None]:
-        """Yields an epoch's batches, from its `start`th decision on."""
+    def inputs(self, seeds: Sequence[int], start: int) -> Iterator[pipeline.Input]:
+        """Yields an epoch for each seed, the first from its `start`th decision on."""
 
     def scalars(self, totals: losses.Totals, own: dict[str, float]) -> dict[str, float]:
         """Returns TensorBoard's values for a step, given the loop's `own`."""
@@ -123,9 +125,12 @@ class Loop:
 
     def run(self) -> stopping.Limit:
         handling = stopping.signals_handled_by(self._request)
-        with handling if self._root else contextlib.nullcontext():
+        with (
+            handling if self._root else contextlib.nullcontext(),
+            contextlib.closing(self._inputs()) as inputs,
+        ):
             try:
-                limit = self._run_to_limit()
+                limit = self._run_to_limit(inputs)
             except _DivergedError:
                 raise self._diverged() from None
         if limit is not stopping.Limit.EPOCHS:
@@ -135,7 +140,17 @@ class Loop:
             )
         return limit
 
-    def _run_to_limit(self) -> stopping.Limit:
+    def _inputs(self) -> Generator[pipeline.Input, None, None]:
+        settings, start = self._settings, self.state.position
+        for first in range(self.state.epoch, settings.epochs, _EPOCHS_AT_ONCE):
+            seeds = [
+                int(np.random.default_rng([settings.seed, epoch]).integers(1, 2**31))
+                for epoch in range(first, min(first + _EPOCHS_AT_ONCE, settings.epochs))
+            ]
+            yield from self._task.inputs(seeds, start)
+            start = 0
+
+    def _run_to_limit(self, inputs: Iterator[pipeline.Input]) -> stopping.Limit:
         while True:
             state, limit = self.state, self._check_limits()
             if state.position == self._task.decisions or (
@@ -150,7 +165,7 @@ class Loop:
             elif limit:
                 return limit
             else:
-                self._train()
+                self._train(inputs)
                 self._save()
 
     def _interruptions(self) -> tuple[int, int]:
@@ -169,24 +184,19 @@ class Loop:
             )
         return self.plan.reached(self.state, bool(out_of_time))
 
-    def _train(self) -> None:
+    def _train(self, inputs: Iterator[pipeline.Input]) -> None:
         """Goes on to the end of the epoch, or to a limit."""
         state, task, settings = self.state, self._task, self._settings
-        random = np.random.default_rng([settings.seed, state.epoch])
-        seed = int(random.integers(1, 2**31))
         epochs = math.ceil(self.plan.clock(state).total_epochs)
         unread: list[_Started] = []
         status, last_step_ended = "", time.perf_counter()
-        with (
-            progress.Progress(
-                f"epoch {state.epoch} ({state.epoch + 1} of {epochs})",
-                task.decisions,
-                "decisions",
-                done=state.position,
-                delay=0 if self._root else _QUIET_SECONDS,
-            ) as bar,
-            contextlib.closing(task.inputs(seed, state.position)) as inputs,
-        ):
+        with progress.Progress(
+            f"epoch {state.epoch} ({state.epoch + 1} of {epochs})",
+            task.decisions,
+            "decisions",
+            done=state.position,
+            delay=0 if self._root else _QUIET_SECONDS,
+        ) as bar:
             for batches, decisions in inputs:
                 rate = settings.rate_at(self.plan.clock(state)) * state.rate_scale
                 result = task.step(batches, rate)
@@ -204,8 +214,10 @@ class Loop:
                     self._save()
                 # To ask the other workers is to wait for the device too.
                 asks = reads or self._team.is_alone
-                if self.plan.reached(state, False) or (
-                    asks and any(self._interruptions())
+                if (
+                    state.position == task.decisions
+                    or self.plan.reached(state, False)
+                    or (asks and any(self._interruptions()))
                 ):
                     break
         if unread:

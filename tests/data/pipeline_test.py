@@ -131,10 +131,10 @@ def test_a_pass_goes_on_exactly_from_any_step(monkeypatch, binding):
     # A static shape then cuts every batch into several steps.
     monkeypatch.setattr(statistics.Statistics, "batch_instructions", lambda *_: 0)
     data = helpers.prepare(helpers.COMPACT, binding).pipeline
-    whole = list(data.inputs(seed=1))
+    whole = list(data.inputs([1]))
     for done in {1, 2, len(whole) - 1}:
         start = sum(int(one.decisions) for one in whole[:done])
-        helpers.assert_same(list(data.inputs(1, start)), whole[done:])
+        helpers.assert_same(list(data.inputs([1], start)), whole[done:])
 
 
 def labels(batches):
@@ -144,7 +144,7 @@ def labels(batches):
 @pytest.mark.slow
 def test_another_batch_size_goes_on_with_the_same_decisions(training):
     smaller = helpers.prepare(helpers.COMPACT, "train.batch_size = 50").pipeline
-    rest = [one.batches[0] for one in smaller.inputs(seed=1, start=64)]
+    rest = [one.batches[0] for one in smaller.inputs([1], start=64)]
     assert [int(batch.decisions) for batch in rest] == [36, 50, 24]
     assert labels(rest) == labels(one_pass(training))[64:]
 
@@ -172,7 +172,7 @@ def test_each_worker_stores_only_its_own_decisions_of_the_same_batches(
         data = pipeline.Pipeline(
             entries, batcher, 64, settings, True, pipeline.Place(*place), folder
         )
-        inputs = list(data.inputs(seed=1))
+        inputs = list(data.inputs([1]))
         return inputs, sum(p.stat().st_size for p in folder.rglob("*.tfrecord"))
 
     alone, whole_size = one_worker()

@@ -50,8 +50,8 @@ def test_repeats_are_encoded_once_and_count_each_time(streaked, training):
 
 @pytest.mark.slow
 def test_a_pass_goes_on_from_within_a_streak(streaked):
-    whole = list(streaked.pipeline.inputs(seed=1))
-    helpers.assert_same(list(streaked.pipeline.inputs(1, start=64)), whole[1:])
+    whole = list(streaked.pipeline.inputs([1]))
+    helpers.assert_same(list(streaked.pipeline.inputs([1], start=64)), whole[1:])
 
 
 def test_columns_differ_by_any_opcode_feature_or_order():

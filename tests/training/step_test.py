@@ -13,7 +13,7 @@ LINEAR = "Adam.epsilon = 1.0"
 
 
 def train_a_pass(training, learning_rate=0.1):
-    inputs = training.pipeline.inputs(seed=1)
+    inputs = training.pipeline.inputs([1])
     return training.step.read([training.step(one, learning_rate) for one, _ in inputs])
 
 
@@ -72,9 +72,7 @@ def test_two_replicas_train_like_one(static):
         f"train.static_shapes = {static}",
         on=devices.local(2),
     )
-    sizes = [
-        [int(b.decisions) for b in i.batches] for i in spread.pipeline.inputs(seed=1)
-    ]
+    sizes = [[int(b.decisions) for b in i.batches] for i in spread.pipeline.inputs([1])]
     assert sizes == [[87, 86], [1, 0]]
     assert_same_training(spread, helpers.prepare(helpers.COMPACT, *bindings))
 
