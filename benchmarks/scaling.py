@@ -3,7 +3,7 @@
     python -m benchmarks.scaling
 
 The larger set is the bundled traces ten times over, which no longer fit in the
-shuffle buffer. Each run is the whole command with the reference recipe and no
+shuffle buffer. Each run is the whole command with reference.gin and no
 validation. Times are of the first epoch, and of the whole command.
 """
 

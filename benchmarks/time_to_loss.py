@@ -2,7 +2,7 @@
 
     python -m benchmarks.time_to_loss
 
-The reference recipe trains on three bundled projects, and is validated on the other
+reference.gin trains on three bundled projects, and is validated on the other
 two. The target is the validation loss that it reaches without streaks, whose steps
 are those of a plain padded model. Times leave out validation and export, and are
 interpolated between epochs.

@@ -1,8 +1,11 @@
 """Pretraining as the trainer's task: its batches, its validation and its exports."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+
+import gin
 
 from compiler_opt.base import archives, errors, files, urls
 from compiler_opt.data import pipeline
@@ -27,6 +30,7 @@ class Task(loop.Task):
         self.step = training.step
         self.decisions = training.pipeline.decisions
         self.batch_size = training.pipeline.batch_size
+        self.texts = {"config": gin.operative_config_str()}
         self._training = training
         self._folder = training.run.folder
         self._export = export
@@ -62,13 +66,27 @@ class Task(loop.Task):
         is_latest: bool,
         is_best: bool,
     ) -> None:
-        if is_best and not (self._seen and self._seen.step == moment.step):
-            self.evaluate(weights, moment.step)
         checkpoints.set_weights(self._training.local_model, weights)
         latest, best = self._folder.export(moment.epoch), self._folder.best_export
         self._export([latest] * is_latest + [best] * is_best, moment.epoch, moment.step)
-        if is_best and self._seen:
+        if (
+            is_best
+            and self._seen
+            and (is_latest or self._findings_step() != moment.step)
+        ):
+            if self._seen.step != moment.step:
+                self.evaluate(weights, moment.step)
             files.write_json(self._folder.findings, self._seen.to_json())
+
+    def _findings_step(self) -> int | None:
+        with (
+            contextlib.suppress(errors.UserError),
+            files.reading_json(
+                self._folder.findings, figures.FINDINGS_VERSION
+            ) as stored,
+        ):
+            return stored["step"]
+        return None
 
     def announce(self, line: checkpoints.Line, best: checkpoints.Line) -> None:
         self.best = best
@@ -122,12 +140,15 @@ def train(
         _log.info("Nothing to do in %s: %s", run.folder.root, reason)
         return
     trainer = loop.Loop(task, training.settings, start, run.folder, team, started)
-    training.pipeline.prepare()
-    if team.is_chief:
-        log.start(run.folder.log)
-        _commit(training, start, changes)
-    _announce(training, trainer.plan.clock(start.state).total_steps)
-    trainer.run()
+
+    def begin() -> None:
+        if team.is_chief:
+            log.start(run.folder.log)
+            _commit(training, start, changes)
+        _announce(training, trainer.plan.clock(start.state).total_steps)
+
+    training.pipeline.prepare()  # While a signal still interrupts at once.
+    trainer.run(begin)
     if trainer.state.start and task.best:
         warm_start.say_whether_it_helped(trainer.state.start, task.best)
 

@@ -135,7 +135,7 @@ def say_whether_it_helped(start: checkpoints.Line, best: checkpoints.Line) -> No
         after["loss"],
     )
     worse = []
-    for title, name, _ in figures.rows(after):
+    for title, name, _ in figures.rows([after]):
         old, new = figures.text(before, name), figures.text(after, name)
         if old != new and (after[name] > before[name]) == name.endswith("mse"):
             worse.append(f"{title.strip()} from {old} to {new}")

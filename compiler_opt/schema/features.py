@@ -29,7 +29,7 @@ RESULTS = (
 NO_LABEL = -1
 # PHI, which never reaches the register allocator.
 PADDING_OPCODE = 0
-# How many instructions of a column the reference recipe reads.
+# How many instructions of a column reference.gin reads.
 MAX_INSTRUCTIONS = 64
 
 STATE_FLAGS = ("is_free", "is_hint")

@@ -1,7 +1,8 @@
 """The metrics that runs leave for people, and how they are written."""
 
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 # Of a pretraining run's findings.json, and of a policy's scores.
 FINDINGS_VERSION = 1
@@ -54,13 +55,13 @@ def beside(metrics: Metrics, baselines: Mapping[str, str]) -> str:
     return ", ".join(f"{baselines[name]} {text(metrics, name)}" for name in present)
 
 
-def rows(metrics: Metrics) -> list[Row]:
+def rows(runs: Iterable[Metrics]) -> list[Row]:
     """Returns the usual rows, then one for each head that a user added."""
     found = list(_ROWS)
-    for name in metrics:
+    for name in itertools.chain.from_iterable(runs):
         if head := re.fullmatch(r"(\w+?)_(mean|majority)_(mse|accuracy)", name):
             own = f"{head[1]}_{head[3]}"
-            if all(own != row[1] for row in _ROWS):
+            if all(own != row[1] for row in found):
                 title = head[1] + " error" * (head[3] == "mse")
                 found.append((title, own, {name: head[2]}))
     return found
@@ -71,7 +72,7 @@ def table(metrics: Metrics) -> str:
     lines = [f"{'':22}{'model':>8}   baselines"]
     lines += [
         f"{title:22}{text(metrics, name):>8}   {beside(metrics, baselines)}"
-        for title, name, baselines in rows(metrics)
+        for title, name, baselines in rows([metrics])
     ]
     lines.append(f"{'unknown opcodes':22}{text(metrics, 'unknown_opcode_rate'):>8}")
     return "\n".join(lines)
@@ -81,7 +82,7 @@ def comparison(runs: Sequence[Metrics], summaries: Mapping[str, Metrics]) -> str
     """Returns several runs side by side, then their summaries, the ensemble last."""
     columns = {f"run {i}": metrics for i, metrics in enumerate(runs, 1)} | {**summaries}
     lines = [f"{'':22}{''.join(f'{title:>10}' for title in columns)}   baselines"]
-    for title, name, baselines in rows(runs[0]):
+    for title, name, baselines in rows(runs):
         cells = "".join(f"{text(metrics, name):>10}" for metrics in columns.values())
         lines.append(f"{title:22}{cells}   {beside(summaries['mean'], baselines)}")
     return "\n".join(lines)
@@ -91,7 +92,7 @@ def headline(metrics: Metrics) -> dict[str, float]:
     """Returns the loss, and each of the table's metrics with its baselines."""
     names = [
         "loss",
-        *(n for _, name, baselines in rows(metrics) for n in (name, *baselines)),
+        *(n for _, name, baselines in rows([metrics]) for n in (name, *baselines)),
     ]
     return {name: v for name in names if (v := metrics.get(name)) is not None}
 

@@ -10,10 +10,9 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import gin
 import numpy as np
 import tensorflow as tf
 
@@ -41,12 +40,14 @@ class Task(abc.ABC):
         decisions: How many an epoch has.
         batch_size: How many every step has, but for an epoch's last.
         records_speed: Whether metrics.jsonl says how fast an epoch was.
+        texts: For TensorBoard's Text tab, at the first step.
     """
 
     step: step_lib.Step
     decisions: int
     batch_size: int
     records_speed = True
+    texts: Mapping[str, str] = {}
 
     @abc.abstractmethod
     def inputs(self, seeds: Sequence[int], start: int) -> Iterator[pipeline.Input]:
@@ -117,18 +118,20 @@ class Loop:
         self._events = (
             events.Writer(self._folder.train_events) if self._folder else None
         )
-        self._texts = {"config": gin.operative_config_str()}
+        self._texts = task.texts
         self._request = stopping.Request()
         self._saved_step = start.state.step
         # Not known after a resume: best.npz may be of a moment that was given up.
         self._published: checkpoints.Moment | None = None
 
-    def run(self) -> stopping.Limit:
+    def run(self, first: Callable[[], None] = lambda: None) -> None:
+        """Calls `first` when signals are held back already, and then trains."""
         handling = stopping.signals_handled_by(self._request)
         with (
             handling if self._root else contextlib.nullcontext(),
             contextlib.closing(self._inputs()) as inputs,
         ):
+            first()
             try:
                 limit = self._run_to_limit(inputs)
             except _DivergedError:
@@ -138,7 +141,6 @@ class Loop:
             _log.info(
                 "Stopped at step %d: %s", step, stopping.explain(self._settings, limit)
             )
-        return limit
 
     def _inputs(self) -> Generator[pipeline.Input, None, None]:
         settings, start = self._settings, self.state.position

@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert import interpreter as litert
+from tensorflow.python.eager import context
 
 from compiler_opt import api
 from compiler_opt.base import errors
 from compiler_opt.cli import exporting
 from compiler_opt.data import batching, masking, pipeline
-from compiler_opt.export import exporter
+from compiler_opt.export import exporter, parity
 from compiler_opt.llvm import opcode_table
 from compiler_opt.model import layouts
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import folders
+from compiler_opt.runtime import tflite
 from compiler_opt.trace import index
 from compiler_opt.training import checkpoints
 from tests import helpers
@@ -147,3 +149,31 @@ def test_the_default_model_exports_unseen_opcodes_and_a_wrong_export_fails(
     with pytest.raises(errors.UserError, match="LiteRT and Keras differ"):
         writer.export([tmp_path / "bad"], epoch=0, step=0)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["good", "trace"]
+
+
+def test_an_export_passes_where_the_default_device_multiplies_in_tf32(
+    trained, tmp_path, monkeypatch
+):
+    run = run_lib.load(folders.RunFolder(trained[0]))
+    model, real = run.new_model(), tf.matmul
+    checkpoints.restore(checkpoints.find(run.folder, "best"), model)
+    writer = exporter.Exporter(
+        model.encoder, run.vocabulary, run.normalizer, run.sample
+    )
+
+    def on_a_gpu(a, b, *rest, **options):
+        if tf.executing_eagerly() and "CPU" not in context.context().device_name:
+            ten_bits = (
+                tf.bitcast(x, tf.int32).numpy() + 0x1000 & ~0x1FFF for x in (a, b)
+            )
+            a, b = (bits.view(np.float32) for bits in ten_bits)
+        return real(a, b, *rest, **options)
+
+    monkeypatch.setattr(tf, "matmul", on_a_gpu)
+    check = parity.Check(run.sample, run.vocabulary, run.normalizer)
+    writer.export([tmp_path / "export"], 0, 0)
+    models = (
+        tflite.Model(tmp_path / "export" / n)
+        for n in ("model.tflite", "columns.tflite")
+    )
+    assert check.largest_difference(model.encoder, *models) > parity.TOLERANCE

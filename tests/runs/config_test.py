@@ -1,12 +1,15 @@
+import json
 import re
 
 import gin
 import pytest
 
 from compiler_opt.base import errors
+from compiler_opt.model import column_head
 from compiler_opt.policy import settings as policy_settings
 from compiler_opt.pretraining import run
-from compiler_opt.runs import config
+from compiler_opt.runs import config, folders
+from compiler_opt.training import settings
 from tests import helpers
 
 
@@ -69,6 +72,31 @@ def test_every_setting_of_a_bundled_file_is_documented(path):
     helpers.prepare(helpers.COMPACT, f"include '{path}'")
     policy_settings.load()
     manual = (helpers.ROOT / "docs" / "configuration.md").read_text()
-    settings = re.findall(r"^(?:\w+/)?(\w+\.\w+) =", gin.operative_config_str(), re.M)
-    assert len(settings) > 40
-    assert [name for name in settings if f"`{name}`" not in manual] == []
+    names = re.findall(r"^(?:\w+/)?(\w+\.\w+) =", gin.operative_config_str(), re.M)
+    assert len(names) > 40
+    assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_a_resume_reads_its_saved_config_and_names_what_cannot_apply(tmp_path, caplog):
+    folder = folders.RunFolder(tmp_path)
+    folder.config.write_text(
+        "RATE = 0.5\ntrain.learning_rate = %RATE\ntrain.max_steps = \\\n    7\n"
+        "Encoder.width = 5\nSGD.momentum = 0.5\naction/ColumnHead.rounds = 1\n"
+    )
+
+    def resume(began_with, *bindings):
+        stored = {"format_version": 2, "release": "0", "recipes": began_with}
+        folder.description.write_text(json.dumps(stored))
+        inherited = config.saved_in(folder, has_own_settings=bool(bindings))
+        run.parse_config(["tiny.gin"], bindings, inherited)
+        return gin.query_parameter("Encoder.width"), settings.TrainSettings().max_steps
+
+    assert resume(config.bundled_version()) == (16, 7)
+    assert resume("0.2.0", "train.learning_rate = 1", "ColumnHead.rounds = 2") == (
+        5,
+        None,
+    )
+    with caplog.at_level("INFO"), gin.config_scope("action"):
+        column_head.configured(2, False, 1, "action")
+        config.announce_unused()
+    assert caplog.messages[-1] == "Not in use with these settings: ColumnHead.rounds."

@@ -3,8 +3,9 @@ import os
 
 import pytest
 
+from compiler_opt import api
 from compiler_opt.base import errors
-from compiler_opt.trace import finding, index
+from compiler_opt.trace import finding, index, reading
 from tests import helpers
 
 
@@ -53,3 +54,15 @@ def test_a_trace_that_changes_during_a_run(tmp_path, examples):
     helpers.write(path, examples[:2])
     with pytest.raises(errors.UserError, match="changed while it was in use"):
         list(training.pipeline.batches(seed=1))
+
+
+def test_slow_reading_shows_progress_but_not_through_the_api(monkeypatch, capsys):
+    monkeypatch.setattr(reading, "QUIET_SECONDS", 0)
+    list(api.read_trace(helpers.COMPACT))
+    assert not capsys.readouterr().err
+    entries = index.build([str(helpers.COMPACT)])
+    list(index.read_showing("counting", entries))
+    assert capsys.readouterr().err.splitlines() == [
+        f"reading: {entries[0].decisions} decisions, compact.tfrecord.gz (1 of 1)",
+        f"counting: {entries[0].decisions}/174 decisions, compact.tfrecord.gz",
+    ]

@@ -76,3 +76,12 @@ def test_a_checkpoint_of_another_model(folder):
         errors.UserError, match="differ in model/encoder/layer0/contract"
     ):
         checkpoints.restore(checkpoints.find(folder, "last"), model)
+
+
+def test_a_checkpoint_may_hold_heads_that_the_run_has_off(folder, training):
+    """Version 1 stored all five."""
+    model = helpers.prepare(helpers.COMPACT, "loss_weights.action = 0").local_model
+    checkpoints.restore(checkpoints.find(folder, "last"), model)
+    helpers.assert_same(
+        model.encoder.get_weights(), training.step.model.encoder.get_weights()
+    )

@@ -92,3 +92,27 @@ def test_training_through_a_remote_worker(tmp_path):
     assert trained.returncode == 0, trained.stderr
     assert "train.static_shapes = True" in (tmp_path / "config.gin").read_text()
     assert (tmp_path / "encoder" / "best" / "model.tflite").exists()
+
+
+def test_a_local_tpu_without_its_kernels_says_what_to_install(no_resolver):
+    with pytest.raises(errors.UserError, match="no TPU kernels") as raised:
+        devices.connect_tpu("local")
+    manual = (helpers.ROOT / "docs" / "runs.md").read_text()
+    for command in raised.value.message.partition("run: ")[2].split("; "):
+        assert f"\n{command}\n" in manual
+
+
+def test_a_gpu_that_tensorflow_cannot_use_gets_a_warning(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
+    devices.warn_of_idle_gpus()
+    assert not caplog.text
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: NVIDIA L4 (UUID: x)'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    devices.warn_of_idle_gpus()
+    assert "a GPU (NVIDIA L4) that TensorFlow cannot use" in caplog.text
+    caplog.clear()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    devices.warn_of_idle_gpus()
+    assert not caplog.text

@@ -103,14 +103,14 @@ def test_patience_a_plateau_and_a_target_follow_the_validation_loss(
 def test_a_best_in_a_cut_epoch_gives_way_when_the_epoch_goes_on(
     train, root, rig_losses
 ):
-    rig_losses([2.0, 1.0, 3.0])
+    rig_losses([2.0, 1.0, 3.0, 2.0])
     assert train("train.max_steps=4") == 0
     assert steps(root) == [3, 4]
     assert exported_step(root, "epoch1") == exported_step(root, "best") == 4
     assert train("train.epochs=2") == 0
     assert exported_step(root, "best") == 3
     best = helpers.weights(root, "best.npz")
-    assert best["step"] == 3
+    assert best["step"] == json.loads((root / "findings.json").read_text())["step"] == 3
     assert (root / "encoder/best/model.tflite").read_bytes() == (
         root / "encoder/epoch0/model.tflite"
     ).read_bytes()
@@ -192,3 +192,50 @@ def test_divergence_touches_no_good_checkpoint(train, finished, capsys, rate):
     if rate == "1e30":
         assert train("train.epochs=4") == 0
         assert np.isfinite(helpers.metrics(finished)[3]["eval"]["loss"])
+
+
+def test_a_resume_needs_no_gin_flag_and_reads_results_in_bulk(finished, monkeypatch):
+    """default.gin, which a new run would read, has another encoder."""
+    saved = (finished / "config.gin").read_text()
+    saved = saved.replace("train.epochs = 3", "train.epochs = 4")
+    saved = saved.replace("train.batch_size = 64", "train.batch_size = 8")
+    saved = saved.replace("every_steps = 2", "every_steps = 99")
+    (finished / "config.gin").write_text(
+        saved.replace("seconds = None", "seconds = 1e-9")
+    )
+    sizes, real = [], step.Step.read
+    monkeypatch.setattr(
+        step.Step, "read", lambda self, one: sizes.append(len(one)) or real(self, one)
+    )
+    flags = f"--trace={helpers.COMPACT}", f"--root_dir={finished}"
+    assert helpers.command("train_semisupervised", *flags) == 0
+    assert (finished / "config.gin").read_text() == saved
+    assert sizes == [1, 16, 3]
+    losses = helpers.events(finished / "train")["loss"]
+    assert list(losses) == list(range(1, 30)) and len(set(losses.values())) == 29
+
+
+def test_a_warm_start_stays_the_best_until_an_epoch_beats_it(
+    root, trained, rig_losses, capsys
+):
+    rig_losses([2.0, 3.0, 2.0, 1.0])
+    flags = f"--warm_start={trained[0]}", *helpers.bind("train.learning_rate=0.5")
+    assert (
+        helpers.train(helpers.COMPACT, root, *flags, *helpers.bind("train.epochs=1"))
+        == 0
+    )
+    said = capsys.readouterr().err
+    assert "Before training: validation loss 2.000" in said
+    assert "warning: no epoch beat the starting weights" in said
+    assert exported_step(root, "best") == 0
+    ours, theirs = (helpers.weights(run, "best.npz") for run in (root, trained[0]))
+    helpers.assert_same(ours["model/mlm/kernel"], theirs["model/mlm/kernel"])
+    page = root / "page.html"
+    assert helpers.command("report", f"--root_dir={root}", f"--output={page}") == 0
+    assert "its warm start, which no epoch beat" in page.read_text()
+
+    assert helpers.train(helpers.COMPACT, root, *flags) == 0
+    said = capsys.readouterr().err
+    assert "took the validation loss from 2.000 to 1.000" in said
+    assert "warning: the best weights do worse than the starting ones in: " in said
+    assert exported_step(root, "best") == 6
