@@ -4,8 +4,9 @@
 
 Both train with reference.gin on three bundled projects, with a shuffle buffer smaller
 than the traces, and validate on the other two. The target is the validation loss at
-which the release ends. Training time leaves out validation and export, and is
-interpolated between epochs. The whole command's time leaves out nothing.
+which the release ends. Training time includes the preparation of shards, leaves out
+validation and export, and is interpolated between epochs.
+The whole command's time leaves out nothing.
 """
 
 import json
@@ -25,6 +26,7 @@ _RELEASE = flags.DEFINE_string("release", "fb55635", "A commit of this repositor
 _EPOCHS = flags.DEFINE_integer("epochs", 6, "Of the release's runs.")
 _SEEDS = flags.DEFINE_integer("seeds", 2, "How many runs each side has.")
 _ROOT = pathlib.Path(__file__).resolve().parent.parent
+_BATCH_SIZE = 256
 _TRACES = {"trace": ("zstd", "brotli", "lz4"), "eval_trace": ("stb", "lua")}
 
 
@@ -35,7 +37,8 @@ class _Run(NamedTuple):
     whole: float
 
 
-def _train(package: pathlib.Path, seed: int, epochs: int) -> _Run:
+def _train(package: pathlib.Path, seed: int, epochs: int, preparing: float = 0) -> _Run:
+    """`preparing` is in seconds a decision."""
     bindings = (
         "data.shuffle_buffer=8192",
         f"train.epochs={epochs}",
@@ -54,7 +57,7 @@ def _train(package: pathlib.Path, seed: int, epochs: int) -> _Run:
     )
     paces = np.array([1 / line["decisions_per_second"] for line in lines])
     return _Run(
-        seconds=np.cumsum(paces * lines[0]["step"] * 256),
+        seconds=(preparing + paces.cumsum()) * lines[0]["step"] * _BATCH_SIZE,
         losses=np.array([line["eval"]["loss"] for line in lines]),
         speed=1 / paces[1:].mean(),
         whole=time.perf_counter() - began,
@@ -65,10 +68,13 @@ def _mean(runs: list[_Run]) -> _Run:
     return _Run._make(np.mean(values, axis=0) for values in zip(*runs, strict=True))
 
 
-def _compare_training(release: pathlib.Path) -> None:
+def _compare_training(release: pathlib.Path, preparing: float) -> None:
     # In turns, in case the machine's pace drifts.
     pairs = [
-        (_train(release, seed, _EPOCHS.value), _train(_ROOT, seed, _EPOCHS.value + 1))
+        (
+            _train(release, seed, _EPOCHS.value),
+            _train(_ROOT, seed, _EPOCHS.value + 1, preparing),
+        )
         for seed in range(_SEEDS.value)
     ]
     old, new = (_mean(list(side)) for side in zip(*pairs, strict=True))
@@ -88,7 +94,9 @@ def _compare_training(release: pathlib.Path) -> None:
     print(f"The command, an epoch longer: {new.whole:.0f} s against {old.whole:.0f}.")
 
 
-def _compare_pipelines(release: pathlib.Path) -> None:
+def _compare_pipelines(release: pathlib.Path) -> float:
+    """Returns the seconds that it takes to prepare a decision."""
+
     def speeds(package: pathlib.Path, *threads: str) -> dict[str, float]:
         script = str(_ROOT / "benchmarks" / "pipeline_speed.py")
         return json.loads(measuring.python(script, *threads, package=package)[0])
@@ -96,8 +104,7 @@ def _compare_pipelines(release: pathlib.Path) -> None:
     old, new = speeds(release), speeds(_ROOT)
     print(
         f"The pipeline alone: {new['later_cpu']:,.0f} decisions a CPU-second against "
-        f"{old['later_cpu']:,.0f}; in the first pass {new['first_pass_cpu']:,.0f} "
-        f"against {old['first_pass_cpu']:,.0f}."
+        f"{old['later_cpu']:,.0f}. Shards are prepared at {new['preparing']:,.0f}/s."
     )
     cores, walls = sorted(os.sched_getaffinity(0)), []
     for threads in (1, 2):
@@ -108,6 +115,7 @@ def _compare_pipelines(release: pathlib.Path) -> None:
         f"On two threads: {walls[1]:,.0f} decisions/s against {walls[0]:,.0f} on one, "
         f"{walls[1] / walls[0]:.2f} times as many."
     )
+    return 1 / new["preparing"]
 
 
 def main(_: list[str]) -> None:
@@ -115,8 +123,8 @@ def main(_: list[str]) -> None:
         command = ["git", "archive", _RELEASE.value, "compiler_opt", "gin_configs"]
         archive = subprocess.run(command, cwd=_ROOT, stdout=subprocess.PIPE, check=True)
         subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
-        _compare_pipelines(pathlib.Path(folder))
-        _compare_training(pathlib.Path(folder))
+        release = pathlib.Path(folder)
+        _compare_training(release, preparing=_compare_pipelines(release))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
     python -m benchmarks.pipeline_speed [THREADS]
 
 It uses reference.gin and a shuffle buffer smaller than the bundled traces. The first
-pass traces the graph and prepares the shards, and is timed apart. against_release.py
+pass, and the preparation of shards before it, are timed apart. against_release.py
 also runs this file on an earlier release's package.
 """
 
@@ -18,7 +18,7 @@ from compiler_opt.cli import shared
 
 _TRACES = [str(pathlib.Path(__file__).parent.parent / "traces" / "*.tfrecord.gz")]
 _CONFIG = ["reference.gin"], ["data.shuffle_buffer = 8192"]
-_PASSES = 8  # As in reference.gin.
+_PASSES = 7  # With the first, the epochs of reference.gin.
 
 
 def _pipeline() -> Any:
@@ -45,7 +45,9 @@ def main(threads: str = "") -> None:
     pipeline = _pipeline()
     if threads:
         pipeline.threads = int(threads)
-    speeds = {}
+    began = time.perf_counter()
+    pipeline.prepare()
+    speeds = {"preparing": pipeline.decisions / (time.perf_counter() - began)}
     for name, seeds in (("first_pass", [1]), ("later", range(2, 2 + _PASSES))):
         wall, cpu = time.perf_counter(), time.process_time()
         # As each release's loop asks for them: all at once, or one by one.

@@ -83,6 +83,8 @@ def train(
     keep = settings.train.keep_checkpoints
     start = stored.restore(task.step, keep)
     if imitates:
+        if start.state.step:
+            _log.info("Resuming at step %d.", start.state.step)
         _log.info(
             "Imitating %s decisions on %s, and validating on %s (%s).",
             f"{len(training):,}",
