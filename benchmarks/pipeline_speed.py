@@ -27,17 +27,21 @@ def _pipeline() -> Any:
 
     devices = module("training.devices").local()
     try:
-        setup, traces = module("pretraining.setup"), module("data.split").Traces
+        prepare, traces = (
+            module("pretraining.setup").Training,
+            module("data.split").Traces,
+        )
         parse, folders = module("pretraining.run").parse_config, module("runs.folders")
     except ModuleNotFoundError:  # Release 0.2.0.
-        setup, traces = module("training.setup"), module("training.setup").Traces
+        setup = module("training.setup")
+        prepare, traces = setup.prepare, setup.Traces
         parse, folders = (
             module("training.configuration").parse,
             module("base.run_folder"),
         )
     parse(*_CONFIG)
     unused_folder = folders.RunFolder(pathlib.Path())
-    return setup.prepare(traces(_TRACES), unused_folder, devices).pipeline
+    return prepare(traces(_TRACES), unused_folder, devices).pipeline
 
 
 def main(threads: str = "") -> None:

@@ -58,7 +58,7 @@ def _prepare(name: str) -> "setup.Training":
 
     run.parse_config(["reference.gin"], [f"train.batch_size = {_BATCH_SIZES[name]}"])
     unused_folder = folders.RunFolder(pathlib.Path())
-    return setup.prepare(split.Traces(_TRACE.value), unused_folder, devices.local())
+    return setup.Training(split.Traces(_TRACE.value), unused_folder, devices.local())
 
 
 def _say_efficiency(speed: float) -> None:

@@ -115,7 +115,7 @@ def prepare(trace, *bindings, on=None):
     """Returns a tiny run, with nothing held out, that is ready to train."""
     run.parse_config(["tiny.gin"], ["data.validation_fraction = 0", *bindings])
     traces = trace if isinstance(trace, list) else [trace]
-    return setup.prepare(
+    return setup.Training(
         split.Traces([str(path) for path in traces]),
         folders.RunFolder(pathlib.Path("unused")),
         on or devices.local(),

@@ -118,7 +118,7 @@ def _train(
     bindings = [f"{name} = {value!r}" for name, value in implied.items() if value]
     shared.parse_gin(values, bindings, config.Inherited(*parts), resumes)
     traces = split.Traces(values.trace, values.eval_trace, values.skip_bad_records)
-    training = setup.prepare(traces, folder, devices)
+    training = setup.Training(traces, folder, devices)
     encoder = training.local_model.encoder
     exporter = exporter_lib.Exporter(
         encoder,

@@ -126,7 +126,7 @@ def train(
     task = Task(training, export)
     source, changes, arrays = run.folder.checkpoints, None, {}
     if team.is_chief and run.folder.holds_run():
-        changes = setup.check_resumes(training)
+        changes = training.check_resumes()
         source, start = checkpoints.newest(run.folder)
         arrays = start.to_arrays()
     elif team.is_chief:

@@ -1,8 +1,6 @@
 """Where a run keeps its files, and its log."""
 
-import abc
 import contextlib
-import dataclasses
 import json
 import logging
 import pathlib
@@ -15,47 +13,23 @@ from compiler_opt.base import errors, files, urls
 FORMAT_VERSION = 2
 
 
-@dataclasses.dataclass(frozen=True)
-class Folder(abc.ABC):
-    root: urls.Path
+class Folder:
+    """What every kind of run has. The `description` is what makes the folder a run."""
 
-    @property
-    @abc.abstractmethod
-    def description(self) -> urls.Path:
-        """The file that makes the folder a run of this kind."""
-
-    @property
-    @abc.abstractmethod
-    def checkpoints(self) -> urls.Path:
-        """The folder of its checkpoints."""
-
-    @property
-    def best_checkpoint(self) -> urls.Path:
-        return self.checkpoints / "best.npz"
-
-    @property
-    def config(self) -> urls.Path:
-        return self.root / "config.gin"
-
-    @property
-    def metrics(self) -> urls.Path:
-        return self.root / "metrics.jsonl"
-
-    @property
-    def train_events(self) -> urls.Path:
-        return self.root / "train"
-
-    @property
-    def validation_events(self) -> urls.Path:
-        return self.root / "validation"
-
-    @property
-    def log(self) -> urls.Path:
-        return self.root / "train.log"
-
-    @property
-    def _start_mark(self) -> urls.Path:
-        return self.root / ".starting"
+    def __init__(self, root: urls.Path, description: str, checkpoints: str) -> None:
+        self.root = root
+        self.description = root / description
+        self.checkpoints = root / checkpoints
+        self.best_checkpoint = self.checkpoints / "best.npz"
+        self.config = root / "config.gin"
+        self.metrics = root / "metrics.jsonl"
+        self.train_events = root / "train"
+        self.validation_events = root / "validation"
+        self.log = root / "train.log"
+        self._start_mark = root / ".starting"
+        # What a run of this kind may overwrite.
+        self._parts = [self.config, self.metrics, self.checkpoints]
+        self._parts += [self.train_events, self.validation_events]
 
     def holds_run(self) -> bool:
         return self.description.exists()
@@ -85,13 +59,9 @@ class Folder(abc.ABC):
         """Removes what a killed process left half-written."""
         if self._start_mark.exists():
             self._start_mark.unlink()
-        for folder in (self.root, *self._parts()):
+        for folder in (self.root, *self._parts):
             if isinstance(folder, pathlib.Path):
                 files.remove_leftovers(folder)
-
-    @abc.abstractmethod
-    def _parts(self) -> list[urls.Path]:
-        """Returns what a run of this kind may overwrite."""
 
     def _lock(self, root: pathlib.Path, stack: contextlib.ExitStack) -> None:
         # A run that never starts leaves no folder.
@@ -109,7 +79,7 @@ class Folder(abc.ABC):
     def _check_contents(self) -> None:
         if self.holds_run() or self._start_mark.exists():
             return
-        for path in self._parts():
+        for path in self._parts:
             if path.exists():
                 raise errors.UserError(
                     f"{self.root} already holds a run (it has {path.name}) that cannot "
@@ -121,45 +91,19 @@ class Folder(abc.ABC):
 class RunFolder(Folder):
     """That of train_semisupervised."""
 
-    @property
-    def description(self) -> urls.Path:
-        return self.root / "run.json"
-
-    @property
-    def vocabulary(self) -> urls.Path:
-        return self.root / "vocab"
-
-    @property
-    def sample(self) -> urls.Path:
-        return self.root / "sample.npz"
-
-    @property
-    def hparams_events(self) -> urls.Path:
-        return self.root / "hparams"
-
-    @property
-    def checkpoints(self) -> urls.Path:
-        return self.root / "policy"
-
-    @property
-    def findings(self) -> urls.Path:
-        return self.root / "findings.json"
-
-    @property
-    def exports(self) -> urls.Path:
-        return self.root / "encoder"
-
-    @property
-    def best_export(self) -> urls.Path:
-        return self.exports / "best"
+    def __init__(self, root: urls.Path) -> None:
+        super().__init__(root, description="run.json", checkpoints="policy")
+        self.vocabulary = root / "vocab"
+        self.sample = root / "sample.npz"
+        self.hparams_events = root / "hparams"
+        self.findings = root / "findings.json"
+        self.exports = root / "encoder"
+        self.best_export = self.exports / "best"
+        self._parts += [self.vocabulary, self.sample, self.hparams_events]
+        self._parts += [self.findings, self.exports]
 
     def export(self, epoch: int) -> urls.Path:
         return self.exports / f"epoch{epoch}"
-
-    def _parts(self) -> list[urls.Path]:
-        stored = [self.config, self.metrics, self.vocabulary, self.sample]
-        events = [self.train_events, self.validation_events, self.hparams_events]
-        return [*stored, *events, self.checkpoints, self.exports, self.findings]
 
 
 class PolicyFolder(Folder):
@@ -167,56 +111,22 @@ class PolicyFolder(Folder):
 
     root: pathlib.Path
 
-    @property
-    def description(self) -> pathlib.Path:
-        return self.root / "policy_run.json"
-
-    @property
-    def checkpoints(self) -> pathlib.Path:
-        return self.root / "checkpoints"
-
-    @property
-    def version_1_checkpoint(self) -> pathlib.Path:
-        return self.root / "checkpoint.npz"
-
-    @property
-    def saved_policy(self) -> pathlib.Path:
-        return self.root / "saved_policy"
-
-    @property
-    def imitation_policy(self) -> pathlib.Path:
-        return self.root / "imitation_policy"
-
-    @property
-    def scores(self) -> pathlib.Path:
-        return self.root / "scores.json"
-
-    @property
-    def start_encoder(self) -> pathlib.Path:
-        return self.root / "start_encoder"
-
-    @property
-    def excerpts(self) -> pathlib.Path:
-        return self.root / "excerpts"
-
-    @property
-    def bundle(self) -> pathlib.Path:
-        """The current round's policy. Compilers may not load code from TMPDIR."""
-        return self.root / "bundle"
-
-    @property
-    def trials(self) -> pathlib.Path:
-        return self.root / "trials"
+    def __init__(self, root: pathlib.Path) -> None:
+        super().__init__(root, description="policy_run.json", checkpoints="checkpoints")
+        self.version_1_checkpoint = root / "checkpoint.npz"
+        self.saved_policy = root / "saved_policy"
+        self.imitation_policy = root / "imitation_policy"
+        self.scores = root / "scores.json"
+        self.start_encoder = root / "start_encoder"
+        self.excerpts = root / "excerpts"
+        self.trials = root / "trials"
+        # The current round's policy. Compilers may not load code from TMPDIR.
+        self.bundle = root / "bundle"
+        self._parts += [self.version_1_checkpoint, self.trials, self.scores]
+        self._parts += [self.saved_policy, self.imitation_policy, self.start_encoder]
 
     def round_trials(self, number: int) -> pathlib.Path:
         return self.trials / f"round{number:04d}.npz"
-
-    def _parts(self) -> list[urls.Path]:
-        stored = [self.config, self.metrics, self.checkpoints, self.trials]
-        stored.append(self.version_1_checkpoint)
-        policies = [self.saved_policy, self.imitation_policy]
-        events = [self.train_events, self.validation_events]
-        return [*stored, *policies, *events, self.start_encoder, self.scores]
 
 
 def _remove_if_empty(folder: pathlib.Path) -> None:
