@@ -134,3 +134,29 @@ def test_a_version_1_policy_run_resumes(compiler, tmp_path):
     assert last["round"] == 2
     assert not (root / "checkpoint.npz").exists()
     assert last["train"]["action_accuracy"] > last["train"]["action_majority_accuracy"]
+
+
+@pytest.mark.slow
+def test_a_version_2_run_with_a_head_of_its_own_evaluates_and_resumes(tmp_path):
+    root = shutil.copytree(helpers.FIXTURES / "run_v2", tmp_path / "run")
+    flags, output = (f"--root_dir={root}", f"--trace={helpers.COMPACT}"), root / "out"
+    assert helpers.command("evaluate", *flags, f"--output={output}") == 0
+    expected = {"step": 4, "urgent_mse": 1.1266866, "mlm_loss": 2.7207514}
+    metrics = json.loads(output.read_text())
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, 1e-4)
+    assert (
+        helpers.command("train_semisupervised", *flags, *helpers.bind("train.epochs=2"))
+        == 0
+    )
+    first, last = helpers.metrics(root)
+    assert first["start"]["loss"] > last["eval"]["loss"] and last["step"] == 6
+
+
+@pytest.mark.slow
+def test_a_version_2_policy_run_resumes(tmp_path):
+    root = shutil.copytree(helpers.FIXTURES / "policy_run_v2", tmp_path / "run")
+    flags = f"--root_dir={root}", f"--trace={helpers.COMPACT}"
+    assert helpers.command("train_policy", *flags, *helpers.bind("train.epochs=2")) == 0
+    first, last = helpers.metrics(root)
+    assert first == helpers.metrics(helpers.FIXTURES / "policy_run_v2")[0]
+    assert last["step"] == 10 and (root / "saved_policy" / "model.tflite").exists()

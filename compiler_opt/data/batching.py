@@ -83,7 +83,8 @@ class Batcher:
         # In a streak a column's mask follows from its content, so repeats stay alike.
         identity = slots % width
         if self.merges:
-            identity = tf.gather(contents(tokens, inputs), group.columns)
+            # Of the raw values: a logarithm's last bit depends on its place in a batch.
+            identity = tf.gather(contents(tokens, group.features), group.columns)
         keys = masking_lib.mix(tf.gather(group.key, slots // width), identity, seed)
         stored, which = group.columns, tf.range(tf.size(slots))
         if self.merges and not self.static_shape:

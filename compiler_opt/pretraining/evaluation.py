@@ -17,6 +17,8 @@ from compiler_opt.trace import index
 # Fixed, like the masking, so that runs compare however they trained.
 _SEED = 0
 _BATCH_SIZE = 256
+# Up to this many decisions, the batches are kept for the next epoch.
+_MOST_KEPT = 8192
 
 Watcher = Callable[[batch_lib.Batch, pretraining.Predictions], None]
 
@@ -47,6 +49,7 @@ class Evaluator:
             cache_dir=cache_dir,
             lists=model.objective.lists,
         )
+        self._kept: list[batch_lib.Batch] = []
         self.entries = self._pipeline.entries
         self._predict = tf.function(
             self._predict_batch,
@@ -66,7 +69,9 @@ class Evaluator:
         return tally.metrics(), tally.totals.scalars()
 
     def predictions(self) -> Iterator[tuple[batch_lib.Batch, pretraining.Predictions]]:
-        for batch in self._pipeline.batches(_SEED):
+        if not self._kept and self._pipeline.decisions <= _MOST_KEPT:
+            self._kept = list(self._pipeline.batches(_SEED))
+        for batch in self._kept or self._pipeline.batches(_SEED):
             yield batch, self._predict(batch)
 
     def _predict_batch(self, batch: batch_lib.Batch) -> pretraining.Predictions:

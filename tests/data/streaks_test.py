@@ -60,3 +60,16 @@ def test_columns_differ_by_any_opcode_feature_or_order():
     features[9, 1] = 1e-30
     _, which = tf.unique(batching.contents(tf.ragged.constant(rows), features))
     assert which.numpy().tolist() == [0, 0, 1, 2, 3, 4]
+
+
+@pytest.mark.slow
+def test_masks_do_not_depend_on_the_batch_size_with_logarithms():
+    def tokens(size):
+        terms = "normalization.instruction_terms = ['log', 'z_score']"
+        run = helpers.prepare(
+            helpers.COMPACT, terms, "data.streak = 8", f"train.batch_size = {size}"
+        )
+        batches = run.pipeline.batches(seed=1)
+        return np.concatenate([plain_model.padded(b)["tokens"] for b in batches])
+
+    np.testing.assert_array_equal(tokens(3), tokens(999))
