@@ -1,9 +1,13 @@
 """Shows why a policy changed a function: its cost, its decisions and its assembly."""
 
+import logging
+
 from absl import flags
 
 from compiler_opt.cli import corpus_flags, policy_flags
 from compiler_opt.driver import explanation
+
+_log = logging.getLogger(__name__)
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -29,9 +33,13 @@ def run(values: flags.FlagValues) -> None:
     key_filter = corpus_flags.pattern(values, "key_filter")
     policy = policy_flags.load(values)
     (corpus,) = corpus_flags.load_corpora(values, [values.data_path])
+    compiler = corpus_flags.find_compiler(values)
+    _log.info(
+        "Compiling %d module(s) with %s.", len(corpus.modules), compiler.clang.path
+    )
     for text in explanation.explain(
         modules=corpus.modules,
-        compiler=corpus_flags.find_compiler(values),
+        compiler=compiler,
         policy=policy,
         key_filter=key_filter,
         num_workers=corpus_flags.num_workers(values),

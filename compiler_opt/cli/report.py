@@ -37,6 +37,7 @@ def run(values: flags.FlagValues) -> None:
     if not values.root_dir and not values.scores:
         raise flags.Error("there is nothing to report. Give --root_dir or --scores.")
     files.check_output_file(output := files.local_path(values.output))
+    print(f"Making {output}.", flush=True)
     from compiler_opt.report import page, reading
 
     found = [reading.run(text) for text in values.root_dir]
