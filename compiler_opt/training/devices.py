@@ -18,8 +18,8 @@ from compiler_opt.data import pipeline
 from compiler_opt.training import cluster, tf_config
 
 TPU_INSTALL = (
-    "pip uninstall tensorflow; pip install tensorflow-tpu==2.20.0 "
-    "'tensorflow-text==2.20.*'"
+    "pip install 'tensorflow-text==2.20.*'; pip uninstall tensorflow; "
+    "pip install tensorflow-tpu==2.20.0"
 )
 
 _log = logging.getLogger(__name__)
