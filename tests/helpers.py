@@ -22,9 +22,12 @@ COMPACT = FIXTURES / "trace_v1" / "compact.tfrecord.gz"
 DENSE = FIXTURES / "trace_v1" / "dense.tfrecord.gz"
 STOCK = FIXTURES / "trace_v1" / "stock.tfrecord.gz"
 COLLECTED = FIXTURES / "trace_v1" / "collected.tfrecord.gz"
+TRIALS = FIXTURES / "trace_v1" / "trials.tfrecord.gz"
 ENCODER = FIXTURES / "run_v1" / "encoder" / "best"
 POLICY_RUN = FIXTURES / "policy_run_v1"
 POLICY = POLICY_RUN / "saved_policy"
+# Those that need no outcomes.
+FIVE_HEADS = ("cur_state", "action", "next_state", "next_action", "mlm")
 # How the `trained` fixture differs from tiny.gin. An epoch has three steps.
 TRAINED = ("train.epochs=3", "train.checkpoint_every_steps=2")
 

@@ -10,6 +10,7 @@ from compiler_opt.driver import collection, recording
 from compiler_opt.trace import writing
 
 _log = logging.getLogger(__name__)
+_MOST_TRIALS = 1_000_000
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -29,6 +30,15 @@ def define_flags(values: flags.FlagValues) -> None:
         "How instructions are stored; the default is compact.",
         flag_values=values,
     )
+    flags.DEFINE_integer(
+        "trials",
+        0,
+        "How many other choices to try in each function, to record what they cost. "
+        "They train the reward head. The default is none.",
+        lower_bound=0,
+        upper_bound=_MOST_TRIALS,
+        flag_values=values,
+    )
     policy_flags.define(values, "A policy to decide instead of LLVM", required=False)
 
 
@@ -46,6 +56,7 @@ def run(values: flags.FlagValues) -> None:
         compress=output.suffix == ".gz",
         key_filter=key_filter,
         policy=policy.identity if policy else None,
+        trials=values.trials,
     )
     count = corpus_flags.num_workers(values)
     _log.info(
@@ -59,4 +70,6 @@ def run(values: flags.FlagValues) -> None:
         f"Wrote {summary.totals['decisions']:,} decisions of "
         f"{summary.totals['functions']:,} function(s) to {output}."
     )
+    if values.trials:
+        print(f"It has the outcomes of {summary.totals['trials']:,} trial(s).")
     print(f"{summary.modules()}.", *summary.remarks(), sep="\n")

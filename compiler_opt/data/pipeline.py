@@ -76,6 +76,7 @@ class Pipeline:
             vocabulary=batcher.vocabulary,
             length=settings.streak if shuffle else _UNSHUFFLED_STREAK,
             shift=settings.next_shift,
+            aligns=settings.align_registers,
             lists=tuple(lists),
             shared_key=shuffle and settings.streak > 1,
         )

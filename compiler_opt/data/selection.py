@@ -36,7 +36,8 @@ def choose_schema(
     if settings.state_features is None:
         state = _shared(entries, lambda c: c.state & set(features.STATE))
         others = {name for c in contents for name in c.state | c.unread}
-        if ignored := sorted(others - {*features.STATE, *labels}):
+        known = {*features.STATE, features.REGISTER, features.OUTCOME, *labels}
+        if ignored := sorted(others - known):
             _log.warning(
                 "ignoring %s: neither use_def_* features nor LLVM's state features. "
                 "data.state_features can name further targets.",

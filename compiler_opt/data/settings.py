@@ -18,6 +18,7 @@ class DataSettings:
     instruction_features: Sequence[str] | None = None
     state_features: Sequence[str] | None = None
     next_shift: int = 1
+    align_registers: bool = False
     validation_fraction: float = 0.1
     shuffle_buffer: int = 32_768
     streak: int = 1
@@ -30,6 +31,7 @@ class DataSettings:
         if self.state_features is not None:
             checks.names("data.state_features", self.state_features)
         checks.integer("data.next_shift", self.next_shift)
+        checks.boolean("data.align_registers", self.align_registers)
         checks.number("data.validation_fraction", self.validation_fraction, 0, 0.5)
         checks.integer("data.shuffle_buffer", self.shuffle_buffer)
         checks.integer("data.streak", self.streak)

@@ -25,6 +25,7 @@ _BODY = {
     "columns": tf.int32,  # [T, C]: an index into `lengths`.
     "least_frequent": tf.int32,  # [T].
     "lists": tf.float32,  # [T, lists, C].
+    "successors": tf.int32,  # [T, C]: each column's place in the later decision.
     "lengths": tf.int32,  # [U].
     "instructions": tf.int32,  # [N, 1 + F]: a token, then the bits of each feature.
     "legal": tf.uint8,  # [T + look-ahead, C].
@@ -74,6 +75,8 @@ class Format:
         vocabulary: The run's.
         length: The decisions in a streak. A function's last may have fewer.
         shift: How many decisions the next_ heads look ahead.
+        aligns: Whether their columns are put in the order of this decision's
+            registers, where the trace has those.
         lists: The trace's further feature lists, which heads read as labels.
         shared_key: Whether a streak's decisions are masked alike, so that a column
             that it repeats can be encoded once.
@@ -82,6 +85,7 @@ class Format:
     vocabulary: vocabulary_lib.Vocabulary
     length: int
     shift: int
+    aligns: bool = False
     lists: Sequence[str] = ()
     shared_key: bool = False
 
@@ -99,6 +103,8 @@ class Format:
         for i, name in enumerate(self.lists):
             lists[:, i] = parsed.state.get(name, np.nan)
         least_frequent = _least_frequent(parsed)
+        registers = parsed.state.get(features.REGISTER) if self.aligns else None
+        later = successors(parsed.legal, registers, self.shift)
 
         def body(steps: np.ndarray) -> bytes:
             present = sizes[steps] > 0
@@ -118,6 +124,7 @@ class Format:
                 "columns": columns,
                 "least_frequent": least_frequent[steps],
                 "lists": lists[steps],
+                "successors": later[steps],
                 "lengths": lengths,
                 "instructions": b"".join(distinct),
                 "legal": parsed.legal[rows],
@@ -175,35 +182,40 @@ class Format:
         }
         own = first["key"] + rows.row
 
-        legal = tf.reshape(flat["legal"], [-1, schema.columns]) > 0
+        legal = flat["legal"] > 0
         ranks = tf.cumsum(tf.cast(flat["legal"], tf.int32), exclusive=True)
-        ranks = tf.reshape(ranks, [-1, schema.columns])
 
-        def labels(at: tf.Tensor, valid: tf.Tensor) -> Labels:
-            mask = tf.gather(legal, at) & valid[:, None]
+        def labels(at: tf.Tensor, valid: tf.Tensor, order: tf.Tensor) -> Labels:
+            places = at[:, None] * schema.columns + order
+            mask = tf.gather(legal, places) & valid[:, None]
+            action = tf.gather(flat["action"], at)
+            moved = tf.argmax(tf.cast(order == action[:, None], tf.int32), 1, tf.int32)
             return Labels(
                 legal=mask,
-                state=tf.gather_nd(tf.gather(ranks, at), tf.where(mask)),
-                action=tf.where(
-                    valid, tf.gather(flat["action"], at), features.NO_LABEL
-                ),
+                state=tf.gather_nd(tf.gather(ranks, places), tf.where(mask)),
+                action=tf.where(valid & (action >= 0), moved, features.NO_LABEL),
             )
 
-        current = labels(first["action"] + rows.row, tf.ones_like(begins))
+        def own_rows(name: str) -> tf.Tensor:
+            return tf.gather(tf.reshape(flat[name], [-1, schema.columns]), own)
+
+        in_order = tf.range(schema.columns)[None]
+        current = labels(first["action"] + rows.row, tf.ones_like(begins), in_order)
         shift = min(self.shift, self.length, 2**30)
         later = rows.row + tf.minimum(tf.gather(sizes["key"], streak), shift)
         # The next_ heads read the action, so a decision without one has no targets.
         has_next = (later < tf.gather(sizes["action"], streak)) & (
             current.action != features.NO_LABEL
         )
-        columns = tf.gather(tf.reshape(flat["columns"], [-1, schema.columns]), own)
+        ahead = first["action"] + tf.where(has_next, later, 0)
         words = tf.reshape(flat["instructions"], [-1, 1 + len(schema.instruction)])
         shape = [tf.size(flat["key"]), len(self.lists), schema.columns]
         lists = tf.gather(tf.reshape(flat["lists"], shape), own)
         return Decisions(
             key=tf.gather(flat["key"], own),
             columns=tf.gather_nd(
-                columns + first["lengths"][:, None], tf.where(rows.counts > 0)
+                own_rows("columns") + first["lengths"][:, None],
+                tf.where(rows.counts > 0),
             ),
             counts=rows.counts,
             tokens=tf.RaggedTensor.from_row_lengths(
@@ -212,10 +224,40 @@ class Format:
             features=tf.bitcast(words[:, 1:], tf.float32),
             state=tf.reshape(flat["state"], [-1, len(schema.state)]),
             current=current,
-            next=labels(first["action"] + tf.where(has_next, later, 0), has_next),
+            next=labels(ahead, has_next, own_rows("successors")),
             least_frequent=tf.gather(flat["least_frequent"], own),
             lists={name: lists[:, i] for i, name in enumerate(self.lists)},
         )
+
+
+def successors(
+    legal: np.ndarray, registers: np.ndarray | None, shift: int
+) -> np.ndarray:
+    """Returns, for each column, the one with its register `shift` decisions later.
+
+    Each row is a permutation, in which the last column stays last. The later legal
+    columns that have no match take the places of illegal ones first, since those have
+    no encoding that could mislead.
+    """
+    found = np.tile(np.arange(legal.shape[1], dtype=np.int32), (len(legal), 1))
+    if registers is None or shift >= len(legal):
+        return found
+    now, later = registers[:-shift, :-1], registers[shift:, :-1]
+    same = (now[:, :, None] == later[:, None, :]) & (now > 0)[:, :, None]
+    # A register may have two columns. The first of each side are then the match.
+    same &= (same.cumsum(axis=1) == 1) & (same.cumsum(axis=2) == 1)
+    free = np.where(same.any(axis=2), 2, legal[:-shift, :-1])
+    unmatched = np.where(same.any(axis=1), 2, ~legal[shift:, :-1])
+    rest = np.empty_like(found[:-shift, :-1])
+    np.put_along_axis(
+        rest,
+        np.argsort(free, axis=1, kind="stable"),
+        np.argsort(unmatched, axis=1, kind="stable"),
+        axis=1,
+    )
+    if rest.size:
+        found[:-shift, :-1] = np.where(free == 2, same.argmax(axis=2), rest)
+    return found
 
 
 def _least_frequent(parsed: function.Function) -> np.ndarray:

@@ -26,7 +26,7 @@ class Outcome:
     Attributes:
         name: The module's.
         error: Why it gave no trace, or None.
-        functions: How many were written; likewise `decisions`.
+        functions: How many were written; likewise `decisions` and `trials`.
         unlabelled: Decisions whose label has no legal column.
         unobserved: Evictions that are not written, as no column at all was legal.
         filtered: Functions with decisions that the filter left out.
@@ -40,6 +40,7 @@ class Outcome:
     error: module_lib.ModuleError | None = None
     functions: int = 0
     decisions: int = 0
+    trials: int = 0
     unlabelled: int = 0
     unobserved: int = 0
     filtered: int = 0
@@ -52,7 +53,8 @@ class Outcome:
 class Recorder:
     """Compiles modules and writes their records, from any thread.
 
-    `policy` is the identity of the compiler's policy, if it has one.
+    `policy` is the identity of the compiler's policy, if it has one. `trials` is the
+    most that are made of each function.
     """
 
     compiler: compiler_lib.Compiler
@@ -61,6 +63,7 @@ class Recorder:
     compress: bool = True
     key_filter: re.Pattern[str] | None = None
     policy: str | None = None
+    trials: int = 0
 
     def record(
         self,
@@ -73,7 +76,11 @@ class Recorder:
         try:
             with tempfile.TemporaryDirectory(dir=part.parent) as folder:
                 done = self.compiler.compile(
-                    module, pathlib.Path(folder), children, log="decisions"
+                    module,
+                    pathlib.Path(folder),
+                    children,
+                    log="decisions",
+                    trials=self.trials,
                 )
                 outcome.dropped_flags = done.dropped_flags
                 if not done.logs:
@@ -106,6 +113,7 @@ class Recorder:
             actions = function.lists[features.ACTION]
             outcome.functions += 1
             outcome.decisions += actions.size
+            outcome.trials += len(function.lists.get("trial_cost", ()))
             outcome.unlabelled += int((actions == features.NO_LABEL).sum())
         outcome.unobserved += log.unobserved
         outcome.device_jobs += log.is_device
@@ -126,7 +134,7 @@ class Recorder:
         }
         if self.policy:
             context["policy"] = [self.policy.encode()]
-        payload = writing.encode(context, function.lists, self.layout)
+        payload = writing.encode(context, _with_outcomes(function), self.layout)
         if len(payload) > records.MAX_RECORD_BYTES:
             raise module_lib.ModuleError(
                 f"{os.fsdecode(function.name)} has too many decisions for one record. "
@@ -137,3 +145,18 @@ class Recorder:
         if self.compress:
             return gzip.compress(record, _COMPRESSION_LEVEL, mtime=0)
         return record
+
+
+def _with_outcomes(function: plugin_log.LoggedFunction) -> dict[str, np.ndarray]:
+    """Returns a function's lists, with its trials laid out by decision and column."""
+    lists = dict(function.lists)
+    if "trial_cost" not in lists:
+        return lists
+    steps, columns, costs = (
+        lists.pop(f"trial_{n}") for n in ("step", "column", "cost")
+    )
+    actions = lists[features.ACTION]
+    outcomes = np.full(lists[features.MASK].size, np.nan).reshape(actions.size, -1)
+    outcomes[steps, actions[steps]] = 0
+    outcomes[steps, columns] = costs / function.results["cost"] - 1
+    return lists | {features.OUTCOME: outcomes.ravel()}

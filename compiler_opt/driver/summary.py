@@ -17,6 +17,7 @@ _OBSTACLES = {
 _TOTALS = (
     "functions",
     "decisions",
+    "trials",
     "unlabelled",
     "unobserved",
     "filtered",

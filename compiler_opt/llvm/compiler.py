@@ -107,11 +107,13 @@ class Compiler:
         children: processes.Processes,
         advisor: host_lib.Advisor | None = None,
         log: Literal["results", "decisions", "notes"] | None = "results",
+        trials: int = 0,
     ) -> Compilation:
         """Writes only into `folder`, an absolute path.
 
         `log` says what the plugin records: each function's results, its decisions as
         well, for a trace or as notes for a person, or nothing, as in a real build.
+        A trace also gets up to `trials` trials of each function.
 
         Raises:
             ModuleError: This module did not compile.
@@ -124,6 +126,7 @@ class Compiler:
         environment |= {plugin_lib.LOG_VARIABLE: str(logs)} if log else {}
         environment |= {plugin_lib.TRACE_VARIABLE: "1"} if log == "decisions" else {}
         environment |= {plugin_lib.NOTES_VARIABLE: "1"} if log == "notes" else {}
+        environment |= {plugin_lib.TRIALS_VARIABLE: str(trials)} if trials else {}
         # A build that uses a policy has its flag in compile_commands.json.
         own = bundle.without_flags(module.arguments())
         dropped: list[str] = []

@@ -6,7 +6,7 @@ A log is JSON lines with raw arrays between them. The first line has `target`,
 Each function then has a line with whether it `decided`, its
 `opcodes` by number, its `notes`, the names of its `results`, and its `arrays` as [name,
 NumPy type, bytes], which follow it end to end. They hold its name, the results' values
-and, if a trace was asked for, its decisions.
+and, if a trace was asked for, its decisions and any trials of them.
 
 The last line has `unobserved` and `unoptimized`, and eight hex digits follow it: the
 CRC-32 of all before them. Plugin and reader ship together, so there is no version.

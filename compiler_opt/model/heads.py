@@ -20,6 +20,9 @@ from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.model import column_head, layouts, loss_functions, losses, transformer
 from compiler_opt.schema import features, opcodes
 
+# Larger changes of cost are learned on a logarithmic scale, or a few would drown all.
+_SMALL_OUTCOME = 0.002
+
 
 class Facts(NamedTuple):
     """What a run knows when it builds its heads."""
@@ -84,7 +87,7 @@ class Head(abc.ABC):
     def count_cases(
         self, predicted: np.ndarray | None, batch: batch_lib.Batch
     ) -> Mapping[str, tuple[np.ndarray, np.ndarray]]:
-        """Returns further metrics for evaluation: which cases are hits, of which.
+        """Returns further metrics for evaluation: values, and which to average.
 
         `predicted` is None if the head is off, which leaves its baselines.
         """
@@ -248,6 +251,53 @@ class _Action(ChoiceHead):
         }
 
 
+class _Reward(ValueHead):
+    """Predicts what each column would do to the cost, beside the one that was chosen.
+
+    Only the columns that `generate_default_trace --trials` tried have a label.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, features.OUTCOME)
+
+    def build(self) -> keras.layers.Layer:
+        self.meaning = self.lists
+        return column_head.configured(self.facts.encoding_size, True, 1, self.name)
+
+    def predict(self, encoded: Encoded, batch: batch_lib.Batch) -> tf.Tensor:
+        return self.layer(context=encoded.context_with_action, targets=batch.current)
+
+    def targets(self, batch: batch_lib.Batch) -> tf.Tensor:
+        """The chosen column's outcome is 0 by definition, so it is no label."""
+        outcome = batch.lists[features.OUTCOME]
+        chosen = tf.one_hot(batch.current.action, outcome.shape[1]) > 0
+        values = tf.reshape(tf.where(chosen, np.nan, outcome), [-1])
+        values = tf.gather(tf.pad(values, [[0, 1]]), batch.current.slots)
+        return tf.asinh(values / _SMALL_OUTCOME)[:, None]
+
+    def count_cases(
+        self, predicted: np.ndarray | None, batch: batch_lib.Batch
+    ) -> Mapping[str, tuple[np.ndarray, np.ndarray]]:
+        """Regret is how much more a choice costs than the best column tried."""
+        if predicted is None:
+            return {}
+        outcome, action = batch.lists[self.lists[0]].numpy(), batch.current.action
+        tried = np.isfinite(outcome) & batch.current.legal.numpy()
+        chosen = tried & (np.arange(tried.shape[1]) == action.numpy()[:, None])
+        judged = chosen.any(axis=1) & (tried.sum(axis=1) > 1)
+        best = np.min(outcome, axis=1, where=tried, initial=np.inf, keepdims=True)
+        regret = np.where(tried, outcome - best, 0)
+        guesses = np.zeros(tried.size + 1)
+        guesses[batch.current.slots.numpy()] = predicted[:, 0]
+        guesses = np.where(chosen, 0, guesses[:-1].reshape(tried.shape))
+        choice = np.where(tried, guesses, np.inf).argmin(axis=1)
+        return {
+            "reward_regret": (regret[np.arange(choice.size), choice], judged),
+            "reward_heuristic_regret": ((regret * chosen).sum(axis=1), judged),
+            "reward_random_regret": (regret.sum(1) / tried.sum(1).clip(1), judged),
+        }
+
+
 class _MaskedOpcodes(Head):
     """Predicts the opcode of each instruction that masking selected."""
 
@@ -305,6 +355,7 @@ BUILT_IN: Mapping[str, Callable[[str], Head]] = {
     "next_state": _State,
     "next_action": _Action,
     "mlm": _MaskedOpcodes,
+    "reward": _Reward,
 }
 
 gin.external_configurable(ValueHead, denylist=["name"])

@@ -38,10 +38,11 @@ def _loss_weights(
     next_state: float = 1.0,
     next_action: float = 1.0,
     mlm: float = 10.0,
+    reward: float = 0.0,
     **own: float,
 ) -> dict[str, float]:
     """The defaults stand in the signature, so that gin saves them with a run."""
-    weights = (cur_state, action, next_state, next_action, mlm)
+    weights = (cur_state, action, next_state, next_action, mlm, reward)
     return dict(zip(heads_lib.BUILT_IN, weights, strict=True)) | own
 
 
@@ -54,7 +55,7 @@ class Objective:
     """The heads that gin describes at present, not yet built.
 
     Attributes:
-        heads: All of them, by name.
+        heads: All of them by name, but `reward` only if it is on.
         terms: Each one's weight.
         on: Those whose weight is above 0.
         lists: The trace's further feature lists that these read.
@@ -77,6 +78,8 @@ class Objective:
             self.terms[name] = losses.Term(weight, head.predicts_values)
             self.loss_names[name] = chosen.get(name, head.default_loss)
             head.loss = _new_loss(head, self.loss_names[name])
+        if not self.terms["reward"].weight:  # Its metrics would all be null.
+            del self.heads["reward"], self.terms["reward"]
         self.on = {n: head for n, head in self.heads.items() if self.terms[n].weight}
         if not self.on:
             raise errors.UserError("all the loss_weights are 0. Set one above 0.")

@@ -39,7 +39,8 @@ class Member:
         """Returns what two runs must share for a head's outputs to be averaged."""
         if not (head := self.model.objective.on.get(name)):
             return None
-        return type(head), head.meaning, head.looks_ahead * self.run.data.next_shift
+        ahead = self.run.data.next_shift, self.run.data.align_registers
+        return type(head), head.meaning, head.looks_ahead and ahead
 
 
 @dataclasses.dataclass(frozen=True)

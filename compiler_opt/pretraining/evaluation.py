@@ -113,8 +113,8 @@ class Tally:
         for name, head in self._model.objective.heads.items():
             predicted = predictions[name].numpy() if name in predictions else None
             cases |= head.count_cases(predicted, batch)
-        for name, (hits, among) in cases.items():
-            self._hits[name] += np.sum(hits & among), np.sum(among)
+        for name, (values, among) in cases.items():
+            self._hits[name] += np.sum(values, where=among), np.sum(among)
 
     def metrics(self) -> losses.Metrics:
         rates = {name: losses.ratio(*pair) for name, pair in self._hits.items()}

@@ -4,13 +4,15 @@ Nothing is written here, so bad input leaves no half-made run behind.
 """
 
 import dataclasses
+import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+import gin
 import keras
 import tensorflow as tf
 
-from compiler_opt.base import files
+from compiler_opt.base import errors, files
 from compiler_opt.data import (
     baselines,
     batching,
@@ -30,10 +32,13 @@ from compiler_opt.model import pretraining
 from compiler_opt.pretraining import evaluation
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import config, folders, resuming
+from compiler_opt.schema import features
 from compiler_opt.trace import index, index_cache
 from compiler_opt.training import devices as devices_lib
 from compiler_opt.training import settings as settings_lib
 from compiler_opt.training import step as step_lib
+
+_log = logging.getLogger(__name__)
 
 
 class Training:
@@ -65,6 +70,8 @@ class Training:
         selection.check_schema(split.validation, schema)
         if not split.validation:
             settings.check_needs_no_validation(split.description)
+        if "reward" in objective.on and not _has_outcomes(split.training):
+            objective = _without_reward(objective)
         counted = statistics.Statistics(split.training, schema, cache, objective.lists)
         given = [*entries, *(split.validation if traces.validation else [])]
         selection.announce_numbering(given, counted.numbering)
@@ -151,6 +158,25 @@ class Training:
         if run.baselines.lists != run_lib.load_baselines(run.folder).lists:
             changes.append("the labels that model.heads reads differ")
         return resuming.check(run.folder.root, stored.settings, now.settings, changes)
+
+
+def _has_outcomes(entries: Sequence[index.Entry]) -> bool:
+    return any(features.OUTCOME in entry.contents.state for entry in entries)
+
+
+def _without_reward(objective: pretraining.Objective) -> pretraining.Objective:
+    remedy = "generate_default_trace --trials records them"
+    if len(objective.on) == 1:
+        raise errors.UserError(
+            f"only the reward head is on, and no training decision has an outcome. "
+            f"{remedy}."
+        )
+    _log.info(
+        "The reward head is off, as no training decision has an outcome; %s.", remedy
+    )
+    with gin.unlock_config():
+        gin.bind_parameter("loss_weights.reward", 0.0)
+    return pretraining.Objective()
 
 
 def _static_shape(

@@ -137,7 +137,7 @@ def say_whether_it_helped(start: checkpoints.Line, best: checkpoints.Line) -> No
     worse = []
     for title, name, _ in figures.rows([after]):
         old, new = figures.text(before, name), figures.text(after, name)
-        if old != new and (after[name] > before[name]) == name.endswith("mse"):
+        if old != new and (after[name] > before[name]) == figures.lower_is_better(name):
             worse.append(f"{title.strip()} from {old} to {new}")
     if worse:
         _log.warning(

@@ -12,6 +12,9 @@ REWARD = "reward"
 INSTRUCTION_COUNT = "instruction_count"
 OPCODE = "use_def_opcode"
 FREQUENCY = "use_def_freq"
+# For each column: its register, and what a trial of it did to the function's cost.
+REGISTER = "register"
+OUTCOME = "outcome"
 
 # What the plugin measures of a function, as a record's context holds it.
 RESULTS = (

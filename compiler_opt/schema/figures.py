@@ -1,6 +1,5 @@
 """The metrics that runs leave for people, and how they are written."""
 
-import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -41,12 +40,23 @@ _ROWS: Sequence[Row] = (
     ("state error", "cur_state_mse", {"cur_state_mean_mse": "mean"}),
     ("next state error", "next_state_mse", {"next_state_mean_mse": "mean"}),
 )
+# Only traces with trials have these.
+_REWARD_ROWS: Sequence[Row] = (
+    (
+        "reward, regret",
+        "reward_regret",
+        {"reward_heuristic_regret": "heuristic", "reward_random_regret": "random"},
+    ),
+    ("reward error", "reward_mse", {"reward_mean_mse": "no change"}),
+)
 
 
 def text(metrics: Metrics, name: str) -> str:
     value = metrics.get(name)
     if value is None:
         return "n/a"
+    if name.endswith("regret"):
+        return f"{value:.3%}"
     return f"{value:.4f}" if name.endswith("mse") else f"{value:.1%}"
 
 
@@ -55,10 +65,15 @@ def beside(metrics: Metrics, baselines: Mapping[str, str]) -> str:
     return ", ".join(f"{baselines[name]} {text(metrics, name)}" for name in present)
 
 
+def lower_is_better(name: str) -> bool:
+    return name.endswith(("mse", "regret"))
+
+
 def rows(runs: Iterable[Metrics]) -> list[Row]:
-    """Returns the usual rows, then one for each head that a user added."""
-    found = list(_ROWS)
-    for name in itertools.chain.from_iterable(runs):
+    """Returns the usual rows, then those of the other heads that have a value."""
+    names = [name for run in runs for name, value in run.items() if value is not None]
+    found = [*_ROWS, *(row for row in _REWARD_ROWS if row[1] in names)]
+    for name in names:
         if head := re.fullmatch(r"(\w+?)_(mean|majority)_(mse|accuracy)", name):
             own = f"{head[1]}_{head[3]}"
             if all(own != row[1] for row in found):

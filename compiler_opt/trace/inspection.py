@@ -65,8 +65,13 @@ class _Summary:
             labelled=int((parsed.actions != features.NO_LABEL).sum()),
             keeps=int((parsed.actions == parsed.columns - 1).sum()),
         )
+        if (outcomes := parsed.state.get(features.OUTCOME)) is not None:
+            self.counts["tried"] += int(np.isfinite(outcomes).any(axis=1).sum())
         for name, values in parsed.state.items():
-            self.features.setdefault(name, _Feature("state")).add(values[parsed.legal])
+            kind = (
+                "column" if name in (features.OUTCOME, features.REGISTER) else "state"
+            )
+            self.features.setdefault(name, _Feature(kind)).add(values[parsed.legal])
         for name, values in parsed.instructions.items():
             self.features.setdefault(name, _Feature("instruction")).add(values)
         numbers, counts = np.unique(
@@ -95,6 +100,8 @@ class _Summary:
                 found[f"decisions have {label} in {name}"] = affected
             for name, values in parsed.instructions.items():
                 found[f"instructions have {label} in {name}"] = test(values)
+        # That only marks the columns which were not tried.
+        found.pop(f"decisions have NaN in {features.OUTCOME}", None)
         self.oddities.update({text: int(np.sum(n)) for text, n in found.items()})
 
     def file_lines(self) -> list[str]:
@@ -120,6 +127,8 @@ class _Summary:
             labels += (
                 f", of which {counts['keeps'] / counts['labelled']:.1%} evict nothing"
             )
+        if counts["tried"]:
+            labels += f"; {counts['tried']:,} have outcomes"
         return [
             f"Projects:   {listed['projects']}",
             f"Modules:    {len(self.seen['modules']):,}",

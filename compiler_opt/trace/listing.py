@@ -44,7 +44,10 @@ def _decision(place: reading.Place, parsed: function.Function, step: int) -> str
         title = f"Column {column}"
         title += ", the range that wants a register" * bool(column == last)
         title += " (chosen)" * bool(column == action)
-        state = _nonzero((n, v[step, column]) for n, v in parsed.state.items())
+        own = {name: values[step, column] for name, values in parsed.state.items()}
+        if np.isfinite(outcome := own.pop(features.OUTCOME, np.nan)):
+            title += "" if column == action else f", tried: cost {outcome:+.2%}"
+        state = _nonzero(own.items())
         lines = [
             title,
             *textwrap.wrap(state, 88, initial_indent="  ", subsequent_indent="  "),

@@ -23,6 +23,7 @@ from tests import compiling, helpers
         ("--key_filter=(", "not a regular expression"),
         ("--cflags='-O2", "cannot be split"),
         ("--cflags=@gone", "cannot read the response file"),
+        ("--trials=-1", "range"),
         ("--layout=sparse", "compact|dense"),
         ("--clang_path=/nowhere/clang", "no program /nowhere/clang"),
     ],

@@ -56,3 +56,18 @@ def test_a_decision_past_the_end(capsys):
         == 1
     )
     assert "there is no decision 9999" in capsys.readouterr().err
+
+
+def test_outcomes_are_counted_and_listed_and_are_no_oddity(capsys):
+    examples = helpers.read(helpers.TRIALS)
+    outcomes = np.concatenate([helpers.get(e, "outcome") for e in examples])
+    [tried] = np.isfinite(outcomes).any(axis=1).nonzero()
+    trace = f"--trace={helpers.TRIALS}"
+    assert helpers.command("inspect_trace", trace) == 0
+    printed = capsys.readouterr().out
+    assert f"; {tried.size} have outcomes" in printed
+    assert "NaN in outcome" not in printed
+    decision = np.nanargmax(np.abs(outcomes)) // 33
+    assert helpers.command("inspect_trace", trace, f"--decision={decision}") == 0
+    largest = outcomes.flat[np.nanargmax(np.abs(outcomes))]
+    assert f", tried: cost {largest:+.2%}" in capsys.readouterr().out

@@ -6,7 +6,6 @@ import tensorflow as tf
 from tensorboard.backend.event_processing import event_accumulator
 from tensorboard.plugins.hparams import metadata
 
-from compiler_opt.model import heads
 from tests import helpers
 
 EXPORTED = {
@@ -50,11 +49,11 @@ def test_tensorboard_has_each_steps_own_values(trained):
     train = helpers.events(root / "train")
     tags = {"loss", "learning_rate", "gradient_norm", "steps_per_second"}
     tags |= {
-        f"{kind}/{head}" for kind in ("loss", "accuracy") for head in heads.BUILT_IN
+        f"{kind}/{head}" for kind in ("loss", "accuracy") for head in helpers.FIVE_HEADS
     }
     assert all(list(train[tag]) == list(range(1, 10)) for tag in tags)
     for step, loss in train["loss"].items():
-        total = sum(train[f"loss/{head}"][step] for head in heads.BUILT_IN)
+        total = sum(train[f"loss/{head}"][step] for head in helpers.FIVE_HEADS)
         assert loss == pytest.approx(total + 9 * train["loss/mlm"][step], rel=1e-5)
     expected = {line["step"]: line["eval"]["loss"] for line in helpers.metrics(root)}
     assert helpers.events(root / "validation")["loss"] == pytest.approx(expected)

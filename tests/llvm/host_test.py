@@ -51,7 +51,7 @@ def test_the_host_hears_what_the_log_holds_and_changes_nothing(compiler, tmp_pat
                 for name in asked[0].instructions.dtype.names
             },
         }
-        assert heard.keys() == function.lists.keys()
+        assert {*heard, features.REGISTER} == function.lists.keys()
         for name, values in heard.items():
             np.testing.assert_array_equal(np.concatenate(values), function.lists[name])
 

@@ -3,7 +3,6 @@ import pytest
 import tensorflow as tf
 
 from benchmarks import plain_model
-from compiler_opt.model import heads
 from tests import helpers
 
 
@@ -38,7 +37,7 @@ def test_losses_and_gradients_equal_a_plain_padded_computation(bindings):
         packed = {head: s.loss / s.weight for head, s in sums.items()}
         padded = plain.losses(arrays)
         total = sum(terms[h].weight * (packed[h] + padded[h]) for h in terms)
-    for head in heads.BUILT_IN:
+    for head in helpers.FIVE_HEADS:
         assert float(packed[head]) == pytest.approx(float(padded[head]), rel=1e-5)
     for (_, weight), gradients in zip(pairs, tape.gradient(total, pairs), strict=True):
         expected, actual = (np.ravel(tf.convert_to_tensor(g)) for g in gradients)
@@ -53,7 +52,7 @@ def test_every_head_learns_a_tiny_batch():
     training = helpers.prepare(helpers.COMPACT, "train.batch_size = 8")
     batch = next(training.pipeline.batches(seed=1))
     first, *_, last = (helpers.step(training, [batch], 0.01).sums for _ in range(300))
-    for head in heads.BUILT_IN:
+    for head in helpers.FIVE_HEADS:
         assert last[head].loss < 0.25 * first[head].loss, head
     assert last["action"].score == 8
 
@@ -74,7 +73,7 @@ def test_unlabelled_decisions_train_only_the_heads_that_need_no_action(
         [batch] = training.pipeline.batches(seed=1)
         sums = training.step.model.measure(training.step.model(batch), batch)
         assert np.isfinite(tf.nest.flatten(sums)).all()
-        return np.array([sums[head].weight for head in heads.BUILT_IN])
+        return np.array([sums[head].weight for head in helpers.FIVE_HEADS])
 
     alone = weights(examples[:2])
     assert (alone > 0).tolist() == [True, False, False, False, True]

@@ -15,8 +15,13 @@ inline void print(const std::string &Message) {
   [[maybe_unused]] ssize_t Written = write(2, Message.data(), Message.size());
 }
 
+/// Whether this process is a fork, whose files are those of the real compiler.
+inline bool IsCopy = false;
+
 /// Prints \p Message, if there is one, and ends the process.
 [[noreturn]] inline void quit(const std::string &Message) {
+  if (IsCopy)
+    _exit(1);
   // Under ThinLTO several threads may find the same fault. Only one goes on,
   // and it runs no destructors, since the others still use those objects.
   static std::mutex First;

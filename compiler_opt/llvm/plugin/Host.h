@@ -4,7 +4,6 @@
 #ifndef COMPILER_OPT_HOST_H
 #define COMPILER_OPT_HOST_H
 
-#include "Results.h"
 #include "Runner.h"
 #include "Socket.h"
 #include "llvm/CodeGen/TargetInstrInfo.h"
@@ -46,14 +45,8 @@ public:
 
   bool decides(unsigned) const override { return true; }
 
-  void endTrial(llvm::ArrayRef<Result> Results) {
-    std::string Names, Values;
-    for (const Result &One : Results) {
-      Names += (One.Name + " ").str();
-      Values += bytesOf(&One.Value, 1);
-    }
-    send('T', Names + "\n" + Values);
-  }
+  /// Takes what `asBytes` made of a trial's results.
+  void endTrial(llvm::StringRef Report) { send('T', Report); }
 
 private:
   /// In place of a column: the host has an error to report, so end quietly.

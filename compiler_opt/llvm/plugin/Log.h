@@ -4,8 +4,8 @@
 #define COMPILER_OPT_LOG_H
 
 #include "Errors.h"
-#include "Instructions.h"
 #include "Results.h"
+#include "Runner.h"
 #include "Tensor.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
@@ -34,17 +34,27 @@ public:
            {"device", IsDevice}});
   }
 
-  void addDecision(llvm::ArrayRef<Tensor> State, const UseDefs &Columns,
-                   int64_t Action) {
+  void addDecision(const Decision &Asked, int64_t Action) {
+    const UseDefs &Columns = Asked.Instructions();
     for (int32_t Count : Columns.Counts)
       add("instruction_count", Count);
     for (const Instruction &Row : Columns.Instructions) {
       Opcodes.insert(Row.Opcode);
       Row.visit([&](llvm::StringRef Name, auto Value) { add(Name, Value); });
     }
-    for (const Tensor &Feature : State)
+    for (const Tensor &Feature : Asked.State)
       add(Feature);
+    // By its first unit, so that all widths of a register have one number.
+    const auto &TRI = *Asked.MF.getSubtarget().getRegisterInfo();
+    for (llvm::MCRegister One : Asked.Registers)
+      add("register", One ? int32_t(*TRI.regunits(One).begin()) + 1 : 0);
     add("index_to_evict", Action);
+  }
+
+  void addTrial(int32_t Step, int32_t Column, double Cost) {
+    add("trial_step", Step);
+    add("trial_column", Column);
+    add("trial_cost", Cost);
   }
 
   /// Counts an eviction for which the ML advisor had no column at all.

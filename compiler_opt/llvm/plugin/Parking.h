@@ -5,16 +5,10 @@
 #ifndef COMPILER_OPT_PARKING_H
 #define COMPILER_OPT_PARKING_H
 
+#include "Forks.h"
 #include "Ranges.h"
 #include "Results.h"
-#include "Socket.h"
-#include "llvm/Support/ErrorHandling.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/JSON.h"
-#include "llvm/Support/Path.h"
-#include <csignal>
-#include <fcntl.h>
-#include <sys/prctl.h>
 
 namespace compiler_opt {
 
@@ -74,31 +68,12 @@ private:
     alarm(*Request.getInteger("seconds"));
   }
 
-  /// Lets go of the build, which would wait for its pipes to close, and of the
-  /// compiler's handlers, which would remove its files. Returns the socket.
+  /// Outlives the build, and reaps no trials. Returns the socket.
   static int detach(int Socket) {
     setsid();
-    int Kept = fcntl(Socket, F_DUPFD, 3), Nothing = open("/dev/null", O_RDWR);
-    for (int Stream : {0, 1, 2})
-      dup2(Nothing, Stream);
-    dup2(Kept, 3);
-    closeAbove(3);
-    for (int Signal = 1; Signal < NSIG; ++Signal)
-      signal(Signal, Signal == SIGCHLD ? SIG_IGN : SIG_DFL);
-    llvm::remove_fatal_error_handler();
-    llvm::install_fatal_error_handler([](void *, auto, bool) { _exit(1); });
-    return 3;
-  }
-
-  static void closeAbove(int Last) {
-    std::vector<int> Open;
-    std::error_code Error;
-    for (llvm::sys::fs::directory_iterator File("/proc/self/fd", Error), End;
-         !Error && File != End; File.increment(Error))
-      Open.push_back(std::stoi(llvm::sys::path::filename(File->path()).str()));
-    for (int Descriptor : Open)
-      if (Descriptor > Last)
-        close(Descriptor);
+    Socket = isolate(Socket);
+    signal(SIGCHLD, SIG_IGN);
+    return Socket;
   }
 
   /// Forks for each channel that arrives, and returns it in the copy.

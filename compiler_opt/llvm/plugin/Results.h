@@ -5,6 +5,7 @@
 #define COMPILER_OPT_RESULTS_H
 
 #include "Internals.h"
+#include "Tensor.h"
 #include "llvm/CodeGen/MachineBlockFrequencyInfo.h"
 #include "llvm/CodeGen/MachineFrameInfo.h"
 #include "llvm/CodeGen/PseudoSourceValue.h"
@@ -17,6 +18,21 @@ struct Result {
 };
 
 using Results = llvm::SmallVector<Result, 12>;
+
+/// Returns a line with the results' names, and then their values.
+inline std::string asBytes(const Results &All) {
+  std::string Names, Values;
+  for (const Result &One : All) {
+    Names += (One.Name + " ").str();
+    Values += bytesOf(&One.Value, 1);
+  }
+  return Names + "\n" + Values;
+}
+
+/// The cost is the first of the results.
+inline double costIn(llvm::StringRef Bytes) {
+  return Tensor{"", "", Bytes.split('\n').second.str()}.at<double>(0);
+}
 
 /// Returns the spill slot that \p Access reads or writes, if it is one.
 inline std::optional<int> spillSlot(const llvm::MachineMemOperand &Access,

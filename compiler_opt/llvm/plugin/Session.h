@@ -3,15 +3,16 @@
 #ifndef COMPILER_OPT_SESSION_H
 #define COMPILER_OPT_SESSION_H
 
+#include "Forks.h"
 #include "Host.h"
 #include "Log.h"
 #include "Notes.h"
 #include "Parking.h"
 #include "Policy.h"
+#include "Sampling.h"
 #include "Sites.h"
 #include <cstdlib>
 #include <optional>
-#include <sys/wait.h>
 
 namespace compiler_opt {
 
@@ -22,6 +23,8 @@ struct Requests {
   /// Whether they hold its decisions as well: for a trace, or for a person.
   bool Traces = LogFolder && std::getenv("COMPILER_OPT_TRACE");
   bool Notes = LogFolder && std::getenv("COMPILER_OPT_NOTES");
+  /// The most trials that a trace has of each function.
+  const char *Trials = Traces ? std::getenv("COMPILER_OPT_TRIALS") : nullptr;
   /// The name of a host's socket, and of that of `tune`.
   const char *Host = std::getenv("COMPILER_OPT_HOST");
   const char *Tuner = std::getenv("COMPILER_OPT_TUNER");
@@ -80,7 +83,7 @@ public:
   bool attends(llvm::Register Range) {
     if (Now->Plan)
       Now->Plan->begin(Range);
-    if (Out && !InTrial && !Trying)
+    if (Surveying || (Out && !Copy.isCopy() && !Trying))
       return true;
     return !Current || runner().decides(Now->Step);
   }
@@ -90,6 +93,8 @@ public:
   Answer decide(const Decision &Asked) {
     if (!Current)
       start(Asked);
+    if (Asks.Trials && !Now->Step)
+      startSampling(Asked.MF);
     Runner &Who = runner();
     Answer Given = Who.answer(Asked);
     // LLVM would take an illegal column on trust, and make wrong code.
@@ -101,7 +106,13 @@ public:
       Check(Given.Column);
     for (uint64_t Rest = Given.Trials; Rest; Rest &= Rest - 1)
       Check(llvm::countr_zero(Rest));
-    record(Asked, Given, Who);
+    if (Surveying)
+      Now->Sample->survey(Asked, taken(Asked, Given));
+    if (!Copy.isCopy()) {
+      record(Asked, Given, Who);
+      if (Now->Sample)
+        Given.Trials = Now->Sample->columns(Asked, taken(Asked, Given));
+    }
     ++Now->Step;
     return Given;
   }
@@ -110,18 +121,21 @@ public:
   /// that tries it, and the answer's own column in this process.
   int32_t tryOut(const Answer &Given) {
     for (uint64_t Rest = Given.Trials; Rest; Rest &= Rest - 1) {
-      pid_t Copy = fork();
-      if (Copy == 0) {
-        InTrial = true;
-        Current = Given.DecidesInTrials && Borrowed ? Borrowed.get() : &Default;
-        return llvm::countr_zero(Rest);
+      int32_t Column = llvm::countr_zero(Rest);
+      std::optional<std::string> Report = Copy.run();
+      if (!Report) {
+        if (Remote)
+          Current =
+              Given.DecidesInTrials && Borrowed ? Borrowed.get() : &Default;
+        return Column;
       }
-      int Status = 0;
-      if (Copy < 0 ||
-          llvm::sys::RetryAfterSignal(-1, waitpid, Copy, &Status, 0) < 0)
-        fail("cannot run a trial: " + llvm::sys::StrError());
-      if (Status)
+      // A column may leave a later range without a register. It has no outcome.
+      if (Remote && Report->empty())
         fail("a trial of another column failed");
+      if (Remote)
+        Remote->endTrial(*Report);
+      else if (!Report->empty())
+        Out->addTrial(Now->Step - 1, Column, costIn(*Report));
     }
     return Given.Column;
   }
@@ -162,10 +176,10 @@ public:
       All.push_back({"planned", double(Now->Plan.has_value())});
     if (Trying)
       Trying->end(MF, All);
-    if (InTrial) {
-      Remote->endTrial(All);
-      _exit(0);
-    }
+    if (Surveying)
+      Copy.end(Now->Sample->report());
+    if (Copy.isCopy())
+      Copy.end(MF.getProperties().hasFailedRegAlloc() ? "" : asBytes(All));
     if (Out)
       Out->endFunction(MF, All, /*Decided=*/Now->Step,
                        Now->Told ? Now->Told->take() : llvm::json::Object());
@@ -188,6 +202,7 @@ private:
     bool IsTuned = false;
     std::optional<PlanRunner> Plan;
     std::optional<Notes> Told;
+    std::optional<Sampler> Sample;
     unsigned Step = 0;
     std::optional<double> Score;
   };
@@ -200,6 +215,22 @@ private:
       Current = &Remote.emplace(Asks.Host, *Current, First);
   }
 
+  /// A function that the profile never saw called is not worth a trial.
+  void startSampling(const llvm::MachineFunction &MF) {
+    if (!entryCount(MF).value_or(1))
+      return;
+    Now->Sample.emplace(MF.getName());
+    if (std::optional<std::string> Report = Copy.run())
+      Now->Sample->draw(*Report, std::atoi(Asks.Trials));
+    else
+      Surveying = true;
+  }
+
+  static int32_t taken(const Decision &Asked, const Answer &Given) {
+    return Given.Column == Answer::Heuristic ? Asked.HeuristicColumn()
+                                             : Given.Column;
+  }
+
   Runner &runner() {
     if (Now->Plan && !(Trying && Trying->followsPolicy()))
       return *Now->Plan;
@@ -208,9 +239,9 @@ private:
 
   void record(const Decision &Asked, const Answer &Given, const Runner &Who) {
     bool IsOwn = Given.Column != Answer::Heuristic;
-    auto Taken = [&] { return IsOwn ? Given.Column : Asked.HeuristicColumn(); };
+    auto Taken = [&] { return taken(Asked, Given); };
     if (Asks.Traces)
-      Out->addDecision(Asked.State, Asked.Instructions(), Taken());
+      Out->addDecision(Asked, Taken());
     if (Now->Told)
       Now->Told->addDecision(Asked, Taken(),
                              IsOwn ? Who.logits() : llvm::ArrayRef<float>());
@@ -260,8 +291,9 @@ private:
   Runner *Current = nullptr;
 
   std::optional<Function> Now = Function();
-  /// Whether this process is a trial of a column, or of a plan.
-  bool InTrial = false;
+  /// This process may be a trial of a column, a survey, or a trial of a plan.
+  Fork Copy;
+  bool Surveying = false;
   std::optional<PlanTrial> Trying;
 };
 
