@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from compiler_opt.base import errors
+from compiler_opt.base import errors, native_logs
 from compiler_opt.data import pipeline
 from compiler_opt.training import cluster, tf_config
 
@@ -135,6 +135,7 @@ def _local_names(count: int | None) -> list[str]:
     return [f"CPU:{i}" for i in range(count)]
 
 
+@native_logs.silenced()  # TensorFlow 2.20 announces the server that it starts.
 def connect_tpu(tpu: str) -> Devices:
     """Follows --tpu."""
     try:

@@ -81,6 +81,8 @@ def test_two_workers_survive_a_kill_and_end_with_the_weights_of_one(
 def test_a_worker_with_an_empty_shard(start, tmp_path, examples):
     trace = helpers.write(tmp_path / "one function", examples[:1])
     flags = helpers.bind("train.epochs=1", "train.batch_size=2", "Encoder.layers=0")
+    # Or Adam magnifies the rounding noise in the directions that a softmax ignores.
+    flags += helpers.bind("Adam.epsilon=1e-5")
     workers = [start(i, tmp_path / "two", *flags, trace=trace) for i in (0, 1)]
     assert [process.wait(200) for process in workers] == [0, 0]
     assert helpers.train(trace, tmp_path / "one", *flags) == 0
