@@ -103,15 +103,19 @@ class _ColumnTask(Head):
         checks.require(valid, f"{name}'s labels", labels, "a quoted feature list")
         self.lists = (labels or name,)
 
+    @property
+    def _reads_action(self) -> bool:
+        return self.looks_ahead
+
     def _new_layer(self, outputs: int) -> keras.layers.Layer:
         size = self.facts.encoding_size
-        return column_head.configured(size, self.looks_ahead, outputs, self.name)
+        return column_head.configured(size, self._reads_action, outputs, self.name)
 
     def columns(self, batch: batch_lib.Batch) -> batch_lib.Targets:
         return batch.next if self.looks_ahead else batch.current
 
     def predict(self, encoded: Encoded, batch: batch_lib.Batch) -> tf.Tensor:
-        context = encoded.context_with_action if self.looks_ahead else encoded.context
+        context = encoded.context_with_action if self._reads_action else encoded.context
         return self.layer(context=context, targets=self.columns(batch))
 
 
@@ -133,9 +137,13 @@ class ValueHead(_ColumnTask):
 
     def targets(self, batch: batch_lib.Batch) -> tf.Tensor:
         """Returns [M, outputs], a row for each slot of `self.columns(batch)`."""
-        values = tf.pad(tf.reshape(batch.lists[self.lists[0]], [-1]), [[0, 1]])
-        values = tf.gather(values, self.columns(batch).slots)[:, None]
+        values = self._at_slots(batch.lists[self.lists[0]], batch)
         return (values - self._scales[0]["mean"]) / self._scales[0]["deviation"]
+
+    def _at_slots(self, values: tf.Tensor, batch: batch_lib.Batch) -> tf.Tensor:
+        """Takes [B, C], and returns [M, 1]. Filler reads a slot past the last."""
+        values = tf.pad(tf.reshape(values, [-1]), [[0, 1]])
+        return tf.gather(values, self.columns(batch).slots)[:, None]
 
     def measure(self, predicted: tf.Tensor, batch: batch_lib.Batch) -> losses.Sums:
         columns, targets = self.columns(batch), self.targets(batch)
@@ -257,23 +265,21 @@ class _Reward(ValueHead):
     Only the columns that `generate_default_trace --trials` tried have a label.
     """
 
+    _reads_action = True
+
     def __init__(self, name: str) -> None:
         super().__init__(name, features.OUTCOME)
 
     def build(self) -> keras.layers.Layer:
         self.meaning = self.lists
-        return column_head.configured(self.facts.encoding_size, True, 1, self.name)
-
-    def predict(self, encoded: Encoded, batch: batch_lib.Batch) -> tf.Tensor:
-        return self.layer(context=encoded.context_with_action, targets=batch.current)
+        return self._new_layer(1)
 
     def targets(self, batch: batch_lib.Batch) -> tf.Tensor:
         """The chosen column's outcome is 0 by definition, so it is no label."""
         outcome = batch.lists[features.OUTCOME]
         chosen = tf.one_hot(batch.current.action, outcome.shape[1]) > 0
-        values = tf.reshape(tf.where(chosen, np.nan, outcome), [-1])
-        values = tf.gather(tf.pad(values, [[0, 1]]), batch.current.slots)
-        return tf.asinh(values / _SMALL_OUTCOME)[:, None]
+        values = self._at_slots(tf.where(chosen, np.nan, outcome), batch)
+        return tf.asinh(values / _SMALL_OUTCOME)
 
     def count_cases(
         self, predicted: np.ndarray | None, batch: batch_lib.Batch
