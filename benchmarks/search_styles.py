@@ -3,11 +3,14 @@
     python -m benchmarks.search_styles --seconds=15
 
 Each way gets the same time on the input to profile on. Its plans are then built, and
-counted on the other input. Nothing is dropped in between, as `tune` would.
+counted on the other input. Nothing is dropped in between, as `tune` would. The last
+columns have the share of the unguided search's trials after which a way has its gain.
 """
 
 import dataclasses
+import math
 import pathlib
+import statistics
 
 from absl import flags
 
@@ -17,13 +20,15 @@ from compiler_opt.driver import costs, policies, ratios, tables, workers
 from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.llvm import parking, toolchain
 from compiler_opt.programs import counting, moves, profiles, search, workspace
-from compiler_opt.runtime import tuning_files
+from compiler_opt.runtime import policy_files, tuning_files
 from scripts import launching
 
 _USED = moves.Style()
 _ONE_KIND = dataclasses.replace(_USED, weights=0, priorities=0, choices=0, prologues=0)
 _STYLES = {
     "tune": _USED,
+    "unguided": _USED,
+    "only_start": dataclasses.replace(_USED, proposals=0),
     "weights": dataclasses.replace(_ONE_KIND, weights=1),
     "priorities": dataclasses.replace(_ONE_KIND, priorities=1),
     "decisions": dataclasses.replace(_ONE_KIND, choices=1),
@@ -34,27 +39,41 @@ _STYLES = {
 }
 
 _CHOSEN = flags.DEFINE_list("styles", list(_STYLES), "The ways to compare.")
+_POLICY = flags.DEFINE_string("policy_path", "pretrained", "The range policy to guide.")
 _SECONDS = flags.DEFINE_float("seconds", 15, "For each way and program.")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Found:
+    done: search.Progress
+    predicted_cost: float
+    instructions: float
+
+    def share_of_trials(self, other: "_Found") -> float:
+        """Counts the other's trials only up to its last gain."""
+        trials, goal = other.done.history[-1]
+        reached = (n for n, ratio in self.done.history if ratio <= goal)
+        return next(reached, math.inf) / trials
 
 
 def _try_styles(
     program: programs.Program, clang: toolchain.Clang, plugin: pathlib.Path
-) -> dict[str, tuple[float, float]]:
-    """Returns each way's predicted cost ratio, and its measured instruction ratio."""
+) -> dict[str, _Found]:
     found, cores = {}, workers.default_count()
     heuristic = policies.HEURISTIC.install(clang, plugin)
     commands = program.commands("profile")
     with workspace.opened(commands, clang) as space, parking.serving() as lot:
         profiles.make(space, heuristic, profile := space.folder / "profile.profdata")
         guided = policies.profile_flags(profile)
-        parks = policies.Policy(None).install(clang, plugin)
+        parks = policies.load(_POLICY.value).install(clang, plugin)
         default = space.build("default", parks, guided, environment=lot.environment)
         total = costs.profiled_total(f.named_results for f in default.functions)
         profiled = counting.count(space, default, 1)
         space.commands = program.commands("measure")
         before = counting.total(counting.count(space, default, 1).values())
         for name in _CHOSEN.value:
-            climbers = search.start(lot.functions, {}, False, cores)
+            acts_on = None if name == "unguided" else policy_files.RANGES
+            climbers = search.start(lot.functions, {}, acts_on, cores)
             search.calibrate(climbers, profiled)
             done = search.Progress()
             searching = search.Search(climbers, done, total, _STYLES[name])
@@ -66,7 +85,7 @@ def _try_styles(
             counts = counting.count(space, space.build(name, made, guided), 1)
             after = counting.total(counts.values())
             measured = after.instructions / before.instructions
-            found[name] = searching.cost_ratio, measured
+            found[name] = _Found(done, searching.cost_ratio, measured)
             print(
                 f"{program.name}, {name}: {done.trials:,} trials, cost "
                 f"{searching.cost_ratio:.4f} predicted and "
@@ -85,11 +104,18 @@ def main(_: list[str]) -> None:
         _try_styles(program, compiler.clang, compiler.plugin)
         for program in programs.load(["validation"])
     ]
-    rows = [["", "predicted cost", "instructions", "the worst"]]
+    rows = [
+        ["", "predicted cost", "instructions", "the worst", "median trials", "each"]
+    ]
     for name in _CHOSEN.value:
-        predicted, measured = zip(*(found[name] for found in results), strict=True)
+        predicted = [found[name].predicted_cost for found in results]
+        measured = [found[name].instructions for found in results]
         values = ratios.geomean(predicted), ratios.geomean(measured), max(measured)
-        rows.append([name, *(f"{value:.4f}" for value in values)])
+        rows.append([name, *(f"{value:.4f}" for value in values), "", ""])
+        if "unguided" in _CHOSEN.value:
+            shares = [one[name].share_of_trials(one["unguided"]) for one in results]
+            each = " ".join(f"{share:.2f}" for share in shares)
+            rows[-1][-2:] = f"{statistics.median(shares):.2f}", each
     print(tables.aligned(rows))
 
 

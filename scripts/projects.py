@@ -59,6 +59,11 @@ class Project:
         )
 
 
+def profiled(root: pathlib.Path, split: str) -> pathlib.Path:
+    """Has a folder for each profiled build of the suite, such as zstd-O2."""
+    return root / "profiled" / split
+
+
 def load() -> list[Project]:
     listed = tomllib.loads(
         files.read_text(pathlib.Path(__file__).with_name("corpus.toml"))

@@ -16,15 +16,15 @@ _ROOT = pathlib.Path("corpus")
 
 def corpus_flags() -> list[str]:
     prefixes = {"train": "--", "validation": "--eval_"}
-    return [
-        f"{prefixes[project.split]}{flag}={path}"
-        for project in projects.load()
-        if project.split in prefixes
-        for flag, path in (
-            ("trace", project.trace(_ROOT)),
-            ("data_path", project.sources(_ROOT)),
-        )
-    ]
+    words = []
+    for project in projects.load():
+        if prefix := prefixes.get(project.split):
+            words += [f"{prefix}trace={project.trace(_ROOT)}"]
+            words += [f"{prefix}data_path={project.sources(_ROOT)}"]
+    for split, prefix in prefixes.items():
+        builds = sorted(projects.profiled(_ROOT, split).glob("*-O2"))
+        words += [f"{prefix}data_path={build}" for build in builds]
+    return words
 
 
 if __name__ == "__main__":

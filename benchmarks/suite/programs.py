@@ -24,10 +24,15 @@ _OWN = pathlib.Path(__file__).absolute().parent
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """`inputs` has a file for each of `inputs.PURPOSES`."""
+    """`inputs` has a file for each of `inputs.PURPOSES`.
+
+    `compilations` has the flags of each source file, which is relative to `sources`.
+    """
 
     name: str
     split: str
+    sources: pathlib.Path
+    compilations: dict[str, list[str]]
     makefile: pathlib.Path
     inputs: dict[str, pathlib.Path]
 
@@ -46,7 +51,7 @@ class Program:
             raise errors.UserError(f"{self.name}: the builds print different things.")
 
 
-def load(default: Sequence[str] = projects.SPLITS) -> list[Program]:
+def load(default: Sequence[str] = projects.SPLITS, level: str = "O2") -> list[Program]:
     """Returns those that --programs names, and fetches what they need."""
     listed = tomllib.loads(files.read_text(_OWN / "suite.toml"))
     packages = {project.name: project for project in projects.load()}
@@ -67,26 +72,36 @@ def load(default: Sequence[str] = projects.SPLITS) -> list[Program]:
         kind = fields.pop("input")
         project = dataclasses.replace(packages[name], **fields)
         if wanted & {name, project.split}:
-            makefile = FOLDER / f"{name}.mk"
-            files.write_text(makefile, _makefile(project, fetch(name)))
+            sources, makefile = fetch(name), FOLDER / f"{name}-{level}.mk"
+            compilations = _compilations(project, sources, level)
+            files.write_text(makefile, _makefile(sources, compilations))
             made = {p: inputs.make(kind, p, FOLDER, fetch) for p in inputs.PURPOSES}
-            found.append(Program(name, project.split, makefile, made))
+            found.append(
+                Program(name, project.split, sources, compilations, makefile, made)
+            )
     return found
 
 
-def _makefile(project: projects.Project, sources: pathlib.Path) -> str:
+def _compilations(
+    project: projects.Project, sources: pathlib.Path, level: str
+) -> dict[str, list[str]]:
+    [driver] = (_OWN / "drivers").glob(f"{project.name}.c*")
+    words = [f"-{level}", "-w", "-I.", *shlex.split(project.flags)]
+    return {
+        name: [word for word in words if not name.endswith(".c") or "=c++" not in word]
+        for name in [*project.file_names(sources), str(driver)]
+    }
+
+
+def _makefile(sources: pathlib.Path, compilations: dict[str, list[str]]) -> str:
     def quoted(*words: object) -> str:
         return shlex.join(map(str, words)).replace("$", "$$")
 
-    [driver] = (_OWN / "drivers").glob(f"{project.name}.c*")
-    names = [*project.file_names(sources), str(driver)]
-    objects = [f"{number}.o" for number in range(len(names))]
+    objects = [f"{number}.o" for number in range(len(compilations))]
     lines = [f"program: {' '.join(objects)}", "\t$(CXX) $^ $(LDFLAGS) -o $@"]
-    for target, name in zip(objects, names, strict=True):
-        tool, own = "$(CXX) $(CXXFLAGS)", shlex.split(project.flags)
-        if name.endswith(".c"):
-            tool, own = "$(CC) $(CFLAGS)", [f for f in own if "=c++" not in f]
-        words = quoted("-O2", "-w", "-I.", *own, "-c", name)
+    for target, (name, own) in zip(objects, compilations.items(), strict=True):
+        tool = "$(CC) $(CFLAGS)" if name.endswith(".c") else "$(CXX) $(CXXFLAGS)"
+        words = quoted(*own, "-c", name)
         lines += [
             f"{target}:",
             f'\there=$$PWD && cd {quoted(sources)} && {tool} {words} -o "$$here/$@"',

@@ -34,6 +34,7 @@ def _tune_and_measure(
         root=root,
         profile=None,
         start=None,
+        guided=True,
         names=policies.Names(),
         max_seconds=_SECONDS.value,
         workers=workers.default_count(),

@@ -24,13 +24,16 @@ _log = logging.getLogger(__name__)
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
 
 
-def define_traces(values: flags.FlagValues, name: str, purpose: str) -> None:
+def define_traces(
+    values: flags.FlagValues, name: str, purpose: str, required: bool = True
+) -> None:
     flags.DEFINE_multi_string(
         name,
         None,
-        f"{purpose}: a file, a folder or a quoted glob. Required; may be repeated.",
+        f"{purpose}: a file, a folder or a quoted glob. "
+        + ("Required; may be repeated." if required else "May be repeated."),
         flag_values=values,
-        required=True,
+        required=required,
     )
     flags.DEFINE_boolean(
         "skip_bad_records",

@@ -1,7 +1,8 @@
-"""Trains an eviction policy: it imitates traces, then improves in the compiler."""
+"""Trains a policy on what its choices cost in the compiler."""
 
 import signal
 import time
+import typing
 
 from absl import flags
 
@@ -10,17 +11,31 @@ from compiler_opt.cli import corpus_flags, shared
 from compiler_opt.runs import folders
 from compiler_opt.runtime import export_files, policy_files
 
+if typing.TYPE_CHECKING:
+    from compiler_opt.training import checkpoints
+
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "encoder",
         policy_files.NO_ENCODER,
         "The encoder that the policy reads: an export or its run's folder, or the "
-        "word pretrained, untrained or none, which is the default.",
+        "word pretrained, untrained or none. The default is none, or the one that "
+        "--warm_start reads.",
         flag_values=values,
     )
     flags.register_validator("encoder", bool, "give a folder, or none", values)
-    shared.define_traces(values, "trace", "The traces to imitate")
+    flags.DEFINE_string(
+        "warm_start",
+        None,
+        "A policy, its run, or the word pretrained, whose weights a new run starts "
+        "from. The run is then of the same kind.",
+        flag_values=values,
+    )
+    flags.register_validator("warm_start", lambda v: v != "", "give a folder", values)
+    shared.define_traces(
+        values, "trace", "The traces that an eviction policy imitates", required=False
+    )
     shared.define_eval_trace(values)
     shared.define_folder(
         values, "root_dir", "The run's folder: a new one, or one to resume."
@@ -41,15 +56,22 @@ def run(values: flags.FlagValues) -> None:
         raise flags.Error("--eval_data_path needs --data_path, the code to improve on.")
     started = time.monotonic()
     folder = folders.PolicyFolder(files.local_path(values.root_dir))
-    if values.encoder not in (policy_files.NO_ENCODER, policy_files.UNTRAINED_ENCODER):
-        export_files.named(values.encoder)
+    source = policy_files.named(values.warm_start) if values.warm_start else None
+    encoder = values.encoder
+    if source and source.encoder and not values["encoder"].present:
+        encoder = str(source.encoder.folder)
+    if encoder not in (policy_files.NO_ENCODER, policy_files.UNTRAINED_ENCODER):
+        export_files.named(encoder)
+    if source and source.acts_on == policy_files.RANGES:
+        values.set_default("gin_files", ["ranges.gin"])
     with folder.taken(), folders.recording() as log:
         training = corpus_flags.load_corpora(values, values.data_path or [])
         validation = corpus_flags.load_corpora(values, values.eval_data_path)
         compiler = corpus_flags.find_compiler(values) if training else None
         shared.start_tensorflow()
         from compiler_opt.data import split
-        from compiler_opt.policy import improvement, rollouts
+        from compiler_opt.policy import code as code_lib
+        from compiler_opt.policy import rollouts
         from compiler_opt.policy import run as run_lib
         from compiler_opt.training import devices
 
@@ -59,25 +81,37 @@ def run(values: flags.FlagValues) -> None:
         code = None
         if compiler:
             runner = rollouts.Rollouts(compiler, corpus_flags.num_workers(values))
-            code = run_lib.Code(training, validation, runner)
-        traces = split.Traces(values.trace, values.eval_trace, values.skip_bad_records)
+            code = code_lib.Code(training, validation, runner)
+        request = run_lib.Request(
+            encoder=encoder,
+            warm_start=source,
+            traces=split.Traces(
+                values.trace or [], values.eval_trace, values.skip_bad_records
+            ),
+            code=code,
+            started=started,
+        )
         try:
-            state = run_lib.train(folder, values.encoder, traces, code, log, started)
+            state = run_lib.train(folder, request, log)
         except KeyboardInterrupt:
             raise errors.StoppedError(
                 "Stopped. The same command resumes the run.", signal.SIGINT
             ) from None
-    if state.rounds:
-        best = improvement.best_round(state.rounds)
-        ratio = best["eval"]["score_ratio_geomean"]
-        print(
-            f"The policy is {folder.saved_policy}, from round {best['round']}. On the "
-            f"validation code it scores {ratio:.4f} times "
-            "the default; evaluate_policy on other code gives an unbiased result."
-        )
-    else:
-        print(
-            f"The policy is {folder.saved_policy}. It only imitates the traces; "
-            "--data_path improves it."
-        )
+    print(f"The policy is {folder.saved_policy}{_outcome(state, bool(code))}")
     shared.say_how_to_see_curves(folder.root)
+
+
+def _outcome(state: "checkpoints.State", has_code: bool) -> str:
+    from compiler_opt.policy import improvement
+
+    if not state.rounds:
+        so_far = "It only imitates the traces" if state.step else "It is as it started"
+        remedy = "no round has ended" if has_code else "--data_path improves it"
+        return f". {so_far}; {remedy}."
+    best = improvement.best_round(state.rounds)
+    measure, ratio = improvement.measure_of(best)
+    return (
+        f", from round {best['round']}. On the validation code its {measure} is "
+        f"{ratio:.4f} times the default's; evaluate_policy on other code gives an "
+        "unbiased result."
+    )

@@ -21,6 +21,12 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.register_validator("root_dir", bool, "a folder is required", values)
     policy_flags.define(values, "A policy to start from", required=False)
+    flags.DEFINE_boolean(
+        "guided",
+        True,
+        "Let the pretrained policy propose plans, unless --policy_path is a policy.",
+        flag_values=values,
+    )
     program_flags.define_seconds(
         values, "max_seconds", 120, "the search may take, beside the builds"
     )
@@ -39,6 +45,7 @@ def run(values: flags.FlagValues) -> None:
         root=files.local_path(values.root_dir),
         profile=program_flags.profile(values),
         start=policy_flags.load(values) if values.policy_path else None,
+        guided=values.guided,
         names=policy_flags.names(values),
         max_seconds=values.max_seconds,
         workers=corpus_flags.num_workers(values),

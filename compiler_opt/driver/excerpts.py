@@ -4,11 +4,14 @@ An excerpt is a few functions that make decisions, as optimised bitcode. Compili
 repeats only their code generation, in a process that is small and quick to fork.
 """
 
+import collections
 import dataclasses
 import logging
+import math
 import os
 import pathlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from compiler_opt.base import errors, files, hashing, progress
 from compiler_opt.driver import workers
@@ -17,12 +20,16 @@ from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.llvm import jobs, processes
 from compiler_opt.llvm import module as module_lib
 
-FORMAT_VERSION = 1
+# Version 1 had no costs and no entry counts.
+FORMAT_VERSION = 2
 
 _log = logging.getLogger(__name__)
 _INDEX = "excerpts.json"
 _FUNCTIONS = 16
 _DECISIONS = 1000
+# Above this share of its project's cost, a function's weight grows as the square root.
+_WARM_SHARE = 0.002
+_MOST_WEIGHT = 4
 # These cost time, and change no decision.
 _NEEDLESS = ("-debug-info-kind=", "-fembed-bitcode")
 
@@ -35,11 +42,18 @@ class Excerpt:
         project: The corpus's name.
         module: Compiles the excerpt, and is named as the module that it is from.
         default: Each function's allocation by the heuristic, under its name.
+        weights: How much each counts in training. Without a profile that is 1. With
+            one, it is 0 for a function that is never called, and up to 4 for a hot one.
     """
 
     project: str
     module: module_lib.Module
     default: dict[bytes, compiler_lib.Allocation]
+    weights: dict[bytes, float] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_hot(self) -> bool:
+        return any(round(weight) > 1 for weight in self.weights.values())
 
 
 def prepare(
@@ -61,6 +75,7 @@ def prepare(
                 with files.replacing(own) as temporary:
                     temporary.mkdir()
                     _Cutter(module, compiler, temporary, children).cut()
+            _Cutter(module, compiler, own, children).upgrade()
             return _load(own, project, module)
         except module_lib.ModuleError as error:
             return f"{project}: {module.name} is left out: {error}"
@@ -86,7 +101,39 @@ def prepare(
             "decision. Use more code, built with optimisation and without -flto; "
             "generate_default_trace says why a corpus has none."
         )
-    return found
+    return _weighed(found)
+
+
+def _weighed(found: list[Excerpt]) -> list[Excerpt]:
+    totals: dict[str, float] = collections.defaultdict(float)
+    for excerpt in found:
+        for one in excerpt.default.values():
+            totals[excerpt.project] += one.cost * (one.entry_count or 0)
+
+    def weight(one: compiler_lib.Allocation, total: float) -> float:
+        if not total or not one.entry_count:
+            return float(not total)
+        share = one.cost * one.entry_count / total
+        return min(max(math.sqrt(share / _WARM_SHARE), 1), _MOST_WEIGHT)
+
+    return [
+        dataclasses.replace(
+            e,
+            weights={n: weight(one, totals[e.project]) for n, one in e.default.items()},
+        )
+        for e in found
+    ]
+
+
+def called(found: Sequence[Excerpt]) -> list[Excerpt]:
+    """Leaves out the functions that a profile saw no call of."""
+    kept = [
+        dataclasses.replace(
+            e, default={n: one for n, one in e.default.items() if e.weights[n]}
+        )
+        for e in found
+    ]
+    return [excerpt for excerpt in kept if excerpt.default]
 
 
 def _key(module: module_lib.Module, compiler: compiler_lib.Compiler) -> str:
@@ -102,15 +149,17 @@ def _load(
             Excerpt(
                 project,
                 _from_bitcode(module, stored["flags"], folder / name),
-                {
-                    os.fsencode(n): compiler_lib.Allocation(
-                        os.fsencode(n), score, decisions
-                    )
-                    for n, score, decisions in functions
-                },
+                {one.name: one for one in map(_allocation, functions)},
             )
             for name, functions in stored["excerpts"].items()
         ]
+
+
+def _allocation(row: Sequence[Any]) -> compiler_lib.Allocation:
+    name, score, decisions, cost, calls = row
+    return compiler_lib.Allocation(
+        os.fsencode(name), score, decisions, cost=cost, entry_count=calls
+    )
 
 
 def _with_arguments(module: module_lib.Module, words: list[str]) -> module_lib.Module:
@@ -138,19 +187,31 @@ class _Cutter:
 
     def cut(self) -> None:
         flags: list[str] = []
-        excerpts = {}
+        names = []
         with files.scratch() as scratch:
             if job := self._job(scratch):
                 bitcode, flags = self._optimize(job, scratch)
                 groups = _groups(self._allocate(flags, bitcode, scratch))
                 for number, group in enumerate(groups):
-                    path = self.folder / f"{number}.bc"
-                    self._extract(bitcode, group, path)
-                    # Scored again, since a function's neighbours can sway its score.
-                    excerpts[path.name] = [
-                        [os.fsdecode(a.name), a.score, a.decisions]
-                        for a in self._allocate(flags, path, scratch)
-                    ]
+                    names.append(f"{number}.bc")
+                    self._extract(bitcode, group, self.folder / names[-1])
+        self._write_index(flags, names)
+
+    def upgrade(self) -> None:
+        with files.reading_json(self.folder / _INDEX, FORMAT_VERSION) as stored:
+            if stored["format_version"] < FORMAT_VERSION:
+                self._write_index(stored["flags"], stored["excerpts"])
+
+    def _write_index(self, flags: list[str], names: Iterable[str]) -> None:
+        """Measures each again, since a function's neighbours can sway its results."""
+        with files.scratch() as scratch:
+            excerpts = {
+                name: [
+                    [os.fsdecode(a.name), a.score, a.decisions, a.cost, a.entry_count]
+                    for a in self._allocate(flags, self.folder / name, scratch)
+                ]
+                for name in names
+            }
         files.write_json(
             self.folder / _INDEX,
             {

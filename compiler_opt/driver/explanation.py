@@ -19,6 +19,7 @@ from compiler_opt.llvm import module as module_lib
 
 _log = logging.getLogger(__name__)
 _DECISIONS_SHOWN = 3
+_SHIFTS_SHOWN = 12
 _RELOCATION = re.compile(r"\n\s+(?:[0-9a-f]+:\s+)?(?:R_|IMAGE_REL_)\w+\s+(\S+)")
 
 # As Notes.h writes one.
@@ -162,13 +163,21 @@ def _decisions(one: _Found) -> Iterator[str]:
     ours = one.policy.function
     if ours.results.get("planned") == 0:
         yield "It has changed since it was tuned, so it gets the heuristic."
+    who = "The policy" if "corrected" in ours.results else "tune"
     if percent := ours.notes["callee_saved_cost"]:
         yield (
-            "tune has a range split or spilled, rather than take a new callee-saved "
+            f"{who} has a range split or spilled, rather than take a new callee-saved "
             f"register, if that costs less than {percent / 100:g} copies a call."
         )
     if shifts := ours.notes["shifts"]:
-        yield "\n".join(["tune scales these live ranges:", *map(_shift, shifts)])
+        shifts = sorted(shifts, key=lambda s: -abs(s["weight"]) - abs(s["priority"]))
+        lines = [
+            f"{who} scales these live ranges:",
+            *map(_shift, shifts[:_SHIFTS_SHOWN]),
+        ]
+        if rest := len(shifts[_SHIFTS_SHOWN:]):
+            lines.append(f"  and {rest} more, by less")
+        yield "\n".join(lines)
     before, after = one.default.function.notes["decisions"], ours.notes["decisions"]
     pairs = itertools.zip_longest(before, after)
     first = next((n for n, (a, b) in enumerate(pairs) if _act(a) != _act(b)), None)
@@ -201,7 +210,8 @@ def _act(decision: _Decision | None) -> object:
 
 def _shift(shift: Mapping[str, Any]) -> str:
     parts = [
-        f"{title} {'times' if shift[key] > 0 else 'over'} {2 ** abs(shift[key]):,}"
+        f"{title} {'times' if shift[key] > 0 else 'over'} "
+        f"{round(2 ** abs(shift[key]), 1):,.9g}"
         for key, title in (("weight", "spill weight"), ("priority", "priority"))
         if shift[key]
     ]

@@ -42,18 +42,24 @@ _ALL = Names()
 
 @dataclasses.dataclass(frozen=True)
 class Policy:
-    """A model, a result of `tune`, or with neither, a random legal choice."""
+    """A model, a result of `tune`, or with neither, a random legal choice.
+
+    Unless it `compares`, a range policy gives every function its first proposal, with
+    no trial and no price on callee-saved registers. Training measures it so.
+    """
 
     saved: policy_files.SavedPolicy | None
     tuning: tuning_files.Tuning | None = None
     names: Names = _ALL
+    compares: bool = True
 
     @property
     def identity(self) -> str:
         """Is the same on any machine. Traces and scores hold it."""
         whole = policy_files.RANDOM
         if self.saved:
-            whole = hashing.name(self.saved.checksums)[:16]
+            own, costs = self.saved.checksums, self.saved.callee_saved_costs
+            whole = hashing.name((own, costs) if costs else own)[:16]
         elif self.tuning:
             parts = tuning_files.rows(self.tuning.plans), self.tuning.profile_checksum
             whole = hashing.name(parts)[:16]
@@ -131,6 +137,11 @@ class Policy:
         }
         settings["random"] = not self.saved and not self.tuning
         if saved := self.saved:
+            if costs := saved.callee_saved_costs:
+                settings["ranges"] = {
+                    "compares": self.compares,
+                    "callee_saved_costs": [cost * self.compares for cost in costs],
+                }
             library = litert_library.find()
             key = saved.checksums, saved.numbering.target, library.version
             return bundle.Source(

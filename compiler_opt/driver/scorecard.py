@@ -1,7 +1,6 @@
 """Sums up a comparison as JSON, and as text. docs/policy.md lists the fields."""
 
 import collections
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +9,6 @@ from compiler_opt.driver import comparison, costs, ratios, tables
 from compiler_opt.llvm import compiler
 from compiler_opt.schema import figures as figures_lib
 
-_log = logging.getLogger(__name__)
 # Scores are sums of floats, whose order may differ between equal allocations.
 _TIE = 1e-6
 _LEAST_LOSS = 0.00005
@@ -19,31 +17,7 @@ _LOSERS_SHOWN = 5
 Figures = dict[str, Any]
 
 
-def functions(
-    project: str,
-    module: str,
-    default: Sequence[compiler.Allocation],
-    policy: Sequence[compiler.Allocation],
-) -> list[Figures]:
-    """Pairs the allocations. A function's first decision arises whoever decides."""
-    if [one.name for one in default] != [one.name for one in policy]:
-        # Unless one function's registers sway another's, as with -enable-ipra.
-        both = {one.name for one in default} & {one.name for one in policy}
-        _log.warning(
-            "%s: %d function(s) make decisions in only one of the builds, and are left "
-            "out.",
-            module,
-            len(default) + len(policy) - 2 * len(both),
-        )
-        default = [one for one in default if one.name in both]
-        policy = [one for one in policy if one.name in both]
-    return [
-        _row(project, module, before, after)
-        for before, after in zip(default, policy, strict=True)
-    ]
-
-
-def _row(
+def function_row(
     project: str, module: str, before: compiler.Allocation, after: compiler.Allocation
 ) -> Figures:
     return {
@@ -53,13 +27,17 @@ def _row(
         "default_score": before.score,
         "policy_score": after.score,
         "score_ratio": ratios.ratio(after.score, before.score),
+        "default_cost": before.cost,
+        "policy_cost": after.cost,
+        "cost_ratio": ratios.ratio(after.cost, before.cost),
+        "entry_count": before.entry_count,
         "default_decisions": before.decisions,
         "policy_decisions": after.decisions,
     }
 
 
 def scores(rows: Sequence[Figures]) -> Figures:
-    """Sums up one or more of `functions`."""
+    """Sums up one or more of `function_row`."""
     by_source, by_name = collections.defaultdict(list), collections.defaultdict(list)
     for row in rows:
         source = row["project"], costs.source_of(row["module"])
@@ -157,19 +135,22 @@ def _rows_with_costs(project: str, pairs: Sequence[costs.Pair]) -> list[Figures]
     rows = []
     for weight, pair in zip(weights, pairs, strict=True):
         sides = {"default": pair.default, "policy": pair.policy}
-        if not any(s["decisions"] or s.get("planned") for s in sides.values()):
+        signs = "decisions", "planned", "corrected"
+        if not any(side.get(sign) for side in sides.values() for sign in signs):
             continue
         before, after = (
             compiler.Allocation(
-                os.fsencode(pair.function), s["score"], int(s["decisions"])
+                name=os.fsencode(pair.function),
+                score=side["score"],
+                decisions=int(side["decisions"]),
+                cost=side["cost"],
+                entry_count=side.get("entry_count"),
             )
-            for s in sides.values()
+            for side in sides.values()
         )
-        row = _row(project, pair.module, before, after)
-        for name in ("cost", *costs.PARTS):
+        row = function_row(project, pair.module, before, after)
+        for name in costs.PARTS:
             row |= {f"{side}_{name}": own[name] for side, own in sides.items()}
-        row["cost_ratio"] = ratios.ratio(row["policy_cost"], row["default_cost"])
-        row["entry_count"] = pair.default.get("entry_count")
         row["cost_change"] = weight * (row["policy_cost"] - row["default_cost"]) / total
         rows.append(row)
     return rows

@@ -6,7 +6,7 @@ import re
 import shutil
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from compiler_opt.base import errors
@@ -28,15 +28,19 @@ _CRASH = re.compile(r"PLEASE submit a bug report|failed due to signal|Stack dump
 
 @dataclasses.dataclass
 class Allocation:
-    """A function that made decisions. `trials` has scores by step and column.
+    """A function that made decisions. `trials` has results by step and column.
 
-    Policy runs hold a hash of its repr, so its name and these fields must stay.
+    Policy runs hold a hash of its repr, so that must stay as it is.
     """
 
     name: bytes
     score: float = 0.0
     decisions: int = 0
-    trials: dict[tuple[int, int], float] = dataclasses.field(default_factory=dict)
+    trials: Mapping[tuple[int, int], Mapping[str, float]] = dataclasses.field(
+        default_factory=dict
+    )
+    cost: float = dataclasses.field(default=0.0, repr=False)
+    entry_count: float | None = dataclasses.field(default=None, repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,21 +65,26 @@ class Compilation:
     output: str
     seconds: float
 
-    def allocations(self) -> list[Allocation]:
-        """Returns those of `functions` that made decisions."""
-        return [self._allocation(f) for f in self.functions() if f.results["decisions"]]
+    def allocations(self, also: Collection[bytes] = ()) -> list[Allocation]:
+        """Returns those of `functions` that made decisions, or are named in `also`."""
+        return [
+            self._allocation(function)
+            for function in self.functions()
+            if function.results["decisions"] or function.name in also
+        ]
 
     def functions(self) -> list[plugin_log.LoggedFunction]:
         """Reads the logs. Raises ModuleError."""
         return plugin_log.read_all(self.logs)
 
     def _allocation(self, function: plugin_log.LoggedFunction) -> Allocation:
-        trials = self.trials.get(function.name, {})
         return Allocation(
             name=function.name,
             score=function.results["score"],
             decisions=int(function.results["decisions"]),
-            trials={place: results["score"] for place, results in trials.items()},
+            trials=self.trials.get(function.name, {}),
+            cost=function.results["cost"],
+            entry_count=function.results.get("entry_count"),
         )
 
 
@@ -108,12 +117,14 @@ class Compiler:
         advisor: host_lib.Advisor | None = None,
         log: Literal["results", "decisions", "notes"] | None = "results",
         trials: int = 0,
+        variables: Mapping[str, str] | None = None,
     ) -> Compilation:
         """Writes only into `folder`, an absolute path.
 
         `log` says what the plugin records: each function's results, its decisions as
         well, for a trace or as notes for a person, or nothing, as in a real build.
-        A trace also gets up to `trials` trials of each function.
+        A trace also gets up to `trials` trials of each function. `variables` are
+        added to the environment.
 
         Raises:
             ModuleError: This module did not compile.
@@ -122,7 +133,7 @@ class Compiler:
         object_file, logs = folder / "module.o", folder / "logs"
         shutil.rmtree(logs, ignore_errors=True)
         logs.mkdir()
-        environment = {"TMPDIR": str(folder)}
+        environment = {"TMPDIR": str(folder), **(variables or {})}
         environment |= {plugin_lib.LOG_VARIABLE: str(logs)} if log else {}
         environment |= {plugin_lib.TRACE_VARIABLE: "1"} if log == "decisions" else {}
         environment |= {plugin_lib.NOTES_VARIABLE: "1"} if log == "notes" else {}

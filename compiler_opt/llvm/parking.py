@@ -14,8 +14,8 @@ import math
 import os
 import socket
 import threading
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Literal
 
 from compiler_opt.llvm import host, plugin
 
@@ -24,6 +24,8 @@ MAX_FUNCTIONS = 64
 # A function with less than this share of all the heat is not worth a trial.
 _MIN_SHARE = 0.001
 _MAX_OFFER_BYTES = 2**17
+
+Question = Literal["ranges", "proposals"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,8 +53,17 @@ class Parked:
             Its `results`, the `sites` of Sites.h, and the policy's `choices`. None if
             the allocator failed, or took over `seconds`.
         """
-        request = {"plan": plan, "policy": policy, "seconds": math.ceil(seconds)}
-        request["cost_limit"] = cost_limit
+        request = {"plan": plan, "policy": policy, "cost_limit": cost_limit}
+        return self._exchange(request, seconds)
+
+    def ask(self, question: Question, seconds: float) -> dict[str, Any] | None:
+        """Returns what RangeFeatures.h describes, or the policy's `plans`."""
+        return self._exchange({"question": question}, seconds)
+
+    def _exchange(
+        self, request: dict[str, object], seconds: float
+    ) -> dict[str, Any] | None:
+        request["seconds"] = math.ceil(seconds)
         ours, theirs = socket.socketpair()
         with ours, contextlib.suppress(OSError, ValueError):
             ours.settimeout(seconds + 5)
@@ -68,10 +79,16 @@ class Parked:
 
 
 class Lot:
-    """The hottest functions that have been offered, and the heat of all of them."""
+    """The hottest functions that have been offered, and the heat of all of them.
 
-    def __init__(self, name: str) -> None:
+    Given `names`, it takes just those functions, with a profile or without.
+    """
+
+    def __init__(self, name: str, names: Collection[str] | None = None) -> None:
         self.environment = {plugin.TUNER_VARIABLE: name}
+        if names is not None:
+            self.environment[plugin.OFFER_ALL_VARIABLE] = "1"
+        self._names = names
         self.functions: list[Parked] = []
         self.heat = 0.0
         self._seen: set[tuple[str, str]] = set()
@@ -93,10 +110,12 @@ class Lot:
         self.heat += float(heat)
         new = Parked(name, fingerprint, float(heat), connection)
         ranked = sorted([*self.functions, new], key=lambda f: (-f.heat, f.name))
-        self.functions = [
-            f for f in ranked[:MAX_FUNCTIONS] if f.heat >= _MIN_SHARE * self.heat
-        ]
-        for function in ranked[len(self.functions) :]:
+        if self._names is None:
+            least = _MIN_SHARE * self.heat
+            self.functions = [f for f in ranked[:MAX_FUNCTIONS] if f.heat >= least]
+        else:
+            self.functions = [f for f in ranked if f.name in self._names]
+        for function in set(ranked).difference(self.functions):
             function.connection.close()
         if new in self.functions:
             with contextlib.suppress(ConnectionError):
@@ -108,10 +127,10 @@ class Lot:
 
 
 @contextlib.contextmanager
-def serving() -> Iterator[Lot]:
+def serving(names: Collection[str] | None = None) -> Iterator[Lot]:
     """Takes offers in a thread. The parked compilers end with the context."""
     with host.listening(socket.SOCK_SEQPACKET) as (listener, name):
-        lot = Lot(name)
+        lot = Lot(name, names)
 
         def serve() -> None:
             for connection in host.connections(listener):

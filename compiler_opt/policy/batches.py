@@ -5,11 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from compiler_opt.policy import encoding
 from compiler_opt.policy import examples as examples_lib
-from compiler_opt.schema import features
-
-# An encoder reads columns in groups of like length.
-LENGTHS = (8, 16, 32, features.MAX_INSTRUCTIONS)
 
 
 class Batch(NamedTuple):
@@ -28,7 +25,7 @@ def positions(columns: int) -> np.ndarray:
     return np.linspace(0, 1, columns, dtype=np.float32)
 
 
-class View:
+class View(encoding.Table):
     """Finds any decision or column of some examples.
 
     Attributes:
@@ -37,11 +34,11 @@ class View:
     """
 
     def __init__(self, examples: examples_lib.Examples) -> None:
+        super().__init__(examples.counts, examples.rows)
         self.examples = examples
         self.encodings: np.ndarray | None = None
         self.widths = widths = examples.legal.sum(axis=1)
         self._first_columns = widths.cumsum() - widths
-        self._first_rows = examples.counts.cumsum() - examples.counts
 
     def batch(self, chosen: np.ndarray, compact: bool = True) -> Batch:
         """With `compact`, legal registers move up; the last column stays last."""
@@ -72,28 +69,6 @@ class View:
             column=spread(examples.column[source], examples.column[source[0]]),
             position=spread(positions(legal.shape[1])[columns], 0),
         )
-
-    def rows(self, column: int) -> np.ndarray:
-        start = self._first_rows[column]
-        return self.examples.rows[start : start + self.examples.counts[column]]
-
-    def padded(self, columns: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-        """Returns [R, length, inputs] for each of LENGTHS, and each column's row."""
-        distinct, inverse = np.unique(columns, return_inverse=True)
-        counts = np.minimum(self.examples.counts[distinct], LENGTHS[-1])
-        kinds = np.searchsorted(LENGTHS, counts)
-        groups, row_of, rows = [], np.zeros(distinct.size, np.int32), 0
-        for kind, length in enumerate(LENGTHS):
-            (members,) = (kinds == kind).nonzero()
-            present = np.arange(length) < counts[members, None]
-            source = self._first_rows[distinct[members], None] + np.arange(length)
-            # One spare row, as the encoder cannot take none.
-            shape = members.size + 1, length, self.examples.rows.shape[1]
-            groups.append(np.zeros(shape, np.float32))
-            groups[-1][:-1][present] = self.examples.rows[source[present]]
-            row_of[members] = rows + np.arange(members.size)
-            rows += members.size + 1
-        return groups, row_of[inverse].reshape(columns.shape)
 
 
 def join(views: Sequence[View]) -> View:

@@ -34,7 +34,7 @@ def provide(
                 f"{export.folder} is quantised, so a policy would be given other "
                 "encodings than it learned from. Export it without --quantize."
             )
-        if export.columns != entries[0].contents.columns:
+        if entries and export.columns != entries[0].contents.columns:
             raise errors.UserError(
                 f"{export.folder} is for decisions of {export.columns} columns, and "
                 f"{entries[0].place} has {entries[0].contents.columns}. Use the traces "

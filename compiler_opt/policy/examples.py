@@ -20,8 +20,8 @@ class Examples:
         teacher: int32 [N], the heuristic's column, or NO_LABEL.
         weight: float32 [N], how many decisions of its function each stands for.
         state: float32 [M, features], in the order of features.STATE.
-        outcome: float32 [M], the logarithm of the function's score after a trial of
-            the column; NaN if there was none.
+        outcome: float32 [M], the logarithm of the function's cost or score after a
+            trial of the column; NaN if there was none.
         column: int32 [M], which of the U it is.
         counts: int32 [U], their lengths.
         rows: float32 [I, the encoder's inputs].

@@ -1,13 +1,14 @@
-"""Finds out what other choices would have scored.
+"""Finds out what other choices would have cost.
 
 At some of a function's decisions the compiler is forked, once for each of a few
-columns. A copy takes its column, finishes the function and reports the score. The
-allocator is deterministic, so two such scores differ by exactly what the choice is
+columns. A copy takes its column, finishes the function and reports its results. The
+allocator is deterministic, so two such results differ by exactly what the choice is
 worth, with no noise from other decisions.
 """
 
 import dataclasses
 import math
+import time
 
 import numpy as np
 
@@ -53,7 +54,11 @@ class Explorer:
         chosen: settings.Improvement,
         seed: object,
         policy_in_trials: bool,
+        until: float,
     ) -> None:
+        """No trial is asked for after `until`, by time.monotonic."""
+        self._until = until
+        self._weights = excerpt.weights
         self._translators = translators
         self._translator: columns.Translator | None = None
         self._default = excerpt.default
@@ -73,12 +78,12 @@ class Explorer:
         default = self._default.get(question.function)
         if choice == host.HEURISTIC or question.legal.sum() < 2 or not default:
             return answer
-        # Each function counts the same in the score, so each gets about the same
-        # number of trials.
-        rate = min(self._settings.forks_per_function / default.decisions, 1)
-        if self._random.random() >= rate:
+        # Each function gets about the same number of trials, and a hot one more.
+        heat = self._weights[question.function] if self._settings.is_of_cost else 1
+        rate = min(heat * self._settings.forks_per_function / default.decisions, 1)
+        if self._random.random() >= rate or time.monotonic() > self._until:
             return answer
-        self._forks.append(_Fork(question, 1 / rate))
+        self._forks.append(_Fork(question, heat / rate))
         trials = self._columns_to_try(question)
         if self._policy_in_trials:
             # The policy's own column needs no trial: this process is making it.
@@ -104,8 +109,9 @@ class Explorer:
         for fork in self._forks:
             question, legal = fork.question, fork.question.legal
             function = by_name[question.function]
-            scores = {question.proposal: function.score} | {
-                column: function.trials[question.step, column]
+            measure = self._settings.measure
+            scores = {question.proposal: getattr(function, measure)} | {
+                column: function.trials[question.step, column][measure]
                 for column in np.flatnonzero(legal).tolist()
                 if (question.step, column) in function.trials
             }

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from compiler_opt import __version__
 from compiler_opt.base import errors, files, urls
-from compiler_opt.export import converting, exporter, llvm_rules
+from compiler_opt.export import converting, exporter, layer, llvm_rules
 from compiler_opt.policy import batches, examples
 from compiler_opt.policy import model as model_lib
 from compiler_opt.runtime import encoder as encoder_lib
@@ -21,6 +21,55 @@ _TOLERANCE = 1e-2
 _CHECKED = 16
 
 
+def save(
+    module: tf.Module,
+    signature: tf.types.experimental.ConcreteFunction,
+    outputs: Sequence[str],
+    folder: pathlib.Path,
+) -> None:
+    """Writes a network as a SavedModel, and for LiteRT."""
+    tf.saved_model.save(module, str(folder), {policy_files.SIGNATURE: signature})
+    converting.convert(folder, policy_files.SIGNATURE, export_files.MODEL)
+    converting.write_output_spec(folder, outputs)
+
+
+def add_encoder(
+    export: export_files.Export | None,
+    encoder: layer.EncoderLayer | None,
+    policy_folder: pathlib.Path,
+) -> None:
+    folder = policy_folder / policy_files.ENCODER
+    if export and encoder and encoder.trainable:
+        encoder.save_model(folder)
+        exporter.convert_encoder(folder)
+        metadata = json.loads(files.read_text(export.folder / export_files.METADATA))
+        metadata |= {"fine_tuned": True, "difference_from_keras": None}
+        files.write_json(folder / export_files.METADATA, metadata)
+    elif export:
+        files.copy_folder(export.folder, folder)
+
+
+def refuse(destination: urls.Path, faults: Sequence[str]) -> None:
+    if faults:
+        raise errors.UserError(
+            f"{destination} was not written: {'; '.join(faults)}. Use the versions in "
+            "requirements.txt."
+        )
+
+
+def write_metadata(
+    folder: pathlib.Path, numbering: opcodes.Numbering, details: Mapping[str, object]
+) -> None:
+    metadata = {
+        "release": __version__,
+        "target": numbering.target or None,
+        "llvm_version": numbering.llvm_version or None,
+        "encoder": (folder / policy_files.ENCODER).exists(),
+        "sha256": policy_files.checksums(folder),
+    }
+    files.write_json(folder / export_files.METADATA, {**details, **metadata})
+
+
 class Exporter:
     """Exports one policy, with the weights that it has at each call."""
 
@@ -29,8 +78,10 @@ class Exporter:
         model: model_lib.Model,
         numbering: opcodes.Numbering,
         sample: examples.Examples,
+        logits: bool = True,
     ) -> None:
         """Every export is compared with Keras on some decisions of `sample`."""
+        self._logits = logits
         self._model = model
         self._numbering = numbering
         self._sample = sample
@@ -65,49 +116,23 @@ class Exporter:
             tf.constant(batches.positions(self._columns)[None]),
             inputs.get(policy_files.ENCODING),
         )
-        return {features.ACTION: tf.argmax(logits, 1), policy_files.LOGITS: logits}
+        outputs = {features.ACTION: tf.argmax(logits, 1)}
+        return outputs | {policy_files.LOGITS: logits} if self._logits else outputs
 
     def export(
         self, destinations: Sequence[urls.Path], details: Mapping[str, object]
     ) -> None:
         """Makes copies of one export, which appear only if it passes every check."""
         with converting.staging(destinations) as folder:
-            tf.saved_model.save(
-                self._module, str(folder), {policy_files.SIGNATURE: self._signature}
-            )
-            converting.convert(folder, policy_files.SIGNATURE, export_files.MODEL)
-            converting.write_output_spec(folder, [features.ACTION, policy_files.LOGITS])
-            self._add_encoder(folder / policy_files.ENCODER)
+            outputs = features.ACTION, policy_files.LOGITS
+            save(self._module, self._signature, outputs[: 1 + self._logits], folder)
+            add_encoder(self._model.export, self._model.encoder, folder)
             faults = llvm_rules.violations(folder) + self._disagreements(folder)
             if not self._model.export and self._columns == llvm_rules.COLUMNS:
                 faults += llvm_rules.policy_violations(folder)
-            if faults:
-                raise errors.UserError(
-                    f"{destinations[0]} was not written: {'; '.join(faults)}. Use the "
-                    "versions in requirements.txt."
-                )
-            metadata = {
-                "format_version": policy_files.FORMAT_VERSION,
-                "release": __version__,
-                "target": self._numbering.target or None,
-                "llvm_version": self._numbering.llvm_version or None,
-                "encoder": bool(self._model.export),
-                "sha256": policy_files.checksums(folder),
-            }
-            files.write_json(folder / export_files.METADATA, {**metadata, **details})
-
-    def _add_encoder(self, folder: pathlib.Path) -> None:
-        export, layer = self._model.export, self._model.encoder
-        if export and layer and layer.trainable:
-            layer.save_model(folder)
-            exporter.convert_encoder(folder)
-            metadata = json.loads(
-                files.read_text(export.folder / export_files.METADATA)
-            )
-            metadata |= {"fine_tuned": True, "difference_from_keras": None}
-            files.write_json(folder / export_files.METADATA, metadata)
-        elif export:
-            files.copy_folder(export.folder, folder)
+            refuse(destinations[0], faults)
+            version = {"format_version": policy_files.EVICTIONS_FORMAT_VERSION}
+            write_metadata(folder, self._numbering, {**version, **details})
 
     def _disagreements(self, folder: pathlib.Path) -> list[str]:
         """Runs the files as a host does, on real decisions and on ones full of NaN."""
@@ -135,9 +160,14 @@ class Exporter:
                 name: inputs[name][i : i + 1].astype(spec.dtype.as_numpy_dtype)
                 for name, spec in self._specs.items()
             }
-            difference = np.abs(model(real)[policy_files.LOGITS][0] - expected[i])[
-                legal
-            ]
+            outputs = model(real)
+            # With no logits to compare, its column must be as good as Keras's.
+            chosen_logit = expected[i][outputs[features.ACTION][0]]
+            difference = np.array([expected[i].max() - chosen_logit])
+            if self._logits:
+                difference = np.abs(outputs[policy_files.LOGITS][0] - expected[i])[
+                    legal
+                ]
             if not difference.max() <= _TOLERANCE * (1 + abs(expected[i][legal]).max()):
                 faults.add("LiteRT and Keras differ")
             broken = {n: v * np.nan for n, v in real.items() if v.dtype.kind == "f"}

@@ -1,34 +1,26 @@
 """Improves a policy against the real compiler, round after round.
 
-A round tries other choices under the latest policy. It then fits a new one to all
-the trials so far, starting from the imitation each time, so that no round inherits
-the overfitting of the last.
+A round makes trials near the latest policy. It then fits a new one to all the trials
+so far, from the same start each time, so that no round inherits the overfitting of
+the last.
 """
 
+import abc
 import contextlib
 import dataclasses
-import functools
 import itertools
 import logging
 import math
+import pathlib
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import tensorflow as tf
 
-from compiler_opt.base import errors, files
+from compiler_opt.base import errors, files, urls
 from compiler_opt.driver import excerpts as excerpts_lib
 from compiler_opt.driver import scorecard
-from compiler_opt.policy import (
-    batches,
-    examples,
-    exporting,
-    fitting,
-    objectives,
-)
-from compiler_opt.policy import model as model_lib
 from compiler_opt.policy import rollouts as rollouts_lib
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.runs import events, folders
@@ -37,25 +29,78 @@ from compiler_opt.schema import figures
 from compiler_opt.training import checkpoints, loop
 
 _log = logging.getLogger(__name__)
-_SCORE = "score_ratio_geomean"
-# A policy that keeps the allocator busy is not worth its score.
+# A policy that keeps the allocator busy is not worth its gain.
 _MOST_DECISIONS = 1.5
+# Of the time that is left, what exploring leaves for the rest of its round, beside
+# twice what the last round took for that.
+_SPARE = 0.25
+
+
+class Method(abc.ABC):
+    """What differs between the kinds of policy. Its `task` fits the policy."""
+
+    task: loop.Task
+
+    @abc.abstractmethod
+    def export(
+        self, destinations: Sequence[urls.Path], details: Mapping[str, object]
+    ) -> None:
+        """Writes the policy as it stands, with `details` in its metadata."""
+
+    @abc.abstractmethod
+    def explore(
+        self,
+        playing: rollouts_lib.Rollouts,
+        excerpts: rollouts_lib.Excerpts,
+        number: int,
+        until: float,
+        path: pathlib.Path,
+    ) -> scorecard.Figures:
+        """Saves round `number`'s trials, and returns metrics; or neither, for none."""
+
+    @abc.abstractmethod
+    def use(self, paths: Sequence[pathlib.Path]) -> None:
+        """Gives the task these trials. The model has its starting weights."""
+
+
+def measure_of(record: checkpoints.Line) -> tuple[str, float]:
+    """Returns what a round is judged by, and its ratio to the default's."""
+    measure = record.get("measure", "score")
+    return measure, record["eval"][f"{measure}_ratio_geomean"]
 
 
 def best_round(rounds: list[checkpoints.Line]) -> checkpoints.Line:
-    def cost(record: checkpoints.Line) -> tuple[bool, float]:
-        metrics = record["eval"]
-        return metrics["decisions_ratio"] > _MOST_DECISIONS, metrics[_SCORE]
+    def rank(record: checkpoints.Line) -> tuple[bool, float]:
+        is_busy = record["eval"]["decisions_ratio"] > _MOST_DECISIONS
+        return is_busy, measure_of(record)[1]
 
-    return min(rounds, key=cost)
+    return min(rounds, key=rank)
+
+
+def fit(
+    task: loop.Task, settings: settings_lib.Settings, optimizer: Sequence[np.ndarray]
+) -> scorecard.Figures:
+    """Runs a round's epochs on what the task was given, from that optimizer state."""
+    task.step.optimizer.set_weights(optimizer)
+    own = dataclasses.replace(
+        settings.train,
+        epochs=settings.improvement.epochs,
+        learning_rate=settings.improvement.learning_rate,
+        max_steps=None,
+        max_seconds=None,
+        epochs_per_invocation=None,
+    )
+    start = checkpoints.Checkpoint(checkpoints.State(), {}, {})
+    trainer = loop.Loop(task, own, start, folder=None)
+    trainer.run()
+    return trainer.state.lines[-1]["train"]
 
 
 @dataclasses.dataclass
 class Improver:
-    """Goes on from `start`, whose best weights are the imitation's."""
+    """Goes on from `start`, whose best weights are what each fit starts from."""
 
-    model: model_lib.Model
-    exporter: exporting.Exporter
+    method: Method
     rollouts: rollouts_lib.Rollouts
     training: rollouts_lib.Excerpts
     validation: rollouts_lib.Excerpts
@@ -70,7 +115,8 @@ class Improver:
         self.training = [
             excerpt
             for excerpt in self.training
-            if max(function.decisions for function in excerpt.default.values()) <= limit
+            if self._is_hot(excerpt)
+            or max(one.decisions for one in excerpt.default.values()) <= limit
         ]
         if not self.training:
             raise errors.UserError(
@@ -86,37 +132,45 @@ class Improver:
             rollouts_lib.count(self.validation),
         )
         self._train_events = events.Writer(self.folder.train_events)
-        self._trials: dict[int, batches.View] = {}
+        optimizer = self.method.task.step.optimizer
+        self._fresh_optimizer = [variable.numpy() for variable in optimizer.variables]
+        # What the last round took after its exploring.
+        self._closing_seconds = 0.0
 
-    def run(self) -> None:
-        chosen, state = self.settings.improvement, self.start.state
+    def run(self, deadline: float) -> None:
+        """Cuts a round's exploring short, if the round can then end by `deadline`."""
+        state = self.start.state
         with files.scratch() as scratch, contextlib.ExitStack() as stack:
             stack.callback(shutil.rmtree, self.folder.bundle, ignore_errors=True)
             self._latest = scratch / "policy"
             self._export(max(len(state.rounds) - 1, 0))
-            while (number := len(state.rounds)) <= chosen.rounds:
-                spent = sum(record["seconds"] for record in state.rounds)
-                if spent >= (chosen.max_seconds or math.inf):
+            while (number := len(state.rounds)) <= self.settings.improvement.rounds:
+                started = time.monotonic()
+                left = (deadline - started) * (1 - _SPARE) - 2 * self._closing_seconds
+                train = self._explore(number, started + left) if number else {}
+                if number and not train:
                     _log.info("Stopping at improvement.max_seconds.")
                     return
-                self._round(number)
+                explored = time.monotonic()
+                self._finish(number, train, started)
+                self._closing_seconds = time.monotonic() - explored
 
-    def _round(self, number: int) -> None:
-        started, state, folder = time.monotonic(), self.start.state, self.folder
-        train: scorecard.Figures = {}
+    def _finish(self, number: int, train: scorecard.Figures, started: float) -> None:
+        state, folder = self.start.state, self.folder
         if number:
-            train = self._explore(number)
             train |= self._fit(number)
             self._export(number)
         scores = self._playing.score(self.validation)
         measured = {name: v for name, v in scores.items() if name != "functions"}
-        record = {"round": number, "train": train, "eval": measured}
-        state.rounds.append(record | {"seconds": time.monotonic() - started})
-        is_best = best_round(state.rounds)["round"] == number
+        record = {"round": number, "measure": self.settings.improvement.measure}
+        record |= {"train": train, "eval": measured}
+        record["seconds"] = time.monotonic() - started
+        is_best = best_round([*state.rounds, record]) is record
         if is_best:
             files.copy_folder(self._latest, folder.saved_policy)
             header = {"format_version": figures.SCORES_VERSION, "round": number}
             files.write_json(folder.scores, header | scores)
+        state.rounds.append(record)
         for writer, metrics in (
             (self._train_events, train),
             (self.validation_events, measured),
@@ -125,85 +179,63 @@ class Improver:
             writer.flush()
         # First, so that it is whole when the checkpoint says that nothing is left.
         folder.write_metrics(state.records())
-        latest = self.start.with_weights(checkpoints.weights_of(self.model))
+        weights = checkpoints.weights_of(self.method.task.step.model)
+        latest = self.start.with_weights(weights)
         checkpoints.save(folder, latest, self.settings.train.keep_checkpoints)
         _log.info(
-            "round %d: validation score ratio %.4f (%.4f to %.4f), %d wins, %d losses, "
-            "%.2f times the decisions%s.",
+            "round %d: validation cost ratio %.4f, score ratio %.4f, %.2f times the "
+            "decisions%s.",
             number,
-            measured[_SCORE],
-            *measured["score_ratio_interval"],
-            measured["wins"],
-            measured["losses"],
+            measured["cost_ratio_geomean"],
+            measured["score_ratio_geomean"],
             measured["decisions_ratio"],
             "; the best so far" * is_best,
         )
 
     def _export(self, number: int) -> None:
-        self.exporter.export([self._latest], {"round": number})
+        self.method.export([self._latest], {"round": number})
         self._playing = self.rollouts.with_policy(
             policy_files.find(self._latest), self.folder.bundle
         )
 
-    def _explore(self, number: int) -> scorecard.Figures:
+    def _explore(self, number: int, until: float) -> scorecard.Figures:
+        """Returns nothing if there is no time for a trial."""
         path = self.folder.round_trials(number)
-        if not path.exists():
-            trials, metrics = self._playing.explore(
-                next(itertools.islice(self._turns(), number - 1, None)),
-                chosen=self.settings.improvement,
-                seed=self.settings.train.seed,
-                number=number,
-            )
-            files.write_json(path.with_suffix(".json"), metrics)
-            examples.save(trials, path)
-        return files.read_json(path.with_suffix(".json"), f"Remove {path}")
+        # Written last, so it says that the trials are whole.
+        summary = path.with_suffix(".json")
+        if not (path.exists() and summary.exists()):
+            turn = next(itertools.islice(self._turns(), number - 1, None))
+            metrics = self.method.explore(self._playing, turn, number, until, path)
+            if not metrics and time.monotonic() > until:
+                return {}
+            if not metrics:
+                raise errors.UserError(
+                    f"round {number} found nothing to try. Start again in another "
+                    "--root_dir, with more code in --data_path."
+                )
+            files.write_json(summary, metrics)
+        return files.read_json(summary, f"Remove {path}")
+
+    def _is_hot(self, excerpt: excerpts_lib.Excerpt) -> bool:
+        return self.settings.improvement.is_of_cost and excerpt.is_hot
 
     def _turns(self) -> Iterator[list[excerpts_lib.Excerpt]]:
-        """Yields each round's excerpts. All have their turn before any has another."""
+        """Yields each round's excerpts: the hot ones, and the others in their turn."""
         random = np.random.default_rng(self.settings.train.seed)
+        hot = [excerpt for excerpt in self.training if self._is_hot(excerpt)]
+        rest = [excerpt for excerpt in self.training if not self._is_hot(excerpt)]
         size = self.settings.improvement.functions_per_round
-        parts = math.ceil(rollouts_lib.count(self.training) / size)
+        parts = math.ceil(rollouts_lib.count(rest) / size)
         while True:
-            order = random.permutation(len(self.training))
-            for part in np.array_split(order, min(parts, order.size)):
-                yield [self.training[i] for i in part]
-
-    @functools.cached_property
-    def _task(self) -> fitting.Fit:
-        chosen = self.settings.improvement
-
-        def loss(logits: tf.Tensor, batch: batches.Batch) -> tf.Tensor:
-            # In full, the weight would let a few long functions' noise dominate.
-            gain = chosen.objective(logits, batch) * tf.sqrt(batch.weight)
-            return gain + chosen.imitation_weight * objectives.imitation(logits, batch)
-
-        task = fitting.Fit(self.model, loss, self.settings.train)
-        self._fresh_optimizer = [v.numpy() for v in task.step.optimizer.variables]
-        return task
+            order = random.permutation(len(rest))
+            for part in np.array_split(order, max(min(parts, order.size), 1)):
+                yield hot + [rest[i] for i in part]
 
     def _fit(self, number: int) -> scorecard.Figures:
-        chosen, task = self.settings.improvement, self._task
-        checkpoints.set_weights(self.model, self.start.best)
-        self.model.network.soften(chosen.softening)
-        task.step.optimizer.set_weights(self._fresh_optimizer)
-        for earlier in range(1, number + 1):
-            if earlier not in self._trials:
-                path = self.folder.round_trials(earlier)
-                self._trials[earlier] = batches.View(examples.load(path))
-                self.model.encode_if_frozen(self._trials[earlier])
-        task.use(batches.join(list(self._trials.values())))
-        settings = dataclasses.replace(
-            self.settings.train,
-            epochs=chosen.epochs,
-            learning_rate=chosen.learning_rate,
-            max_steps=None,
-            max_seconds=None,
-            epochs_per_invocation=None,
-        )
-        start = checkpoints.Checkpoint(checkpoints.State(), {}, {})
-        trainer = loop.Loop(task, settings, start, folder=None)
-        trainer.run()
-        return trainer.state.lines[-1]["train"]
+        task = self.method.task
+        checkpoints.set_weights(task.step.model, self.start.best)
+        self.method.use([self.folder.round_trials(n + 1) for n in range(number)])
+        return fit(task, self.settings, self._fresh_optimizer)
 
 
 def _scalars(metrics: scorecard.Figures) -> dict[str, float]:

@@ -7,13 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_opt.export import layer
-from compiler_opt.policy import batches
+from compiler_opt.policy import batches, encoding
 from compiler_opt.policy import network as network_lib
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.runtime import export_files
 from compiler_opt.schema import features
-
-_COLUMNS_AT_ONCE = 1024
 
 # What a batch's encodings are made from: nothing, themselves, or instructions.
 Columns = tuple[()] | tuple[np.ndarray] | tuple[list[np.ndarray], np.ndarray]
@@ -50,17 +48,11 @@ class Model(keras.layers.Layer):
         self.encoder = layer.EncoderLayer(export, fine_tune) if export else None
         self.network = new_network(export, settings)
         self.built = True
-        instructions = (
-            [
-                tf.TensorSpec([None, length, len(export.inputs) if export else 0])
-                for length in batches.LENGTHS
-            ],
-            tf.TensorSpec([None, None], tf.int32),
-        )
         self.columns_spec: tuple[object, ...] = ()
-        if export:
-            frozen = (tf.TensorSpec([None, None, export.encoding_size]),)
-            self.columns_spec = instructions if fine_tune else frozen
+        if self.encoder and fine_tune:
+            self.columns_spec = encoding.padded_spec(self.encoder, rank=2)
+        elif export:
+            self.columns_spec = (tf.TensorSpec([None, None, export.encoding_size]),)
 
     def columns(self, batch: batches.Batch, view: batches.View) -> Columns:
         if not self.encoder:
@@ -73,28 +65,14 @@ class Model(keras.layers.Layer):
 
     def encode_if_frozen(self, view: batches.View) -> None:
         if self.encoder and not self.encoder.trainable and view.encodings is None:
-            columns = np.arange(len(view.examples.counts))
-            parts = np.array_split(columns, -(-columns.size // _COLUMNS_AT_ONCE))
-            view.encodings = np.concatenate(
-                [self._encode(*view.padded(part[None]))[0].numpy() for part in parts]
-            )
+            view.encodings = view.encode_all(self.encoder)
 
     def forward(self, batch: batches.Batch, columns: Sequence[tf.Tensor]) -> tf.Tensor:
-        if len(columns) == 2:
-            columns = [self._encode(*columns)]
+        if self.encoder and len(columns) == 2:
+            columns = [encoding.encode(self.encoder, *columns)]
         return self.network(batch.state, batch.legal, batch.position, *columns)
 
     def logits(self, batch: batches.Batch, view: batches.View) -> np.ndarray:
         """Runs a few decisions, without tracing a graph."""
         columns = view.padded(batch.column) if self.encoder else ()
         return self.forward(tf.nest.map_structure(tf.constant, batch), columns).numpy()
-
-    def _encode(self, groups: Sequence[tf.Tensor], rows: tf.Tensor) -> tf.Tensor:
-        assert self.encoder
-        encodings = [
-            self.encoder(
-                dict(zip(self.encoder.inputs, tf.unstack(g, axis=2), strict=True))
-            )
-            for g in groups
-        ]
-        return tf.gather(tf.concat(encodings, 0), rows)

@@ -11,7 +11,7 @@ from compiler_opt.policy import batches
 
 Objective = Callable[[tf.Tensor, batches.Batch], tf.Tensor]
 
-# Outcomes are logarithms of scores, so these are per cent.
+# Outcomes are logarithms of costs, so these are per cent.
 _SCALE = 100.0
 
 

@@ -1,23 +1,26 @@
-"""Compiles excerpts under a policy: to try other choices, or to score it."""
+"""Compiles excerpts under a policy, and measures it on them."""
 
+import collections
 import dataclasses
-import functools
 import logging
+import math
 import pathlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from compiler_opt.base import errors, files, progress
 from compiler_opt.driver import excerpts as excerpts_lib
-from compiler_opt.driver import policies, scorecard, workers
+from compiler_opt.driver import policies, ratios, scorecard, workers
 from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.llvm import host, processes
 from compiler_opt.llvm import module as module_lib
-from compiler_opt.policy import examples, exploration, settings
 from compiler_opt.runtime import export_files, policy_files
 
 _log = logging.getLogger(__name__)
-_A = TypeVar("_A", bound=host.Advisor | None)
+_T = TypeVar("_T")
 Excerpts = Sequence[excerpts_lib.Excerpt]
 
 
@@ -33,73 +36,57 @@ class Rollouts:
         self, saved: policy_files.SavedPolicy, folder: pathlib.Path
     ) -> "Rollouts":
         """Replaces `folder` with the policy's bundle, which the result uses."""
-        compiler = policies.Policy(saved).applied_by(self.compiler, folder)
+        policy = policies.Policy(saved, compares=False)
+        compiler = policy.applied_by(self.compiler, folder)
         return Rollouts(compiler, self.num_workers, saved.encoder)
 
     def score(self, excerpts: Excerpts) -> scorecard.Figures:
         rows = []
-        for excerpt, _, allocations in self._compile(
-            "validating", excerpts, lambda _: None, must_pass=True
+        for excerpt, allocations in self.each(
+            "validating", excerpts, self.allocate, must_pass=True
         ):
-            rows += _against_default(excerpt, allocations)
-        return scorecard.scores(rows) | {"functions": rows}
+            rows += against_default(excerpt, allocations)
+        return summary(rows) | {"functions": rows}
 
-    def explore(
+    def allocate(
         self,
-        excerpts: Excerpts,
-        chosen: settings.Improvement,
-        seed: int,
-        number: int,
-    ) -> tuple[examples.Examples, scorecard.Figures]:
-        """Returns the trials of round `number`, and how the policy itself did."""
-        new = functools.partial(
-            exploration.Explorer,
-            translators=exploration.Translators(self.encoder),
-            chosen=chosen,
-            seed=(seed, number),
-            policy_in_trials=number > chosen.heuristic_rounds,
-        )
-        parts, rows, trials = [], [], 0
-        for excerpt, explorer, allocations in self._compile("exploring", excerpts, new):
-            parts.append(explorer.examples(allocations))
-            rows += _against_default(excerpt, allocations)
-            trials += sum(len(allocation.trials) for allocation in allocations)
-        if not trials:
-            raise errors.UserError(
-                f"round {number} found no decision with a choice to try. Start again "
-                "in another --root_dir, with more code in --data_path."
-            )
-        figures = scorecard.scores(rows) | {"functions": len(rows), "trials": trials}
-        return examples.join([part for part in parts if part]), figures
+        excerpt: excerpts_lib.Excerpt,
+        children: processes.Processes,
+        advisor: host.Advisor | None = None,
+    ) -> list[compiler_lib.Allocation]:
+        compiler = excerpts_lib.for_excerpts(self.compiler)
+        with files.scratch() as folder:
+            done = compiler.compile(excerpt.module, folder, children, advisor)
+            return done.allocations(excerpt.default)
 
-    def _compile(
+    def each(
         self,
         title: str,
         excerpts: Excerpts,
-        new: Callable[[excerpts_lib.Excerpt], _A],
+        work: Callable[[excerpts_lib.Excerpt, processes.Processes], _T],
+        until: float = math.inf,
         must_pass: bool = False,
-    ) -> Iterator[tuple[excerpts_lib.Excerpt, _A, list[compiler_lib.Allocation]]]:
-        compiler = excerpts_lib.for_excerpts(self.compiler)
+    ) -> Iterator[tuple[excerpts_lib.Excerpt, _T]]:
+        """Works on the excerpts, but starts none after `until`, by time.monotonic."""
 
-        def work(
+        def attempt(
             excerpt: excerpts_lib.Excerpt, children: processes.Processes
-        ) -> tuple[_A, list[compiler_lib.Allocation]] | module_lib.ModuleError:
-            advisor = new(excerpt)
-            with files.scratch() as folder:
-                try:
-                    done = compiler.compile(excerpt.module, folder, children, advisor)
-                    return advisor, done.allocations()
-                except module_lib.ModuleError as error:
-                    return error
+        ) -> _T | module_lib.ModuleError | None:
+            try:
+                return work(excerpt, children) if time.monotonic() < until else None
+            except module_lib.ModuleError as error:
+                return error
 
         with (
             progress.Progress(title, count(excerpts), "functions") as bar,
-            workers.in_order(work, excerpts, self.num_workers) as results,
+            workers.in_order(attempt, excerpts, self.num_workers) as results,
         ):
             for excerpt, result in zip(excerpts, results, strict=True):
+                if result is None:
+                    continue
                 bar.advance(len(excerpt.default), excerpt.project)
                 if not isinstance(result, module_lib.ModuleError):
-                    yield excerpt, *result
+                    yield excerpt, result
                     continue
                 problem = f"{excerpt.project}: {excerpt.module.name}: {result}"
                 if must_pass:
@@ -115,10 +102,35 @@ def count(excerpts: Excerpts) -> int:
     return sum(len(excerpt.default) for excerpt in excerpts)
 
 
-def _against_default(
+def against_default(
     excerpt: excerpts_lib.Excerpt, allocations: list[compiler_lib.Allocation]
 ) -> list[scorecard.Figures]:
-    default = list(excerpt.default.values())
-    return scorecard.functions(
-        excerpt.project, excerpt.module.name, default, allocations
-    )
+    by_name = {one.name: one for one in allocations}
+    return [
+        scorecard.function_row(
+            excerpt.project, excerpt.module.name, before, by_name[name]
+        )
+        | {"weight": excerpt.weights[name]}
+        for name, before in excerpt.default.items()
+    ]
+
+
+def summary(rows: Sequence[scorecard.Figures]) -> scorecard.Figures:
+    """Adds the costs to the scores: as a weighted mean, and as evaluate_policy's."""
+    totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
+    profiled = {row["project"] for row in rows if row["entry_count"]}
+    for row in rows:
+        calls = (row["entry_count"] or 0) if row["project"] in profiled else 1
+        totals[row["project"]] += (
+            calls * row["default_cost"],
+            calls * row["policy_cost"],
+        )
+    logs = np.log([row["cost_ratio"] for row in rows])
+    weights = [row["weight"] for row in rows]
+    return scorecard.scores(rows) | {
+        "cost_ratio_geomean": math.exp(
+            np.average(logs, weights=weights if any(weights) else None)
+        ),
+        "cost_ratio": ratios.geomean([new / old for old, new in totals.values()]),
+        "profiled": len(profiled) == len(totals),
+    }

@@ -1,11 +1,13 @@
 """The gin settings of train_policy. docs/configuration.md explains them."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import gin
 
 from compiler_opt.base import checks
 from compiler_opt.policy import objectives
+from compiler_opt.runtime import policy_files, tuning_files
 from compiler_opt.training import settings as training_settings
 
 _ONLY_OF_PRETRAINING = ("precision", "static_shapes", "cache_dir")
@@ -14,13 +16,18 @@ _ONLY_OF_PRETRAINING = ("precision", "static_shapes", "cache_dir")
 @gin.configurable("policy")
 @dataclasses.dataclass(frozen=True)
 class Policy:
+    acts_on: str = policy_files.EVICTIONS
     fine_tune: bool = False
+    exports_logits: bool = True
     width: int = 64
     layers: int = 2
     decisions_per_function: int = 64
 
     def __post_init__(self) -> None:
-        checks.boolean("policy.fine_tune", self.fine_tune)
+        kinds = policy_files.EVICTIONS, policy_files.RANGES
+        checks.one_of("policy.acts_on", self.acts_on, kinds)
+        for name in ("fine_tune", "exports_logits"):
+            checks.boolean(f"policy.{name}", getattr(self, name))
         for name in ("width", "layers", "decisions_per_function"):
             checks.integer(f"policy.{name}", getattr(self, name))
 
@@ -30,6 +37,8 @@ class Policy:
 class Improvement:
     rounds: int = 10
     max_seconds: float | None = None
+    # policy.gin has the cost. A run of release 0.2 resumes with its score.
+    measure: str = "score"
 
     functions_per_round: int = 1400
     max_function_decisions: int = 100
@@ -59,9 +68,45 @@ class Improvement:
             checks.positive(f"improvement.{name}", getattr(self, name))
         if self.max_seconds is not None:
             checks.positive("improvement.max_seconds", self.max_seconds)
+        checks.one_of("improvement.measure", self.measure, ("cost", "score"))
         checks.number("improvement.imitation_weight", self.imitation_weight)
         # This checks its settings too, and enters them in config.gin.
         objectives.check("improvement.objective", self.objective)
+
+    @property
+    def is_of_cost(self) -> bool:
+        return self.measure == "cost"
+
+
+@gin.configurable("ranges")
+@dataclasses.dataclass(frozen=True)
+class Ranges:
+    members: int = 8
+    boldness: float = 3.0
+    callee_saved_costs: Sequence[int] = (100, 0, 200)
+
+    trials_per_function: int = 24
+    weight_noise: float = 0.9
+    priority_noise: float = 1.7
+
+    curvature: float = 0.05
+    anchor: float = 0.001
+    loss_aversion: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.integer("ranges.members", self.members)
+        checks.integer("ranges.trials_per_function", self.trials_per_function, 2)
+        for name in ("boldness", "weight_noise", "priority_noise", "anchor"):
+            checks.number(f"ranges.{name}", getattr(self, name))
+        for name in ("curvature", "loss_aversion"):
+            checks.positive(f"ranges.{name}", getattr(self, name))
+        costs = self.callee_saved_costs
+        checks.require(
+            tuning_files.are_callee_saved_costs(costs),
+            "ranges.callee_saved_costs",
+            costs,
+            f"a list of integers from 0 to {tuning_files.MAX_CALLEE_SAVED_COST}",
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +114,7 @@ class Settings:
     train: training_settings.TrainSettings
     policy: Policy
     improvement: Improvement
+    ranges: Ranges | None
 
 
 def load() -> Settings:
@@ -82,4 +128,13 @@ def load() -> Settings:
             value,
             f"{field.default!r}, as only pretraining has this setting",
         )
-    return Settings(train, Policy(), Improvement())
+    policy, improvement = Policy(), Improvement()
+    if policy.acts_on == policy_files.EVICTIONS:
+        return Settings(train, policy, improvement, None)
+    checks.require(
+        improvement.is_of_cost,
+        "improvement.measure",
+        improvement.measure,
+        "'cost' for a policy that acts on ranges",
+    )
+    return Settings(train, policy, improvement, Ranges())

@@ -12,6 +12,9 @@ from compiler_opt.runs import config, folders, resuming
 from compiler_opt.training import checkpoints
 from compiler_opt.training import step as step_lib
 
+# Among what a run has fixed: a hash of the policy that it started from, or None.
+WARM_START = "--warm_start"
+
 
 class Stored:
     """What a policy run's folder holds, if anything.
@@ -29,12 +32,17 @@ class Stored:
         if not folder.holds_run():
             return
         with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
-            self._fixed = dict(stored["fixed"])
+            self._fixed = {WARM_START: None, "policy.acts_on": "evictions"}
+            self._fixed |= stored["fixed"]
         if checkpoints.periodic(folder):
             _, self._newest = checkpoints.newest(folder)
             self.state = self._newest.state
         elif folder.version_1_checkpoint.exists():
             self._read_version_1()
+
+    @property
+    def is_warm(self) -> bool:
+        return bool(self._fixed.get(WARM_START))
 
     def check(self, facts: Mapping[str, object]) -> list[str]:
         """Returns the changes of settings that the run accepts, or fails."""

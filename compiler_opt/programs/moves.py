@@ -9,7 +9,7 @@ from typing import Any
 from compiler_opt.runtime import tuning_files
 
 # A field of a plan, a key in it, and its new value. None removes the key.
-Edit = tuple[str, Any, int | None]
+Edit = tuple[str, Any, float | None]
 # As Sites.h describes one.
 Site = Mapping[str, Any]
 
@@ -30,6 +30,8 @@ class Style:
         choices: The share that overrule one decision.
         prologues: The share of the trials at a prologue that change the cost of a
             callee-saved register.
+        proposals: The share of trials that take the shifts around a site from one of
+            a range policy's proposals, if there are any.
         edits: The most edits that a trial makes.
         step: The usual size of an edit, in powers of two.
         temperature: The usual size of a loss that is accepted on the way, as a share
@@ -41,6 +43,7 @@ class Style:
     priorities: float = 0.4
     choices: float = 0.2
     prologues: float = 0.3
+    proposals: float = 0.2
     edits: int = 24
     step: float = 7
     temperature: float = 0.005
@@ -48,7 +51,11 @@ class Style:
 
 
 def propose(
-    plan: tuning_files.Plan, sites: Sequence[Site], style: Style, draw: random.Random
+    plan: tuning_files.Plan,
+    sites: Sequence[Site],
+    proposals: Sequence[tuning_files.Plan],
+    style: Style,
+    draw: random.Random,
 ) -> list[Edit]:
     if plan and (not sites or draw.random() < _REMOVALS):
         removals: list[Edit] = [
@@ -60,6 +67,14 @@ def propose(
     [site] = draw.choices(sites, [site["frequency"] for site in sites])
     if "is_prologue" in site and draw.random() < style.prologues:
         return [("callee_saved_cost", None, draw.choice(_CALLEE_SAVED_COSTS))]
+    if proposals and draw.random() < style.proposals:
+        other, share = draw.choice(proposals), draw.random()
+        return [
+            (field, number, getattr(other, field).get(number))
+            for number, _ in (*site["owners"], *site["others"])
+            if draw.random() < math.sqrt(share)
+            for field in ("weights", "priorities")
+        ]
     count = round(style.edits ** math.sqrt(draw.random()))
     return [_edit(plan, site, style, draw) for _ in range(count)]
 
@@ -90,7 +105,7 @@ def applied(plan: tuning_files.Plan, edits: Sequence[Edit]) -> tuning_files.Plan
     saved = plan.callee_saved_cost
     for field, key, value in edits:
         if field not in tables:
-            saved = value or 0
+            saved = int(value or 0)
         elif value is None:
             tables[field].pop(key, None)
         else:

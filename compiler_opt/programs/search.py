@@ -18,7 +18,7 @@ from typing import Any
 from compiler_opt.base import progress
 from compiler_opt.llvm import parking
 from compiler_opt.programs import counting, moves
-from compiler_opt.runtime import tuning_files
+from compiler_opt.runtime import policy_files, tuning_files
 
 _log = logging.getLogger(__name__)
 _FIRST_TRIAL_SECONDS = 300
@@ -80,6 +80,7 @@ class Climber:
         self.function = function
         self.default = self.current = self.best = default
         self.trials = 0
+        self.proposals: list[tuning_files.Plan] = []
         # What the function really executes, over what its profile says.
         self.scale = 1.0
         self._time_limit = 5 + 20 * seconds
@@ -126,7 +127,8 @@ class Climber:
         self._seconds += self._trial_seconds
         if self._overtaken:
             return self._overtaken.pop()
-        return moves.propose(self.current.plan, self.current.sites, style, draw)
+        now = self.current
+        return moves.propose(now.plan, now.sites, self.proposals, style, draw)
 
     def record(
         self,
@@ -164,10 +166,13 @@ class Climber:
 def start(
     functions: Sequence[parking.Parked],
     plans: Mapping[tuning_files.Key, tuning_files.Plan],
-    follow_policy: bool,
+    acts_on: str | None,
     workers: int,
 ) -> list[Climber]:
-    """Each function starts from the best of: no plan, its plan, and the policy's."""
+    """Each function starts from the best of: no plan, its plan, and the policy's.
+
+    `acts_on` is that of the policy in the parked compilers, or None to leave it aside.
+    """
 
     def begin(function: parking.Parked) -> Climber | None:
         empty, started = tuning_files.Plan(), time.monotonic()
@@ -179,7 +184,14 @@ def start(
         climber = Climber(function, Allocation.of(empty, outcome), seconds)
         if plan := plans.get(climber.key):
             climber.start_from(climber.attempt(plan))
-        if follow_policy:
+        if acts_on == policy_files.RANGES:
+            answer = function.ask("proposals", _FIRST_TRIAL_SECONDS)
+            if not answer:
+                _log.warning("The policy failed on %s.", function.name)
+            for proposal in answer["plans"] if answer else ():
+                climber.proposals.append(tuning_files.Plan.from_json(proposal))
+                climber.start_from(climber.attempt(climber.proposals[-1]))
+        elif acts_on:
             outcome = function.attempt(empty.to_json(), _FIRST_TRIAL_SECONDS, True)
             if not outcome:
                 _log.warning("The policy failed on %s.", function.name)
@@ -221,11 +233,14 @@ class Search:
     ) -> None:
         self._climbers = climbers
         self._done = done
+        if not done.trials:
+            done.trials = sum(len(climber.proposals) for climber in climbers)
         self._total_cost = total_cost
         self._style = style
         self._draw = random.Random(f"{seed} {done.trials}")
         self._lock = threading.Lock()
         self._stop = threading.Event()
+        self._note_gain()
 
     @property
     def cost_ratio(self) -> float:
@@ -283,6 +298,9 @@ class Search:
                 seconds = time.monotonic() - started
                 climber.record(base, edits, found, seconds, allowance)
                 self._done.trials += 1
-                history, ratio = self._done.history, self.cost_ratio
-                if not history or ratio < history[-1][1] - 2e-5:
-                    history.append((self._done.trials, ratio))
+                self._note_gain()
+
+    def _note_gain(self) -> None:
+        history, ratio = self._done.history, self.cost_ratio
+        if self._done.trials and (not history or ratio < history[-1][1] - 2e-5):
+            history.append((self._done.trials, ratio))

@@ -6,7 +6,7 @@ import pathlib
 import shutil
 from collections.abc import Mapping
 
-from compiler_opt.base import errors, files
+from compiler_opt.base import errors, files, pretrained
 from compiler_opt.driver import costs, policies
 from compiler_opt.llvm import parking, toolchain
 from compiler_opt.programs import (
@@ -19,7 +19,8 @@ from compiler_opt.programs import (
     verdict,
     workspace,
 )
-from compiler_opt.runtime import tuning_files
+from compiler_opt.runtime import policy_files, tuning_files
+from compiler_opt.schema import numberings
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Request:
         root: The run's folder.
         profile: Their own, if they have one.
         start: The policy to start from, if any.
+        guided: Whether the pretrained policy proposes plans, unless `start` does.
         names: The functions that may be tuned.
         max_seconds: For the search, over all the times that it is resumed.
         workers: How many trials run at once.
@@ -45,6 +47,7 @@ class Request:
     root: pathlib.Path
     profile: pathlib.Path | None
     start: policies.Policy | None
+    guided: bool
     names: policies.Names
     max_seconds: float
     workers: int
@@ -114,7 +117,8 @@ class _Tuner:
         """Makes the default build, and searches in its compilers."""
         request, space = self._request, self._space
         start = request.start or policies.HEURISTIC
-        policy = policies.Policy(start.saved, names=request.names)
+        saved, acts_on = self._guide()
+        policy = policies.Policy(saved, names=request.names)
         with parking.serving() as lot:
             default = space.build(
                 "default",
@@ -129,7 +133,7 @@ class _Tuner:
             climbers = search.start(
                 lot.functions,
                 {**earlier, **done.plans},
-                follow_policy=bool(request.start and not start.tuning),
+                acts_on=acts_on,
                 workers=request.workers,
             )
             search.calibrate(climbers, baseline.counts or {})
@@ -147,6 +151,20 @@ class _Tuner:
             "predicted_cost_ratio": searching.cost_ratio,
             "history": done.history,
         }
+
+    def _guide(self) -> tuple[policy_files.SavedPolicy | None, str | None]:
+        """Returns the policy for the parked compilers, and what it acts on."""
+        start = self._request.start
+        if start and not start.tuning:
+            saved = start.saved
+            return saved, saved.acts_on if saved else policy_files.EVICTIONS
+        if not self._request.guided:
+            return None, None
+        bundled, target = policy_files.find(pretrained.POLICY), self._space.clang.target
+        if bundled.numbering.is_for_another_target(numberings.Numbering(target)):
+            _log.info("No policy is bundled for %s, so none guides the search.", target)
+            return None, None
+        return bundled, bundled.acts_on
 
     def confirm(
         self, baseline: contest.Baseline, plans: Plans

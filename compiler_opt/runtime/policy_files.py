@@ -6,10 +6,16 @@ import pathlib
 
 from compiler_opt.base import errors, files, pretrained
 from compiler_opt.runs import folders
-from compiler_opt.runtime import export_files
+from compiler_opt.runtime import export_files, tuning_files
 from compiler_opt.schema import features, numberings
 
-FORMAT_VERSION = 1
+# Version 2 added range policies. The others stay readable by release 0.2.
+FORMAT_VERSION = 2
+EVICTIONS_FORMAT_VERSION = 1
+
+# What a policy acts on.
+EVICTIONS = "evictions"
+RANGES = "ranges"
 
 # In place of a path: any legal column.
 RANDOM = "random"
@@ -22,6 +28,9 @@ ENCODER = "encoder"
 SIGNATURE = "action"
 ENCODING = "encoding"
 LOGITS = "logits"
+# Of a range policy.
+FEATURES = "features"
+SHIFTS = "shifts"
 
 _REMEDY = "Restore the policy from a copy, or train it again"
 
@@ -36,6 +45,7 @@ class SavedPolicy:
         outputs: The name of each output's tensor, by its logging name.
         encoder: The one that it reads, if any.
         checksums: Of the files that its decisions depend on.
+        callee_saved_costs: For a range policy, that of each of its proposals.
     """
 
     folder: pathlib.Path
@@ -43,6 +53,11 @@ class SavedPolicy:
     outputs: dict[str, str]
     encoder: export_files.Export | None
     checksums: dict[str, str]
+    callee_saved_costs: tuple[int, ...] = ()
+
+    @property
+    def acts_on(self) -> str:
+        return RANGES if self.callee_saved_costs else EVICTIONS
 
 
 def checksums(folder: pathlib.Path) -> dict[str, str]:
@@ -74,7 +89,7 @@ def find(path: pathlib.Path) -> SavedPolicy:
             "--policy_path the saved_policy folder that train_policy leaves."
         )
     outputs, found = _outputs(folder), checksums(folder)
-    if not (folder / export_files.METADATA).exists():
+    if not (folder / export_files.METADATA).exists() and SHIFTS not in outputs:
         return SavedPolicy(folder, numberings.Numbering(), outputs, None, found)
     with files.reading_json(folder / export_files.METADATA, FORMAT_VERSION) as stored:
         if changed := sorted(stored["sha256"].items() ^ found.items()):
@@ -84,9 +99,11 @@ def find(path: pathlib.Path) -> SavedPolicy:
             )
         target, version = (str(stored[n] or "") for n in ("target", "llvm_version"))
         encoder = export_files.find(folder / ENCODER) if stored["encoder"] else None
-    return SavedPolicy(
-        folder, numberings.Numbering(target, version), outputs, encoder, found
-    )
+        costs = stored["callee_saved_costs"] if SHIFTS in outputs else ()
+        if SHIFTS in outputs and not tuning_files.are_callee_saved_costs(costs):
+            raise ValueError(f"callee_saved_costs is {costs!r}")
+    numbering = numberings.Numbering(target, version)
+    return SavedPolicy(folder, numbering, outputs, encoder, found, tuple(costs))
 
 
 def _outputs(folder: pathlib.Path) -> dict[str, str]:
@@ -98,7 +115,7 @@ def _outputs(folder: pathlib.Path) -> dict[str, str]:
         }
     except (KeyError, TypeError) as error:
         raise errors.UserError(f"{path} is damaged. {_REMEDY}.") from error
-    if features.ACTION not in outputs:
+    if features.ACTION not in outputs and SHIFTS not in outputs:
         raise errors.UserError(
             f"{folder} is not a policy: it has no output {features.ACTION}. If it is "
             "an encoder, make a policy of it with train_policy --encoder."

@@ -15,6 +15,8 @@ FILE_NAME = "tuning.json"
 PROFILE = "profile.profdata"
 
 MAX_SHIFT = 20
+# A shift is a multiple of this.
+STEP = 0.25
 MAX_CALLEE_SAVED_COST = 1000
 _MAX_NUMBER = 2**30
 
@@ -34,8 +36,8 @@ class Plan:
             costs, in hundredths of a copy a call. 0 leaves it to LLVM.
     """
 
-    weights: Mapping[int, int] = dataclasses.field(default_factory=dict)
-    priorities: Mapping[int, int] = dataclasses.field(default_factory=dict)
+    weights: Mapping[int, float] = dataclasses.field(default_factory=dict)
+    priorities: Mapping[int, float] = dataclasses.field(default_factory=dict)
     choices: Mapping[tuple[int, int], int] = dataclasses.field(default_factory=dict)
     callee_saved_cost: int = 0
 
@@ -55,20 +57,34 @@ class Plan:
     def from_json(cls, stored: Mapping[str, Any]) -> "Plan":
         """Raises KeyError, TypeError or ValueError. The plugin trusts what passes."""
 
-        def number(value: object, low: int = 0, high: int = _MAX_NUMBER) -> int:
-            if type(value) is not int or not low <= value <= high:
-                raise ValueError(f"{value!r} is not an integer from {low} to {high}")
+        def number(value: object, high: int = _MAX_NUMBER) -> int:
+            if type(value) is not int or not 0 <= value <= high:
+                raise ValueError(f"{value!r} is not an integer from 0 to {high}")
             return value
 
-        def shifts(name: str) -> dict[int, int]:
-            return {
-                number(key): number(shift, -MAX_SHIFT, MAX_SHIFT)
-                for key, shift in stored[name]
-            }
+        def shift(value: Any) -> float:
+            is_number = type(value) in (int, float)
+            if not (is_number and abs(value) <= MAX_SHIFT) or value % STEP:
+                raise ValueError(
+                    f"{value!r} is not a multiple of {STEP} from {-MAX_SHIFT} to "
+                    f"{MAX_SHIFT}"
+                )
+            return value
+
+        def shifts(name: str) -> dict[int, float]:
+            return {number(key): shift(value) for key, value in stored[name]}
 
         choices = {(number(a), number(b)): number(c) for a, b, c in stored["choices"]}
         saved = number(stored["callee_saved_cost"], high=MAX_CALLEE_SAVED_COST)
         return cls(shifts("weights"), shifts("priorities"), choices, saved)
+
+
+def are_callee_saved_costs(values: object) -> bool:
+    return (
+        isinstance(values, list | tuple)
+        and bool(values)
+        and all(type(v) is int and 0 <= v <= MAX_CALLEE_SAVED_COST for v in values)
+    )
 
 
 # A function's symbol, and a hash of its instructions and profile before allocation.

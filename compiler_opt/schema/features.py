@@ -63,6 +63,28 @@ STATE = (
 # LLVM holds the rest as floats.
 INTEGER_STATE = (MASK, *STATE_FLAGS, *STAGES, "is_local")
 
+# What a range policy reads of a live range, in the order of RangeFeatures.h.
+RANGE = (
+    "accesses_by_hottest_range",
+    "accesses_by_hottest_access",
+    "instructions",
+    "length",
+    "lifetime_by_accesses",
+    "lifetime_by_function",
+    "calls_by_accesses",
+    "accesses",
+    "pressure",
+    "crowded_share",
+    "write_share",
+    "update_share",
+    "copy_share",
+    "fixed_copy_share",
+    "is_local",
+    "is_rematerializable",
+    "function_crowded_share",
+    "function_call_share",
+)
+
 # Flags that describe the operand and do not tell which opcode holds it.
 OPERAND_FLAGS = (
     "use_def_read",

@@ -23,7 +23,7 @@ public:
         Heuristic(std::move(Default)), Observer(std::move(Observer)),
         Reader(Reader), Ours(Ours),
         Instructions(*MRI, *LIS, Frequencies, Loops) {
-    Ours.beginFunction({MF, *LIS, *VRM}, Frequencies);
+    Ours.beginFunction({MF, *LIS, *VRM, RegClassInfo, Frequencies, Loops});
     if (int Percent = Ours.calleeSavedCost())
       internals::AllocatorEnd::after(RegClassInfo, RegCosts).CalleeSavedCost =
           llvm::BlockFrequency(llvm::SaturatingMultiply<uint64_t>(

@@ -19,26 +19,24 @@ namespace compiler_opt {
 
 /// Makes a new copy let go of the build's files and pipes, and of the
 /// compiler's handlers, which would remove its outputs. Returns \p Socket's new
-/// number; it is all that stays open.
+/// number; it is all that stays connected.
 inline int isolate(int Socket) {
   IsCopy = true;
   int Kept = fcntl(Socket, F_DUPFD, 3), Nothing = open("/dev/null", O_RDWR);
-  for (int Stream : {0, 1, 2})
-    dup2(Nothing, Stream);
-  dup2(Kept, 3);
-  std::vector<int> Open;
+  std::vector<int> Open = {0, 1, 2};
   std::error_code Error;
   for (llvm::sys::fs::directory_iterator File("/proc/self/fd", Error), End;
        !Error && File != End; File.increment(Error))
     Open.push_back(std::stoi(llvm::sys::path::filename(File->path()).str()));
+  // Their numbers stay taken, as the copy may still write its remarks to one.
   for (int Descriptor : Open)
-    if (Descriptor > 3)
-      close(Descriptor);
+    if (Descriptor != Kept)
+      dup2(Nothing, Descriptor);
   for (int Signal = 1; Signal < NSIG; ++Signal)
     signal(Signal, SIG_DFL);
   llvm::remove_fatal_error_handler();
   llvm::install_fatal_error_handler([](void *, auto, bool) { _exit(1); });
-  return 3;
+  return Kept;
 }
 
 class Fork {

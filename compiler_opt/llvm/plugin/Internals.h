@@ -18,6 +18,7 @@
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Support/BlockFrequency.h"
 #include "llvm/Support/CommandLine.h"
+#include <cmath>
 
 #if LLVM_VERSION_MAJOR < 21
 #error "Before LLVM 21, a plugin cannot add passes to code generation."
@@ -77,12 +78,12 @@ template <typename T> const llvm::RAGreedy &asAllocator(const T &Advisor) {
 /// Moves a range forward in the allocator's queue, or back. LLVM's priority is
 /// a size in the low 24 bits, under bits that sort the ranges into classes. A
 /// small \p Shift scales the size, and a large one also changes the class.
-inline unsigned shiftPriority(unsigned Priority, int Shift) {
+inline unsigned shiftPriority(unsigned Priority, double Shift) {
   constexpr unsigned SizeBits = (1u << 24) - 1;
   constexpr unsigned IsGlobal = 1u << 29, HasHint = 1u << 30;
   uint64_t Size = Priority & SizeBits;
   unsigned Class = Priority & ~SizeBits;
-  Size = Shift < 0 ? Size >> -Shift : Size << Shift;
+  Size *= std::exp2(Shift);
   if (Shift >= 4)
     Class |= IsGlobal | HasHint;
   if (Shift <= -4)

@@ -36,6 +36,20 @@ public:
   /// Whether the compiler's policy decides, and its choices are noted.
   bool followsPolicy() const { return *Request.getBoolean("policy"); }
 
+  bool wantsSites() const { return *Request.getNumber("cost_limit") > 0; }
+
+  /// Whether this is a question about the function, and no trial.
+  bool asks(llvm::StringRef What) const {
+    return Request.getString("question") == What;
+  }
+
+  [[noreturn]] void answer(llvm::json::Object Reply) const {
+    std::string Text;
+    llvm::raw_string_ostream(Text) << llvm::json::Value(std::move(Reply));
+    sockets::sendAll(Channel, Text);
+    _exit(0);
+  }
+
   llvm::json::Array Sites, Choices;
 
   [[noreturn]] void end(const llvm::MachineFunction &MF,
@@ -48,13 +62,9 @@ public:
       Named[One.Name] = One.Value;
     if (*Named.getNumber("cost") > *Request.getNumber("cost_limit"))
       Sites.clear();
-    std::string Text;
-    llvm::raw_string_ostream(Text) << llvm::json::Value(
-        llvm::json::Object{{"results", std::move(Named)},
-                           {"sites", std::move(Sites)},
-                           {"choices", std::move(Choices)}});
-    sockets::sendAll(Channel, Text);
-    _exit(0);
+    answer(llvm::json::Object{{"results", std::move(Named)},
+                              {"sites", std::move(Sites)},
+                              {"choices", std::move(Choices)}});
   }
 
 private:

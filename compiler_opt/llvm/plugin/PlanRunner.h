@@ -1,4 +1,4 @@
-// Allocates one function by a plan that `tune` found, or is trying out.
+// Allocates one function by a plan of `tune`, or of a range policy.
 // runtime/tuning_files.py describes a plan.
 
 #ifndef COMPILER_OPT_PLANRUNNER_H
@@ -26,6 +26,13 @@ inline void remarkOnPlan(const llvm::MachineFunction &MF, bool Applies) {
         << F.getName() << " has changed since it was tuned");
 }
 
+inline void remarkOnCorrection(const llvm::MachineFunction &MF) {
+  const llvm::Function &F = MF.getFunction();
+  F.getContext().diagnose(
+      llvm::OptimizationRemark("compiler-opt", "Corrected", &F)
+      << F.getName() << " is allocated by the policy's plan");
+}
+
 class PlanRunner final : public Runner {
 public:
   /// \p Plan has been checked by whoever wrote it.
@@ -33,22 +40,24 @@ public:
       : Numbered(std::move(Numbered)),
         CalleeSavedCost(*Plan.getInteger("callee_saved_cost")) {
     auto Rows = [&](llvm::StringRef Name) {
-      std::vector<std::vector<int>> Read;
+      std::vector<std::vector<double>> Read;
       llvm::json::Path::Root Root;
       llvm::json::fromJSON(*Plan.get(Name), Read, Root);
       return Read;
     };
-    for (const std::vector<int> &Row : Rows("weights"))
+    for (const std::vector<double> &Row : Rows("weights"))
       Weights[Row[0]] = Row[1];
-    for (const std::vector<int> &Row : Rows("priorities"))
+    for (const std::vector<double> &Row : Rows("priorities"))
       Priorities[Row[0]] = Row[1];
-    for (const std::vector<int> &Row : Rows("choices"))
-      Choices[{Row[0], Row[1]}] = Row[2];
+    for (const std::vector<double> &Row : Rows("choices"))
+      Choices[{unsigned(Row[0]), unsigned(Row[1])}] = Row[2];
   }
 
   const Ranges &ranges() const { return Numbered; }
-  int weightShift(unsigned Range) const { return Weights.lookup(Range); }
-  int priorityShift(unsigned Range) const { return Priorities.lookup(Range); }
+  double weightShift(unsigned Range) const { return Weights.lookup(Range); }
+  double priorityShift(unsigned Range) const {
+    return Priorities.lookup(Range);
+  }
 
   /// In percent of the entry block's frequency. 0 leaves it to LLVM.
   int calleeSavedCost() const { return CalleeSavedCost; }
@@ -63,10 +72,11 @@ public:
     if (!Number)
       return Priority;
     // A range that was evicted comes back with the weight that it was given.
-    if (int Shift = weightShift(*Number);
+    if (double Shift = weightShift(*Number);
         Shift && Range.isSpillable() &&
         Scaled.lookup(Range.reg()) != Range.weight()) {
-      Range.setWeight(std::min(std::ldexp(Range.weight(), Shift), FLT_MAX));
+      Range.setWeight(
+          std::min<double>(Range.weight() * std::exp2(Shift), FLT_MAX));
       Scaled[Range.reg()] = Range.weight();
     }
     return internals::shiftPriority(Priority, priorityShift(*Number));
@@ -103,7 +113,7 @@ private:
 
   const Ranges Numbered;
   const int CalleeSavedCost;
-  llvm::DenseMap<unsigned, int> Weights, Priorities;
+  llvm::DenseMap<unsigned, double> Weights, Priorities;
   llvm::DenseMap<RangeAndTurn, unsigned> Choices;
 
   llvm::DenseMap<llvm::Register, float> Scaled;

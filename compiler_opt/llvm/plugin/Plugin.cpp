@@ -51,7 +51,7 @@ public:
       fail("-regalloc-enable-advisor names another advisor. Leave it out");
     Stock->doInitialization(M);
     const Triple &Target = TM.getTargetTriple();
-    Ours.emplace(Target, Chosen, isForDevice(M, Target));
+    Ours.emplace(M, Target, Chosen, isForDevice(M, Target));
     Provider = std::make_unique<AdvisorProvider>(M.getContext(),
                                                  Stock->getProvider(), *Ours);
     return Changed;
@@ -131,12 +131,14 @@ RegisterTargetPassConfigCallback Hook([](TargetMachine &TM, PassManagerBase &PM,
   const Requests Asks;
   auto *Evictions = new Analysis(TM);
   PM.add(Evictions);
-  if (Asks.Tuner || (Chosen && Chosen->hasPlans()))
+  const bool Plans = Chosen && Chosen->rangeSettings();
+  if (Asks.Tuner || Plans || (Chosen && Chosen->hasPlans()))
     PM.add(new PriorityAnalysis(*Evictions));
   if (Asks.Tuner)
     Config->insertPass(&RAGreedyLegacyID, &Assigned::ID);
   Config->insertPass(&VirtRegRewriterID, &Rewritten::ID);
-  if (Asks.wantResults() && TM.getOptLevel() != CodeGenOptLevel::None)
+  if ((Asks.wantResults() || Plans) &&
+      TM.getOptLevel() != CodeGenOptLevel::None)
     Config->insertPass(&PrologEpilogCodeInserterID, &Finished::ID);
 });
 

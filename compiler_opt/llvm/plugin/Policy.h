@@ -4,7 +4,7 @@
 #define COMPILER_OPT_POLICY_H
 
 #include "ModelRunner.h"
-#include "Ranges.h"
+#include "RangeModel.h"
 #include "llvm/Demangle/Demangle.h"
 #include "llvm/TargetParser/Triple.h"
 #include <fnmatch.h>
@@ -29,6 +29,18 @@ public:
   /// Whether it is a result of `tune`.
   bool hasPlans() { return files().manifest().getObject("plans"); }
 
+  /// Is null unless it is a range policy.
+  const llvm::json::Object *rangeSettings() {
+    return files().manifest().getObject("ranges");
+  }
+
+  void checkTarget(const llvm::Triple &Target) {
+    if (!target().empty() && target().split('-').first != Target.getArchName())
+      refuse(Folder + " is a policy for " + target() +
+             ", and the compiler's target is " + Target.str() +
+             ". Train one for that target.");
+  }
+
   /// Returns the plans for functions of this name by fingerprint, or null.
   const llvm::json::Object *plansOf(const llvm::MachineFunction &MF) {
     const llvm::json::Object *Plans = files().manifest().getObject("plans");
@@ -39,22 +51,30 @@ public:
 
   /// Returns a runner for one thread's use, until it is given back. Under
   /// ThinLTO the next module takes it over, with its models and encodings.
+  /// Null means that the heuristic makes the decisions.
   std::unique_ptr<Runner> borrow(const Decision &First,
                                  const llvm::Triple &Target) {
-    if (!target().empty() && target().split('-').first != Target.getArchName())
-      refuse(Folder + " is a policy for " + target() +
-             ", and the compiler's target is " + Target.str() +
-             ". Train one for that target.");
+    if (hasPlans() || rangeSettings())
+      return nullptr;
+    checkTarget(Target);
     std::lock_guard<std::mutex> Lock(Guard);
     if (!Idle.empty())
       return Idle.pop_back_val();
     if (*Files->manifest().getBoolean("random"))
       return std::make_unique<RandomRunner>();
-    if (Files->manifest().getObject("plans"))
-      return std::make_unique<Runner>();
-    if (!LiteRt)
-      LiteRt.emplace(*Files);
-    return std::make_unique<ModelRunner>(*Files, *LiteRt, First);
+    return std::make_unique<ModelRunner>(*Files, library(), First);
+  }
+
+  /// The same for a range policy.
+  std::unique_ptr<RangeModel> borrowRangeModel() {
+    std::lock_guard<std::mutex> Lock(Guard);
+    return IdleModels.empty() ? std::make_unique<RangeModel>(*Files, library())
+                              : IdleModels.pop_back_val();
+  }
+
+  void giveBack(std::unique_ptr<RangeModel> Used) {
+    std::lock_guard<std::mutex> Lock(Guard);
+    IdleModels.push_back(std::move(Used));
   }
 
   void giveBack(std::unique_ptr<Runner> Used) {
@@ -80,15 +100,22 @@ private:
   }
 
   const Bundle &files() {
-    std::lock_guard<std::mutex> Lock(Guard);
-    return Files ? *Files : Files.emplace(Folder);
+    // Once it is read, no lock is taken that a forked copy could wait for.
+    std::call_once(Read, [&] { Files.emplace(Folder); });
+    return *Files;
+  }
+
+  const litert::Library &library() {
+    return LiteRt ? *LiteRt : LiteRt.emplace(*Files);
   }
 
   const std::string Folder;
+  std::once_flag Read;
   std::mutex Guard;
   std::optional<Bundle> Files;
   std::optional<litert::Library> LiteRt;
   llvm::SmallVector<std::unique_ptr<Runner>> Idle;
+  llvm::SmallVector<std::unique_ptr<RangeModel>> IdleModels;
 };
 
 } // namespace compiler_opt

@@ -29,10 +29,16 @@ inline std::string asBytes(const Results &All) {
   return Names + "\n" + Values;
 }
 
-/// The cost is the first of the results.
-inline double costIn(llvm::StringRef Bytes) {
-  return Tensor{"", "", Bytes.split('\n').second.str()}.at<double>(0);
-}
+/// The first two of the results, as `asBytes` wrote them.
+struct Outcome {
+  double Cost, Instructions;
+
+  explicit Outcome(llvm::StringRef Bytes) {
+    Tensor Values{"", "", Bytes.split('\n').second.str()};
+    Cost = Values.at<double>(0);
+    Instructions = Values.at<double>(1);
+  }
+};
 
 /// Returns the spill slot that \p Access reads or writes, if it is one.
 inline std::optional<int> spillSlot(const llvm::MachineMemOperand &Access,

@@ -17,6 +17,9 @@ struct Allocator {
   const llvm::MachineFunction &MF;
   const llvm::LiveIntervals &LIS;
   const llvm::VirtRegMap &VRM;
+  const llvm::RegisterClassInfo &Classes;
+  const llvm::MachineBlockFrequencyInfo &Frequencies;
+  const llvm::MachineLoopInfo &Loops;
 };
 
 struct Decision {

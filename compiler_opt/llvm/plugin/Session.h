@@ -8,7 +8,7 @@
 #include "Log.h"
 #include "Notes.h"
 #include "Parking.h"
-#include "Policy.h"
+#include "Planner.h"
 #include "Sampling.h"
 #include "Sites.h"
 #include <cstdlib>
@@ -28,6 +28,8 @@ struct Requests {
   /// The name of a host's socket, and of that of `tune`.
   const char *Host = std::getenv("COMPILER_OPT_HOST");
   const char *Tuner = std::getenv("COMPILER_OPT_TUNER");
+  /// Whether a function that the profile did not see is offered to it too.
+  bool OffersAll = std::getenv("COMPILER_OPT_OFFER_ALL");
   /// A file to make if the registers are left for the linker to allocate.
   const char *LTOMark = std::getenv("COMPILER_OPT_LTO_MARK");
 
@@ -37,10 +39,13 @@ struct Requests {
 class Session {
 public:
   /// \p Chosen is null where the flags name no policy.
-  Session(const llvm::Triple &Target, Policy *Chosen, bool IsDevice)
+  Session(const llvm::Module &M, const llvm::Triple &Target, Policy *Chosen,
+          bool IsDevice)
       : Target(Target), Chosen(Chosen), IsDevice(IsDevice) {
     if (Asks.LogFolder)
       Out.emplace(Asks.LogFolder, Target, IsDevice);
+    if (Chosen && Chosen->rangeSettings())
+      Planning.emplace(*Chosen, M);
   }
 
   ~Session() {
@@ -52,18 +57,19 @@ public:
   bool isDevice() const { return IsDevice; }
 
   /// Is called as each round of allocation begins. RISC-V has two.
-  void beginFunction(const Allocator &State,
-                     const llvm::MachineBlockFrequencyInfo &Frequencies) {
+  void beginFunction(const Allocator &State) {
     if (Now->State)
       return;
     Now->State.emplace(State);
     // The build that `tune` parks in is its baseline, so it has no policy.
     Now->HasPolicy = !Asks.Tuner && (!Chosen || Chosen->selects(State.MF));
     if (Asks.Tuner)
-      offerToTuner(Frequencies);
+      offerToTuner(*Now->State);
+    else if (Planning && Now->HasPolicy)
+      makePlan(*Now->State);
     else if (Chosen && Now->HasPolicy)
-      findPlan(Frequencies);
-    if (Asks.Notes) {
+      findPlan(*Now->State);
+    if (Asks.Notes && !Copy.isCopy()) {
       Now->Told.emplace(State);
       if (Now->Plan)
         Now->Told->addPlan(*Now->Plan);
@@ -81,6 +87,8 @@ public:
   /// Returns whether anyone needs the decision about \p Range. If not, the
   /// heuristic makes it.
   bool attends(llvm::Register Range) {
+    if (Now->IsContestant)
+      return false;
     if (Now->Plan)
       Now->Plan->begin(Range);
     if (Surveying || (Out && !Copy.isCopy() && !Trying))
@@ -135,7 +143,7 @@ public:
       if (Remote)
         Remote->endTrial(*Report);
       else if (!Report->empty())
-        Out->addTrial(Now->Step - 1, Column, costIn(*Report));
+        Out->addTrial(Now->Step - 1, Column, Outcome(*Report).Cost);
     }
     return Given.Column;
   }
@@ -147,7 +155,7 @@ public:
 
   void afterAssignment(const llvm::MachineFunction &,
                        const llvm::MachineBlockFrequencyInfo &Frequencies) {
-    if (Trying)
+    if (Trying && Trying->wantsSites())
       Trying->Sites = SiteFinder(*Now->State, *Now->Plan).hottest(Frequencies);
   }
 
@@ -158,6 +166,8 @@ public:
       return;
     if (Asks.wantResults())
       Now->Score = llvm::calculateRegAllocScore(MF, Frequencies).getScore();
+    else if (Now->IsContestant)
+      Now->Score = 0;
     else
       Now.emplace();
   }
@@ -174,6 +184,8 @@ public:
       All.push_back({"entry_count", *Count});
     if (Now->IsTuned)
       All.push_back({"planned", double(Now->Plan.has_value())});
+    if (Planning && Now->Plan)
+      All.push_back({"corrected", 1});
     if (Trying)
       Trying->end(MF, All);
     if (Surveying)
@@ -201,6 +213,8 @@ private:
     /// Whether `tune` knew its name. If it has no plan, it has changed since.
     bool IsTuned = false;
     std::optional<PlanRunner> Plan;
+    /// Whether this is a copy that only finds what one allocation costs.
+    bool IsContestant = false;
     std::optional<Notes> Told;
     std::optional<Sampler> Sample;
     unsigned Step = 0;
@@ -250,26 +264,45 @@ private:
         Trying->Choices.push_back(std::move(*Choice));
   }
 
-  void findPlan(const llvm::MachineBlockFrequencyInfo &Frequencies) {
-    const llvm::MachineFunction &MF = Now->State->MF;
+  void makePlan(const Allocator &State) {
+    Chosen->checkTarget(Target);
+    if (std::optional<PlanRunner> Made = Planning->choose(State, Copy))
+      Now->Plan.emplace(std::move(*Made));
+    Now->IsContestant = Copy.isCopy();
+    if (Now->Plan && !Copy.isCopy())
+      remarkOnCorrection(State.MF);
+  }
+
+  void findPlan(const Allocator &State) {
+    const llvm::MachineFunction &MF = State.MF;
     const llvm::json::Object *Plans = Chosen->plansOf(MF);
     if (!Plans)
       return;
     Now->IsTuned = true;
-    Ranges Numbered(MF, Frequencies, Now->State->VRM);
+    Ranges Numbered(MF, State.Frequencies, State.VRM);
     if (const auto *Plan = Plans->getObject(Numbered.fingerprint()))
       Now->Plan.emplace(std::move(Numbered), *Plan);
     remarkOnPlan(MF, /*Applies=*/Now->Plan.has_value());
   }
 
-  void offerToTuner(const llvm::MachineBlockFrequencyInfo &Frequencies) {
-    const llvm::MachineFunction &MF = Now->State->MF;
-    double Count = entryCount(MF).value_or(0);
+  void offerToTuner(const Allocator &State) {
+    const llvm::MachineFunction &MF = State.MF;
+    double Count = Asks.OffersAll ? 1 : entryCount(MF).value_or(0);
     if (!Count || (Chosen && !Chosen->selects(MF)))
       return;
-    Ranges Numbered(MF, Frequencies, Now->State->VRM);
+    Ranges Numbered(MF, State.Frequencies, State.VRM);
     Trying = PlanTrial::offer(Asks.Tuner, MF, Numbered,
-                              Count * Cost(MF, Frequencies).total());
+                              Count * Cost(MF, State.Frequencies).total());
+    if (Trying && Trying->asks("ranges"))
+      Trying->answer(RangeFeatures(State, Numbered).describe());
+    if (Trying && Trying->asks("proposals")) {
+      Chosen->checkTarget(Target);
+      Proposals Offered = Planning->propose(State, {State, Numbered});
+      llvm::json::Array Plans;
+      for (size_t Which = 0; Which < Offered.size(); ++Which)
+        Plans.push_back(Offered.plan(Which));
+      Trying->answer(llvm::json::Object{{"plans", std::move(Plans)}});
+    }
     if (Trying) {
       Now->Plan.emplace(std::move(Numbered), Trying->plan());
       Now->HasPolicy = Trying->followsPolicy();
@@ -283,6 +316,7 @@ private:
   Policy *const Chosen;
   const bool IsDevice;
   std::optional<Log> Out;
+  std::optional<Planner> Planning;
 
   Runner Default;
   std::unique_ptr<Runner> Borrowed;

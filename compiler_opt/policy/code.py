@@ -1,0 +1,91 @@
+"""The code that a policy is improved and validated on."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+from compiler_opt.base import hashing
+from compiler_opt.data import split
+from compiler_opt.driver import excerpts
+from compiler_opt.llvm import module
+from compiler_opt.policy import rollouts as rollouts_lib
+from compiler_opt.runs import folders
+
+_log = logging.getLogger(__name__)
+# Functions. With fewer, a policy fits their quirks, or a round wins by luck.
+_ENOUGH_TO_LEARN = 1000
+_ENOUGH_TO_ADAPT = 200
+_ENOUGH_TO_VALIDATE = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    training: rollouts_lib.Excerpts
+    validation: rollouts_lib.Excerpts
+    rollouts: rollouts_lib.Rollouts
+
+    def identities(self) -> dict[str, object]:
+        return {
+            flag: hashing.name([(e.module.name, [*e.default.values()]) for e in some])
+            for flag, some in (
+                ("--data_path", self.training),
+                ("--eval_data_path", self.validation),
+            )
+        }
+
+    def warn_if_small(self, is_warm: bool) -> None:
+        enough = _ENOUGH_TO_ADAPT if is_warm else _ENOUGH_TO_LEARN
+        own, held_out = map(rollouts_lib.count, (self.training, self.validation))
+        if own < enough or held_out < _ENOUGH_TO_VALIDATE:
+            _log.warning(
+                "this is too little code: %d function(s) to learn from and %d to "
+                "validate on, where it takes about %d and %d. The policy may do worse "
+                "than its start on other code. Add projects to --data_path%s, or for "
+                "one program use tune.",
+                own,
+                held_out,
+                enough,
+                _ENOUGH_TO_VALIDATE,
+                "" if is_warm else ", give --warm_start=pretrained",
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Code:
+    """What to improve on. Without `validation`, part of `training` is held out."""
+
+    training: Sequence[module.Corpus]
+    validation: Sequence[module.Corpus]
+    rollouts: rollouts_lib.Rollouts
+
+    def prepare(
+        self, folder: folders.PolicyFolder, fraction: float, only_called: bool
+    ) -> Prepared:
+        """With `only_called`, it leaves out the functions that a profile never saw."""
+
+        def cut(corpora: Sequence[module.Corpus]) -> list[excerpts.Excerpt]:
+            compiler, workers = self.rollouts.compiler, self.rollouts.num_workers
+            found = excerpts.prepare(corpora, compiler, folder.excerpts, workers)
+            return excerpts.called(found) if only_called else found
+
+        found = cut(self.training)
+        if self.validation:
+            return Prepared(found, cut(self.validation), self.rollouts)
+        training, validation, description = split.divide(
+            found,
+            fraction,
+            size_of=lambda excerpt: len(excerpt.default),
+            groups={
+                "project": lambda excerpt: excerpt.project,
+                "module": lambda e: split.source_of(e.project, e.module.name),
+                "excerpt": lambda excerpt: (excerpt.module.name, *excerpt.default),
+            },
+        )
+        if validation:
+            _log.info("Of --data_path, %s.", description)
+        else:
+            _log.warning(
+                "none of --data_path can be held out, so rounds are compared on the "
+                "code that they learn from, which flatters them. Give --eval_data_path."
+            )
+        return Prepared(training, validation or training, self.rollouts)

@@ -1,0 +1,83 @@
+"""Writes a range policy's files. docs/policy.md describes them."""
+
+import itertools
+import pathlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from compiler_opt.base import urls
+from compiler_opt.export import converting
+from compiler_opt.policy import exporting
+from compiler_opt.policy import settings as settings_lib
+from compiler_opt.policy.ranges import fitting, network
+from compiler_opt.runtime import export_files, policy_files, tflite, tuning_files
+from compiler_opt.schema import features, opcodes
+
+# A call has a fixed cost, and most hot functions have fewer ranges than this.
+_RANGES_AT_ONCE = 64
+# A shift that lies on the edge between two steps may be rounded either way.
+_ROUNDED_APART = 0.01
+
+
+class Exporter:
+    """Exports one policy, with the weights that it has at each call."""
+
+    def __init__(self, model: fitting.Model, settings: settings_lib.Ranges) -> None:
+        self._model, self._settings = model, settings
+        widths = {policy_files.FEATURES: len(features.RANGE)}
+        if model.export:
+            widths[policy_files.ENCODING] = model.export.encoding_size
+        self._specs = {
+            name: tf.TensorSpec([_RANGES_AT_ONCE, width], name=name)
+            for name, width in widths.items()
+        }
+        self._module = tf.Module()
+        self._module.weights = [weight.value for weight in model.network.weights]
+        traced = tf.function(self._propose, autograph=False)
+        self._signature = traced.get_concrete_function(**self._specs)
+
+    def _propose(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        shifts, _ = self._model.network(*(inputs[name] for name in self._specs))
+        return {policy_files.SHIFTS: network.proposals(shifts, self._settings.boldness)}
+
+    def export(
+        self,
+        destinations: Sequence[urls.Path],
+        numbering: opcodes.Numbering,
+        details: Mapping[str, object],
+    ) -> None:
+        """Makes copies of one export, which appear only if it passes its checks."""
+        costs = itertools.cycle(self._settings.callee_saved_costs)
+        own = {
+            "format_version": policy_files.FORMAT_VERSION,
+            "acts_on": policy_files.RANGES,
+            "callee_saved_costs": [
+                *itertools.islice(costs, 1 + self._settings.members)
+            ],
+        }
+        with converting.staging(destinations) as folder:
+            exporting.save(self._module, self._signature, [policy_files.SHIFTS], folder)
+            exporting.add_encoder(self._model.export, self._model.encoder, folder)
+            exporting.refuse(destinations[0], self._faults(folder))
+            exporting.write_metadata(folder, numbering, {**own, **details})
+
+    def _faults(self, folder: pathlib.Path) -> list[str]:
+        random, own = np.random.default_rng(0), self._model.network
+        noise = random.normal(size=(_RANGES_AT_ONCE, own.mean.shape[0]))
+        values = (own.mean.numpy() + noise / own.scale.numpy()).astype(np.float32)
+        parts = np.split(values, [len(features.RANGE)], axis=1)
+        inputs = dict(zip(self._specs, parts, strict=False))
+        model, faults = tflite.Model(folder / export_files.MODEL), []
+        expected = self._signature(**inputs)[policy_files.SHIFTS].numpy()
+        difference = np.abs(model(inputs)[policy_files.SHIFTS] - expected)
+        if not (
+            difference.max() <= tuning_files.STEP
+            and (difference > 0).mean() <= _ROUNDED_APART
+        ):
+            faults.append("LiteRT and Keras differ")
+        broken = model({name: part * np.nan for name, part in inputs.items()})
+        if not (np.abs(broken[policy_files.SHIFTS]) <= network.LIMITS).all():
+            faults.append("NaN takes its shifts past their limits")
+        return faults

@@ -1,0 +1,58 @@
+"""Gives a new policy the weights of an exported one."""
+
+import shutil
+
+import numpy as np
+import tensorflow as tf
+
+from compiler_opt.base import errors, files, native_logs
+from compiler_opt.policy import model
+from compiler_opt.policy import settings as settings_lib
+from compiler_opt.policy.ranges import network
+from compiler_opt.runtime import export_files, policy_files
+
+
+def check(
+    source: policy_files.SavedPolicy,
+    settings: settings_lib.Settings,
+    encoder: export_files.Export | None,
+) -> None:
+    """Fails unless a network with these settings and this encoder can take over."""
+    if source.acts_on != settings.policy.acts_on:
+        raise errors.UserError(
+            f"{source.folder} acts on {source.acts_on}, and policy.acts_on is "
+            f"{settings.policy.acts_on!r}. Leave that out, or name another policy."
+        )
+    theirs, ours = (
+        one.encoding_size if one else 0 for one in (source.encoder, encoder)
+    )
+    if theirs != ours:
+        raise errors.UserError(
+            f"{source.folder} reads encodings of {theirs} values, and --encoder gives "
+            f"{ours}. Leave out --encoder, or give one that was warm-started from that "
+            "policy's."
+        )
+    new = (
+        network.Network(ours, settings.policy.width, settings.ranges.members)
+        if settings.ranges
+        else model.new_network(encoder, settings.policy)
+    )
+    if [w.shape for w in weights(source)] != [tuple(w.shape) for w in new.weights]:
+        other = "ranges.members" if settings.ranges else "policy.layers"
+        raise errors.UserError(
+            f"{source.folder} has a network of another size. Set policy.width and "
+            f"{other} as they were for it."
+        )
+
+
+def weights(source: policy_files.SavedPolicy) -> list[np.ndarray]:
+    # TensorFlow reads a SavedModel's path as a glob, so a "[" would defeat it.
+    with files.scratch() as scratch, native_logs.silenced():
+        try:
+            copy = shutil.copytree(source.folder, f"{scratch}/policy")
+            return [weight.numpy() for weight in tf.saved_model.load(copy).weights]
+        except Exception as error:  # Protobuf, TensorFlow and Python each have theirs.
+            raise errors.UserError(
+                f"{source.folder} has no SavedModel that train_policy wrote, or it is "
+                "damaged. Give --warm_start a run of train_policy, or pretrained."
+            ) from error
