@@ -42,16 +42,18 @@ tune-suite: $(INSTALLED_FOR_TESTS)
 
 corpus: $(INSTALLED_FOR_TESTS)
 	$(BIN)/python -m scripts.build_corpus
+	$(BIN)/python -m benchmarks.suite.collect
 
 traces: $(INSTALLED_FOR_TESTS)
-	$(BIN)/python -m scripts.build_corpus --projects=zstd,brotli,lz4,stb,lua
+	$(BIN)/python -m scripts.build_corpus --projects=zstd,brotli,lz4,stb,lua --levels=O2
 	$(BIN)/python -m scripts.bundle_traces
 
 # It resumes if it is stopped. Remove runs/encoder and runs/policy to start afresh.
 pretrained: corpus
 	$(BIN)/compiler-opt train_semisupervised --gin_files=corpus.gin --trace=corpus/train \
 	  --eval_trace=corpus/validation --cache_dir=runs/cache --root_dir=runs/encoder
-	$(BIN)/python -m scripts.train_on_corpus --encoder=runs/encoder --root_dir=runs/policy
+	$(BIN)/python -m scripts.train_on_corpus --gin_files=ranges.gin --encoder=runs/encoder \
+	  --root_dir=runs/policy
 	$(BIN)/python -m scripts.bundle_pretrained runs/encoder runs/policy
 
 $(INSTALLED): requirements.txt pyproject.toml

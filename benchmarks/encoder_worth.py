@@ -1,49 +1,134 @@
-"""Gives policies without a pretrained encoder the budget of a run that had one.
+"""Measures what a range policy gains from its encoder.
 
-    python -m scripts.train_on_corpus --root_dir=runs/policy --encoder=runs/encoder
     python -m benchmarks.encoder_worth runs/policy
-    python -m benchmarks.policy_scores runs/policy{-none,-untrained,}
 
-Each imitates the same traces, and is then fitted to the very trials that the run's
-best policy was fitted to, in the same number of steps. So only the encoder differs,
-and no luck in the trials sets them apart. The run's own policies chose those trials,
-which may favour it.
+Policies with no encoder, an untrained one and the run's own are fitted to the very
+trials of that run, with three seeds each; and again to a tenth of its blocks. The run's
+own policies chose those trials, which may favour its encoder. Each policy then gives
+its first proposal to every function of the test projects, with no trial beforehand.
 """
 
-import json
+import collections
+import math
+import os
 import pathlib
-import sys
+import typing
+from collections.abc import Sequence
 
-from benchmarks import measuring
+import numpy as np
+from absl import flags
+
 from compiler_opt.base import errors, files
-from compiler_opt.policy import examples
+from compiler_opt.cli import shared
+from compiler_opt.driver import excerpts, ratios, tables, workers
+from compiler_opt.llvm import compiler as compiler_lib
+from compiler_opt.llvm import corpus
 from compiler_opt.runs import folders
-from compiler_opt.runtime import export_files
-from scripts import launching
+from compiler_opt.runtime import policy_files
+from scripts import fetching, launching, projects, tracing
+
+if typing.TYPE_CHECKING:
+    from compiler_opt.policy.ranges import trials
+
+_SPLIT = flags.DEFINE_enum("split", "test", projects.SPLITS, "What to measure on.")
+_SEEDS = flags.DEFINE_integer("seeds", 3, "How many policies of each kind.", 1)
+_TRACE = flags.DEFINE_string("trace", "corpus/train", "For the untrained vocabulary.")
+_BINDINGS = flags.DEFINE_multi_string("gin_bindings", [], "For every fit.")
+
+_SHARES = 1.0, 0.1
+_ROOT = pathlib.Path("corpus")
+
+
+def _fit(
+    made: "trials.Trials", encoder: str, seed: int, run: folders.PolicyFolder
+) -> pathlib.Path:
+    """Returns the exported policy, which is kept in the run for a later command."""
+    import keras
+
+    from compiler_opt.policy import encoders, improvement, settings
+    from compiler_opt.policy.ranges import exporting, fitting
+    from compiler_opt.pretraining import run as pretraining
+    from compiler_opt.trace import index
+
+    name = "-".join([encoder, str(len(made.sizes)), str(seed), *_BINDINGS.value])
+    if (folder := run.root / "worth" / name).exists():
+        return folder
+    bindings = [*_BINDINGS.value, f"train.seed={seed}"]
+    pretraining.parse_config(["ranges.gin", str(run.config)], bindings, None)
+    chosen = settings.load()
+    assert chosen.ranges
+    is_new = encoder == policy_files.UNTRAINED_ENCODER
+    with files.scratch() as scratch:
+        export = encoders.provide(
+            str(run.start_encoder) if encoder == "pretrained" else encoder,
+            index.build([_TRACE.value]) if is_new else [],
+            seed,
+            scratch / "new",
+        )
+        keras.utils.set_random_seed(seed)
+        model = fitting.Model(export, chosen)
+        task = fitting.Fit(model, chosen)
+        task.use(fitting.Examples(made, model))
+        fresh = [variable.numpy() for variable in task.step.optimizer.variables]
+        improvement.fit(task, chosen, fresh)
+        exporting.Exporter(model, chosen.ranges).export([folder], made.numbering, {})
+    return folder
+
+
+def _row(
+    name: str, logs: np.ndarray, base: np.ndarray, modules: Sequence[str]
+) -> list[str]:
+    """`logs` and `base` have a log cost ratio for each seed and function."""
+    leads = collections.defaultdict(list)
+    for module, lead in zip(modules, (logs - base).mean(axis=0), strict=True):
+        leads[module].append(math.exp(lead))
+    return [
+        name,
+        f"{math.exp(logs.mean()):.4f}",
+        " ".join(f"{math.exp(one.mean()):.4f}" for one in logs),
+        f"{math.exp((logs - base).mean()):.4f}",
+        "{:.4f} to {:.4f}".format(*ratios.interval(list(leads.values()))),
+    ]
 
 
 def main(arguments: list[str]) -> None:
     if len(arguments) != 2:
         raise errors.UserError("name the folder of one run of train_on_corpus.")
-    run = folders.PolicyFolder(pathlib.Path(arguments[1]).absolute())
-    metadata = files.read_text(run.saved_policy / export_files.METADATA)
-    rounds = range(1, json.loads(metadata)["round"] + 1)
-    if not rounds:
-        raise errors.UserError(f"no round of {run.root} beat its imitation.")
-    trials = examples.join([examples.load(run.round_trials(n)) for n in rounds])
-    for encoder in ("none", "untrained"):
-        other = folders.PolicyFolder(run.root.with_name(f"{run.root.name}-{encoder}"))
-        command = ["-m", "scripts.train_on_corpus", f"--root_dir={other.root}"]
-        command += [f"--encoder={encoder}", "--gin_files=policy.gin"]
-        command += [f"--gin_files={run.config}"]
-        measuring.python(*command, "--gin_bindings=improvement.rounds=0")
-        # A run takes the trials that it finds, as it does after a kill.
-        if not other.excerpts.exists():
-            other.excerpts.symlink_to(run.excerpts)
-        files.write_json(other.round_trials(1).with_suffix(".json"), {})
-        examples.save(trials, other.round_trials(1))
-        output, _ = measuring.python(*command, "--gin_bindings=improvement.rounds=1")
-        sys.stdout.write(output)
+    run = folders.PolicyFolder(pathlib.Path(os.path.abspath(arguments[1])))
+    if policy_files.find(run.root).acts_on != policy_files.RANGES:
+        raise errors.UserError(f"{run.root} is not of ranges.gin. Name one that is.")
+    shared.start_tensorflow()
+    from compiler_opt.policy import rollouts
+    from compiler_opt.policy.ranges import trials
+
+    corpora = []
+    for project in projects.load():
+        if project.split == _SPLIT.value:
+            fetching.fetch(project, sources := project.sources(_ROOT))
+            project.configure(sources)
+            corpora.append(corpus.load(sources))
+    compiler = compiler_lib.find(None, [], tracing.SECONDS_A_MODULE)
+    runner = rollouts.Rollouts(compiler, workers.default_count())
+    held_out = excerpts.prepare(corpora, compiler, run.excerpts, runner.num_workers)
+    every = trials.join([trials.load(p) for p in sorted(run.trials.glob("*.npz"))])
+    for share in _SHARES:
+        logs = collections.defaultdict(list)
+        for seed in range(_SEEDS.value):
+            order = np.random.default_rng(seed).permutation(len(every.sizes))
+            made = every.select(order < share * order.size)
+            for encoder in ("none", "untrained", "pretrained"):
+                saved = policy_files.find(_fit(made, encoder, seed, run))
+                playing = runner.with_policy(saved, run.bundle)
+                rows = playing.score(held_out)["functions"]
+                logs[encoder].append(np.log([row["cost_ratio"] for row in rows]))
+        modules = [f"{row['project']} {row['module']}" for row in rows]
+        table = [["encoder", "cost", "by seed", "over none", "95% interval"]]
+        table += [
+            _row(name, np.array(own), np.array(logs["none"]), modules)
+            for name, own in logs.items()
+        ]
+        print(f"\n{made.outcomes.size:,} trials; {len(rows)} functions.")
+        print(tables.aligned(table), flush=True)
 
 
 if __name__ == "__main__":

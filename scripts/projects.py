@@ -10,6 +10,7 @@ from compiler_opt.base import files
 from compiler_opt.llvm import compile_commands
 
 SPLITS = ("train", "validation", "test")
+LEVELS = ("O2", "O3")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Project:
     def sources(self, root: pathlib.Path) -> pathlib.Path:
         return root / "sources" / self.name
 
-    def trace(self, root: pathlib.Path) -> pathlib.Path:
+    def trace(self, root: pathlib.Path, level: str = "O2") -> pathlib.Path:
+        root = root if level == "O2" else root / level
         return root / self.split / f"{self.name}.tfrecord.gz"
 
     def file_names(self, folder: pathlib.Path) -> list[str]:
@@ -59,9 +61,9 @@ class Project:
         )
 
 
-def profiled(root: pathlib.Path, split: str) -> pathlib.Path:
-    """Has a folder for each profiled build of the suite, such as zstd-O2."""
-    return root / "profiled" / split
+def profiled(sources: pathlib.Path, split: str, level: str) -> pathlib.Path:
+    """Has a compilation database that uses a profile of the suite's workload."""
+    return sources / "profiled" / f"{split}-{level}"
 
 
 def load() -> list[Project]:

@@ -2,7 +2,7 @@
 
     python -m scripts.train_on_corpus --root_dir=runs/policy --encoder=runs/encoder
 
-It takes train_policy's other flags, and expects what build_corpus leaves in corpus/.
+It takes train_policy's other flags, and expects what `make corpus` leaves in corpus/.
 """
 
 import pathlib
@@ -22,8 +22,9 @@ def corpus_flags() -> list[str]:
             words += [f"{prefix}trace={project.trace(_ROOT)}"]
             words += [f"{prefix}data_path={project.sources(_ROOT)}"]
     for split, prefix in prefixes.items():
-        builds = sorted(projects.profiled(_ROOT, split).glob("*-O2"))
-        words += [f"{prefix}data_path={build}" for build in builds]
+        for sources in sorted(_ROOT.glob("sources/*")):
+            if (build := projects.profiled(sources, split, "O2")).exists():
+                words += [f"{prefix}data_path={build}"]
     return words
 
 

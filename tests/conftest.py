@@ -169,6 +169,17 @@ def run(tmp_path):
 
 
 @pytest.fixture
+def guided(compiler, run, tmp_path):
+    """The command that builds a real program with its profile."""
+    command = compiler.clang.path, "-O2", "-w", compiling.ROUND_TRIP, "-lm"
+    run(*command, "-fprofile-generate", check=True)
+    run("./a.out", input=(helpers.ROOT / "LICENSE").read_bytes(), check=True)
+    merger = compiler.clang.tool("llvm-profdata")
+    run(merger, "merge", *tmp_path.glob("*.profraw"), "-o", "p", check=True)
+    return *command, "-fprofile-use=p"
+
+
+@pytest.fixture
 def collect(compiler, tmp_path_factory):
     """Runs generate_default_trace, and returns the records, or None if it failed."""
 

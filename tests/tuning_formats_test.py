@@ -68,6 +68,7 @@ def test_version_1_results_have_a_report(tmp_path):
         (lambda stored: stored.update(profile_sha256=""), "is not the profile"),
         (lambda stored: stored["functions"][0].pop("choices"), "choices"),
         (lambda stored: stored["functions"][0].update(weights=[[1, 99]]), "99"),
+        (lambda stored: stored["functions"][0].update(weights=[[1, 0.3]]), "0.3"),
         (lambda stored: stored["functions"][0].update(fingerprint="x"), "fingerprint"),
     ],
 )

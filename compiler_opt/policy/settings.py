@@ -82,15 +82,16 @@ class Improvement:
 @dataclasses.dataclass(frozen=True)
 class Ranges:
     members: int = 8
-    boldness: float = 3.0
-    callee_saved_costs: Sequence[int] = (100, 0, 200)
+    boldness: float = 2.0
+    callee_saved_costs: Sequence[int] = (100, 100, 0, 200)
 
     trials_per_function: int = 24
     weight_noise: float = 0.9
     priority_noise: float = 1.7
 
-    curvature: float = 0.05
-    anchor: float = 0.001
+    weight_curvature: float = 0.06
+    priority_curvature: float = 0.0125
+    anchor: float = 1e-4
     loss_aversion: float = 1.0
 
     def __post_init__(self) -> None:
@@ -98,7 +99,7 @@ class Ranges:
         checks.integer("ranges.trials_per_function", self.trials_per_function, 2)
         for name in ("boldness", "weight_noise", "priority_noise", "anchor"):
             checks.number(f"ranges.{name}", getattr(self, name))
-        for name in ("curvature", "loss_aversion"):
+        for name in ("weight_curvature", "priority_curvature", "loss_aversion"):
             checks.positive(f"ranges.{name}", getattr(self, name))
         costs = self.callee_saved_costs
         checks.require(

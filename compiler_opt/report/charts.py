@@ -109,15 +109,17 @@ def rounds(policies: Sequence[reading.Policy]) -> str | None:
         return None
     figure = _figure(2.4)
     panels = {
-        "score_ratio_geomean": "validation score ratio, with its 95% interval",
+        "cost_ratio_geomean": "validation cost ratio",
+        "score_ratio_geomean": "score ratio, with its 95% interval",
         "decisions_ratio": "decisions, over the default's",
     }
-    for axes, (name, title) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        axes.set(title=title, xlabel="round; 0 is the imitation")
+    for axes, (name, title) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+        axes.set(title=title, xlabel="round; 0 is the start")
         axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
         axes.axhline(1, color="black", linewidth=0.8)
         for number, policy in enumerate(policies):
-            values = [figures[name] for figures in policy.rounds]
+            # The rounds of release 0.2 have no cost.
+            values = [figures.get(name, np.nan) for figures in policy.rounds]
             axes.plot(values, "o-", color=colour(number), markersize=4)
             if values and name.startswith("score"):
                 bounds = np.array([f["score_ratio_interval"] for f in policy.rounds])

@@ -12,7 +12,7 @@ def explain(policy, source, *flags):
 
 
 def test_it_shows_the_cost_the_decisions_and_the_assembly(compiler, capsys):
-    assert explain("pretrained", compiling.ROUND_TRIP, "--max_functions=1") == 0
+    assert explain(helpers.POLICY, compiling.ROUND_TRIP, "--max_functions=1") == 0
     printed = capsys.readouterr().out
     parts = dict(
         re.findall(r"^ *(cost|instructions|loads|stores) +\S+ +(\S+)", printed, re.M)
@@ -33,6 +33,17 @@ def test_it_shows_the_cost_the_decisions_and_the_assembly(compiler, capsys):
     )
     assert re.search(r"take [A-Z0-9]+, evicting %\d+ \(round_trip.c:\d+\)", decision)
     assert re.search(r"^-\s+\w+.*%", printed, re.M) and "+++ policy" in printed
+
+
+def test_it_shows_what_a_range_policy_scales(compiler, capsys):
+    assert explain("pretrained", compiling.PRESSURE, "--max_functions=1") == 0
+    printed = capsys.readouterr().out
+    assert (
+        "The policy scales these live ranges:" in printed and "more, by less" in printed
+    )
+    assert re.search(
+        r"%\d+ \(pressure.c:\d+\): .*priority (times|over) [\d.]+\n", printed
+    )
 
 
 @pytest.mark.slow

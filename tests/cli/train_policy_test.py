@@ -105,14 +105,17 @@ def check_the_record(root):
 def check_the_best_is_kept(compiler, root, tmp_path):
     rounds = [line["eval"] for line in helpers.metrics(root)[3:]]
     best = min(
-        rounds, key=lambda r: (r["decisions_ratio"] > 1.5, r["score_ratio_geomean"])
+        rounds, key=lambda r: (r["decisions_ratio"] > 1.5, r["cost_ratio_geomean"])
     )
     default, saved = (
-        np.array([f.score for f in compiling.build(way, tmp_path).allocations()])
+        np.array(
+            [[f.score, f.cost] for f in compiling.build(way, tmp_path).allocations()]
+        )
         for way in (compiler, compiling.with_policy(compiler, root))
     )
-    geomean = np.exp(np.log(saved / default).mean())
-    assert geomean == pytest.approx(best["score_ratio_geomean"])
+    assert np.exp(np.log(saved / default).mean(axis=0)) == pytest.approx(
+        [best["score_ratio_geomean"], best["cost_ratio_geomean"]]
+    )
     metadata = json.loads((root / "saved_policy" / "metadata.json").read_text())
     assert metadata["round"] == rounds.index(best)
 
@@ -141,6 +144,25 @@ def check_llvms_rules(folder):
 
 
 @pytest.mark.slow
+def test_a_policy_with_one_output_starts_another_unchanged(compiler, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    assert train(first, "--gin_bindings=policy.exports_logits=False") == 0
+    check_llvms_rules(first / "saved_policy")
+    content = (first / "saved_policy" / "model.tflite").read_bytes()
+    assert len(tflite.output_names(content)) == 1
+    assert train(second, f"--warm_start={first}") == 0
+    assert not (second / "metrics.jsonl").exists()
+    built = [
+        compiling.build(way, tmp_path / "out").object_file.read_bytes()
+        for way in (
+            compiler,
+            *(compiling.with_policy(compiler, r) for r in (first, second)),
+        )
+    ]
+    assert built[0] != built[1] == built[2]
+
+
+@pytest.mark.slow
 def test_an_untrained_encoder_is_fine_tuned_and_exported(tmp_path):
     bindings = helpers.bind("policy.fine_tune=True", "train.max_steps=2")
     flags = "--encoder=untrained", "--gin_files=tiny.gin", *bindings
@@ -164,6 +186,10 @@ def test_an_untrained_encoder_is_fine_tuned_and_exported(tmp_path):
         ("--gin_bindings=improvement.rounds=-1", "improvement.rounds is -1"),
         ("--gin_bindings=improvement.objective='ranking'", "without quotes"),
         ("--gin_bindings=expected_regret.power=9", "expected_regret.power is 9"),
+        ("--warm_start=nowhere", "nowhere is not a policy"),
+        (f"--warm_start={helpers.POLICY}", "has a network of another size"),
+        ("--gin_files=ranges.gin", "Give --data_path"),
+        ("--gin_bindings=improvement.measure='time'", "improvement.measure is 'time'"),
         (f"--trace={helpers.STOCK}", "it has no instructions"),
     ],
 )

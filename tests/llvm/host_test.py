@@ -11,7 +11,7 @@ import pytest
 from compiler_opt.base import errors
 from compiler_opt.llvm import host, jobs, module, plugin_log
 from compiler_opt.schema import features
-from tests import compiling
+from tests import compiling, helpers
 
 
 class Scripted:
@@ -65,7 +65,7 @@ class UntilStep(Scripted):
         return answer if question.step <= last else host.Answer(host.HEURISTIC)
 
 
-@pytest.mark.parametrize("policy", [None, "pretrained"])
+@pytest.mark.parametrize("policy", [None, helpers.POLICY], ids=["heuristic", "model"])
 @pytest.mark.parametrize("policy_in_trials", [False, True])
 @pytest.mark.slow
 def test_a_trial_scores_what_choosing_its_column_would(
@@ -89,11 +89,12 @@ def test_a_trial_scores_what_choosing_its_column_would(
         (k[1], c) for k, a in script.items() for c in a.trials
     ]
     for choose in (min, max):
-        step, column = choose(tried.trials, key=tried.trials.get)
+        step, column = choose(tried.trials, key=lambda k: tried.trials[k]["cost"])
         kind = Scripted if policy_in_trials else UntilStep
         forced = allocate(kind({(default.name, step): host.Answer(column)}))
-        assert forced.score == tried.trials[step, column]
-    assert len(set(tried.trials.values())) > 1
+        found = tried.trials[step, column]
+        assert (forced.score, forced.cost) == (found["score"], found["cost"])
+    assert len({found["score"] for found in tried.trials.values()}) > 1
     # Trials decide in their own process.
     assert len(trying.questions) == len(plain.questions)
 

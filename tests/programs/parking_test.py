@@ -11,17 +11,6 @@ from tests import compiling, helpers
 
 
 @pytest.fixture
-def guided(compiler, run, tmp_path):
-    """The command that builds a real program with its profile."""
-    command = compiler.clang.path, "-O2", "-w", compiling.ROUND_TRIP, "-lm"
-    run(*command, "-fprofile-generate", check=True)
-    run("./a.out", input=(helpers.ROOT / "LICENSE").read_bytes(), check=True)
-    merger = compiler.clang.tool("llvm-profdata")
-    run(merger, "merge", *tmp_path.glob("*.profraw"), "-o", "p", check=True)
-    return *command, "-fprofile-use=p"
-
-
-@pytest.fixture
 def lot(compiler, guided, run, tmp_path):
     """The hot functions of that program, whose build is checked to be clang's own."""
     run(*guided, "-o", "plain", check=True)
@@ -43,7 +32,7 @@ def test_the_cost_is_near_what_cachegrind_counts(compiler, lot, tmp_path):
         command = [*tool, "--cachegrind-out-file=counts", "./plain"]
         subprocess.run(command, stdin=text, cwd=tmp_path, check=True, timeout=60)
     counts = counting.read([tmp_path / "counts"])
-    climbers = search.start(lot.functions, {}, follow_policy=False, workers=2)
+    climbers = search.start(lot.functions, {}, acts_on=None, workers=2)
     search.calibrate(climbers, counts)
     scales = {climber.function.name: climber.scale for climber in climbers}
     # LLVM 22 unrolls the loop of digest eight times, and keeps its trip count.
@@ -66,7 +55,7 @@ def test_any_plan_is_legal_and_gives_one_result(lot, kind):
         outcome = function.attempt(plan.to_json(), 60)
         assert outcome == function.attempt(plan.to_json(), 60) is not None
         sites = search.Allocation.of(plan, outcome).sites
-        plan = moves.applied(plan, moves.propose(plan, sites, style, draw))
+        plan = moves.applied(plan, moves.propose(plan, sites, [], style, draw))
         found.add(outcome["results"]["cost"])
     assert len(found) > 3
 
@@ -75,7 +64,8 @@ def test_any_plan_is_legal_and_gives_one_result(lot, kind):
 def test_a_models_choices_become_a_plan_that_gives_its_allocation(guided, flags, run):
     empty, differ = tuning_files.Plan().to_json(), 0
     with parking.serving() as lot:
-        run(*guided, *flags("pretrained"), env=os.environ | lot.environment, check=True)
+        words = *guided, *flags(helpers.POLICY)
+        run(*words, env=os.environ | lot.environment, check=True)
         for function in lot.functions:
             followed = function.attempt(empty, 60, policy=True)
             planned = function.attempt(empty | {"choices": followed["choices"]}, 60)
@@ -83,6 +73,25 @@ def test_a_models_choices_become_a_plan_that_gives_its_allocation(guided, flags,
             default = function.attempt(empty, 60)
             differ += default["results"]["cost"] != planned["results"]["cost"]
     assert differ
+
+
+@pytest.mark.slow
+def test_a_guided_search_starts_from_the_best_proposal(guided, flags, run):
+    with parking.serving() as lot:
+        run(*guided, *flags(), env=os.environ | lot.environment, check=True)
+        climbers = search.start(lot.functions, {}, acts_on="ranges", workers=2)
+        for climber in climbers:
+            tried = [climber.attempt(plan, allowance=1e9) for plan in climber.proposals]
+            most = climber.default.instructions * (1 + 1e-9)
+            costs = [one.cost for one in tried if one and one.instructions <= most]
+            assert climber.best.cost == pytest.approx(
+                min([climber.default.cost, *costs])
+            )
+    assert any(climber.gain > 0 for climber in climbers)
+    done = search.Progress()
+    search.Search(climbers, done, sum(c.default.cost for c in climbers), moves.Style())
+    # The proposals count as trials, or guidance would look free.
+    assert done.trials == 9 * len(climbers) and done.history[0][1] < 1
 
 
 @pytest.mark.slow

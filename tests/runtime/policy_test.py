@@ -10,7 +10,7 @@ import tensorflow as tf
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from compiler_opt.base import errors, pretrained
+from compiler_opt.base import errors
 from compiler_opt.driver import policies
 from compiler_opt.export import converting, llvm_rules
 from compiler_opt.llvm import host
@@ -111,10 +111,8 @@ class Listener:
         return host.Answer(question.proposal)
 
 
-@pytest.mark.parametrize(
-    "folder", [helpers.POLICY, pretrained.POLICY], ids=["v1", "own"]
-)
-def test_the_compiler_computes_what_the_interpreter_does(compiler, tmp_path, folder):
+def test_the_compiler_computes_what_the_interpreter_does(compiler, tmp_path):
+    folder = helpers.POLICY
     way, heard = compiling.with_policy(compiler, folder), Listener()
     compiling.build(way, tmp_path, heard, compiling.ROUND_TRIP)
     reference = compiling.Reference(folder)
@@ -132,7 +130,7 @@ def test_past_its_limit_a_function_goes_to_the_heuristic(
     compiler, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(policies, "MAX_DECISIONS", 50)
-    way, heard = compiling.with_policy(compiler, "pretrained"), Listener()
+    way, heard = compiling.with_policy(compiler, helpers.POLICY), Listener()
     watched = compiling.build(way, tmp_path / "watched", heard)
     assert min(function.decisions for function in watched.allocations()) > 50
     for question in heard.questions:

@@ -5,62 +5,67 @@
 #ifndef COMPILER_OPT_BUDGET_H
 #define COMPILER_OPT_BUDGET_H
 
-#include "RangeFeatures.h"
+#include "Pressure.h"
 #include "Results.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/ProfileSummary.h"
 
 namespace compiler_opt {
 
-inline double knob(const char *Name, double Default) {
-  const char *Text = std::getenv(Name);
-  return Text ? std::atof(Text) : Default;
-}
-
-/// Serves one module. Its unit is the time to allocate one instruction.
+/// Serves one module. Its unit is the time to allocate one machine instruction.
+/// To compile one instruction of optimised IR takes about 20.
 class Budget {
 public:
-  /// \p Effort scales all that is spent.
-  Budget(const llvm::Module &M, double Effort) {
+  explicit Budget(const llvm::Module &M) {
     double Size = 0;
     for (const llvm::Function &F : M)
       Size += F.getInstructionCount();
-    Left = Effort * (knob("K_BASE", 1500) + knob("K_MOD", 0.4) * Size);
+    OfModule = 1500 + 0.7 * Size;
+    // The number of counters stands for the size of the whole program.
     if (llvm::Metadata *Node = M.getProfileSummary(/*IsCS=*/false))
       if (std::unique_ptr<llvm::ProfileSummary> Summary{
               llvm::ProfileSummary::getFromMD(Node)}) {
         TotalCount = Summary->getTotalCount();
-        Counters = Summary->getNumCounts();
-        OfProgram =
-            Effort * (knob("K_PBASE", 10000) + knob("K_PMOD", 1) * Size +
-                      knob("K_COUNTERS", 3) * Summary->getNumCounts());
+        OfProgram = 8000 + 0.5 * Size + 4.0 * Summary->getNumCounts();
       }
-    ModuleSize = Size;
   }
 
-  /// Returns how many of its \p Proposals a function may try.
-  unsigned grant(const Allocator &State, unsigned Proposals) {
+  bool hasProfile() const { return TotalCount > 0; }
+
+  /// Returns how many plans a function may try, beside the heuristic.
+  unsigned grant(const Allocator &State) {
     double Size = 0, Runs = 0;
     for (const llvm::MachineBasicBlock &Block : State.MF) {
       Runs += State.Frequencies.getBlockFreqRelativeToEntryBlock(&Block);
-      for (const llvm::MachineInstr &MI : Block)
-        Size += !MI.isDebugOrPseudoInstr();
+      Size += llvm::count_if(Block, [](const llvm::MachineInstr &MI) {
+        return !MI.isDebugOrPseudoInstr();
+      });
     }
-    Trial = Size + Forking;
-    Share = 0;
-    if (TotalCount) {
-      Share = entryCount(State.MF).value_or(0) * Runs / TotalCount;
-      return Share > 0.002 ? Proposals : 0;
+    const double Trial = Size + Forking;
+    if (hasProfile()) {
+      double Share = entryCount(State.MF).value_or(0) * Runs / TotalCount;
+      double Trials = std::min(std::min(Share, 1.0) * OfProgram / Trial, 99.0);
+      // To round up is worth it for what is hot, however large.
+      return Trials >= 2 ? Trials - 1 : Trials >= 1 || Share >= VeryHot;
     }
-    return !State.Loops.empty();
+    if (State.Loops.empty() || 2 * Trial > OfModule)
+      return 0;
+    Span Whole = Pressure(State).whole();
+    if (Whole.Crowded < LeastCrowded * Whole.Frequency)
+      return 0;
+    OfModule -= 2 * Trial;
+    return 1;
   }
 
-  double Trial, Share, ModuleSize, Counters = 0;
-
 private:
-  static constexpr double Forking = 0;
+  /// What a trial takes beside the function's own instructions.
+  static constexpr double Forking = 450;
+  /// A share of the profile's counts.
+  static constexpr double VeryHot = 0.1;
+  /// Of what a function executes, the share that lacks registers.
+  static constexpr double LeastCrowded = 0.3;
 
-  double Left, OfProgram = 0, TotalCount = 0;
+  double OfModule, OfProgram = 0, TotalCount = 0;
 };
 
 } // namespace compiler_opt

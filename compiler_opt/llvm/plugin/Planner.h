@@ -8,7 +8,6 @@
 #include "Forks.h"
 #include "PlanRunner.h"
 #include "Policy.h"
-#include <chrono>
 
 namespace compiler_opt {
 
@@ -16,7 +15,7 @@ namespace compiler_opt {
 class Planner {
 public:
   Planner(Policy &Chosen, const llvm::Module &M)
-      : Chosen(Chosen), Settings(*Chosen.rangeSettings()), Allowed(M, 1) {}
+      : Chosen(Chosen), Settings(*Chosen.rangeSettings()), Allowed(M) {}
 
   ~Planner() {
     if (Model)
@@ -33,62 +32,49 @@ public:
   /// returns from here too, with the plan that it is to try.
   std::optional<PlanRunner> choose(const Allocator &State, Fork &Copy) {
     const bool Compares = *Settings.getBoolean("compares");
-    unsigned Count = 1;
-    if (Compares)
-      Count =
-          Allowed.grant(State, Settings.getArray("callee_saved_costs")->size());
-    if (!Count)
+    const size_t Granted = Compares ? Allowed.grant(State) : 1;
+    if (!Granted)
       return std::nullopt;
-    auto T0 = std::chrono::steady_clock::now();
     Ranges Numbered(State.MF, State.Frequencies, State.VRM);
-    RangeFeatures Described(State, Numbered);
-    auto T1 = std::chrono::steady_clock::now();
-    Proposals Offered = propose(State, Described);
-    auto T2 = std::chrono::steady_clock::now();
+    const Proposals Offered = propose(State, {State, Numbered});
     auto Take = [&](size_t Which) {
       return PlanRunner(std::move(Numbered), Offered.plan(Which));
     };
     if (!Compares)
       return Take(0);
+
     std::optional<std::string> Report = Copy.run();
     if (!Report || Report->empty())
       return std::nullopt;
     const Outcome Default(*Report);
-    std::string Line;
-    double Least = Default.Cost * (1 - knob("K_MARGIN", 0.001));
+    double Least =
+        Default.Cost * (1 - (Allowed.hasProfile() ? LeastGain : LeastGuess));
     std::optional<size_t> Best;
-    for (size_t Which = 0; Which < Count; ++Which) {
+    for (size_t Which = 0, Ties = 0;
+         Which < std::min(Granted, Offered.size()) && Ties < MostTies;
+         ++Which) {
       if (!(Report = Copy.run()))
         return Take(Which);
       // A plan may leave a range without a register. It has no report.
       if (Report->empty())
         continue;
-      Line +=
-          " " + std::to_string(Outcome(*Report).Cost / Default.Cost) + " " +
-          std::to_string(Outcome(*Report).Instructions / Default.Instructions);
-      if (Outcome Tried(*Report);
-          Tried.Cost < Least && Tried.Instructions <= Default.Instructions) {
+      const Outcome Tried(*Report);
+      Ties += Ties == Which && Tried.Cost == Default.Cost;
+      if (Tried.Cost < Least && Tried.Instructions <= Default.Instructions) {
         Least = Tried.Cost;
         Best = Which;
       }
-    }
-    if (const char *Path = std::getenv("K_LOG")) {
-      auto T3 = std::chrono::steady_clock::now();
-      FILE *F = fopen(Path, "a");
-      fprintf(F, "%s %g %g %g %g %g %g %g %g %g %g %g%s\n",
-              State.MF.getName().str().c_str(), Allowed.Trial, Allowed.Share,
-              Allowed.ModuleSize, Allowed.Counters,
-              entryCount(State.MF).value_or(1), Default.Cost,
-              Default.Instructions,
-              Described.whole().Crowded / Described.whole().Frequency,
-              (T1 - T0).count() / 1e6, (T2 - T1).count() / 1e6,
-              (T3 - T2).count() / 1e6 / (Count + 1), Line.c_str());
-      fclose(F);
     }
     return Best ? std::optional(Take(*Best)) : std::nullopt;
   }
 
 private:
+  /// The share of the cost that a plan must save: by a profile's frequencies,
+  /// and by LLVM's guesses of them.
+  static constexpr double LeastGain = 0.0005, LeastGuess = 0.005;
+  /// If the first plans all cost what the heuristic does, so will the rest.
+  static constexpr size_t MostTies = 3;
+
   Policy &Chosen;
   const llvm::json::Object &Settings;
   Budget Allowed;

@@ -26,8 +26,7 @@ struct Span {
 /// Reads a function before its allocation.
 class Pressure {
 public:
-  Pressure(const Allocator &State, llvm::ArrayRef<llvm::Register> Ranges)
-      : State(State) {
+  explicit Pressure(const Allocator &State) : State(State) {
     std::vector<Span> Steps;
     for (const llvm::MachineBasicBlock &Block : State.MF) {
       double Frequency =
@@ -39,7 +38,11 @@ public:
           Whole.add(Steps.back());
         }
     }
-    for (llvm::Register Range : Ranges) {
+    const llvm::MachineRegisterInfo &MRI = State.MF.getRegInfo();
+    for (unsigned Index = 0; Index < MRI.getNumVirtRegs(); ++Index) {
+      llvm::Register Range = llvm::Register::index2VirtReg(Index);
+      if (MRI.reg_nodbg_empty(Range) || !State.LIS.hasInterval(Range))
+        continue;
       Bank &Own = Banks[bankOf(Range)];
       Own.Registers = std::max(
           Own.Registers, State.Classes.getNumAllocatableRegs(classOf(Range)));

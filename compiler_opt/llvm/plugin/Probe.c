@@ -9,6 +9,9 @@
 #define STORE(N) *Port = Value##N;
 
 void probe(volatile long *Port) {
-  ALL(LOAD)
-  ALL(STORE)
+  // A range policy passes over a function that has no loop.
+  while (*Port) {
+    ALL(LOAD)
+    ALL(STORE)
+  }
 }

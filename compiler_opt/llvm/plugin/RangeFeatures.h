@@ -25,7 +25,7 @@ public:
   };
 
   RangeFeatures(const Allocator &State, const Ranges &Numbered)
-      : State(State), Around(State, live(State, Numbered)) {
+      : State(State), Around(State) {
     std::vector<std::tuple<unsigned, Span, Accesses>> Found;
     for (auto [Number, Range] : llvm::enumerate(Numbered.byNumber())) {
       if (!State.LIS.hasInterval(Range))
@@ -44,8 +44,6 @@ public:
   }
 
   llvm::ArrayRef<Row> rows() const { return Rows; }
-
-  const Span &whole() const { return Around.whole(); }
 
   /// Returns a column for each row, which is empty unless it is encoded.
   UseDefs instructions() const {
@@ -98,14 +96,6 @@ private:
 
     double total() const { return Reads + Writes; }
   };
-
-  static std::vector<llvm::Register> live(const Allocator &State,
-                                          const Ranges &Numbered) {
-    std::vector<llvm::Register> Found;
-    llvm::copy_if(Numbered.byNumber(), std::back_inserter(Found),
-                  [&](llvm::Register R) { return State.LIS.hasInterval(R); });
-    return Found;
-  }
 
   bool isLocal(llvm::Register Range) const {
     const llvm::LiveInterval &Interval = State.LIS.getInterval(Range);
@@ -165,7 +155,7 @@ private:
             Log(Used.Count, 1),
             Log(Lived.Length, 1),
             Log(Lived.Frequency, Total),
-            Log(Lived.Frequency, whole().Frequency),
+            Log(Lived.Frequency, Around.whole().Frequency),
             Log(Lived.Calls, Total),
             Log(Total, 1),
             Share(Lived.Load, Lived.Frequency),
@@ -176,8 +166,8 @@ private:
             Share(Used.FixedCopies, Total),
             float(isLocal(Range)),
             float(isRematerializable(Range)),
-            Share(whole().Crowded, whole().Frequency),
-            Log(whole().Calls, whole().Frequency)};
+            Share(Around.whole().Crowded, Around.whole().Frequency),
+            Log(Around.whole().Calls, Around.whole().Frequency)};
   }
 
   const Allocator &State;

@@ -46,10 +46,10 @@ class Explorer:
             for function in lot.functions:
                 key = self.seed, excerpt.project, excerpt.module.name, function.name
                 random = np.random.default_rng(list(hashing.digest(key)))
-                untried, numbers = _describe(function)
+                untried, numbers = describe(function)
                 if not numbers.size:
                     continue
-                centre = _shifts(_ask(function, "proposals")["plans"][0], numbers)
+                centre = shifts_of(_ask(function, "proposals")["plans"][0], numbers)
                 default = excerpt.default[os.fsencode(function.name)].cost
                 for _ in range(round(weights[function.name])):
                     if time.monotonic() > self.until:
@@ -92,7 +92,7 @@ def _ask(function: parking.Parked, question: parking.Question) -> dict[str, Any]
     return answer
 
 
-def _describe(function: parking.Parked) -> tuple[trials.Trials, np.ndarray]:
+def describe(function: parking.Parked) -> tuple[trials.Trials, np.ndarray]:
     """Returns a block without trials, and the number of each of its ranges."""
     told = _ask(function, "ranges")
     size = len(told["numbers"])
@@ -113,7 +113,7 @@ def _describe(function: parking.Parked) -> tuple[trials.Trials, np.ndarray]:
     return block, np.array(told["numbers"])
 
 
-def _shifts(plan: Mapping[str, Any], numbers: np.ndarray) -> np.ndarray:
+def shifts_of(plan: Mapping[str, Any], numbers: np.ndarray) -> np.ndarray:
     tables = [dict(plan[name]) for name in _TABLES]
     return np.array([[table.get(n, 0) for table in tables] for n in numbers.tolist()])
 

@@ -27,8 +27,6 @@ from compiler_opt.training import step as step_lib
 _TERMS = {"outcome": losses.Term(1.0, predicts_values=True)}
 # A function whose trials differ by less than this has little to teach.
 _LEAST_SPREAD = 0.005
-# The cost is about twice as sensitive to a weight as to a priority.
-_SENSITIVITY = (2.0, 1.0)
 _RANGES_AT_ONCE = 2**14
 
 
@@ -184,14 +182,15 @@ class Fit(loop.Task):
             return tf.math.segment_sum(values, batch.block)
 
         shares = tf.exp(tf.clip_by_value(importance, -10, 10))
-        shares *= _SENSITIVITY / tf.gather(by_block(shares), batch.block)
+        curvatures = self._own.weight_curvature, self._own.priority_curvature
+        shares *= curvatures / tf.gather(by_block(shares), batch.block)
         # The squared distance of each trial from `best`, less what all trials share.
         distances = tf.matmul(
             tf.concat([shares, -2 * shares * best], 2),
             tf.concat([tf.square(batch.shifts), batch.shifts], 2),
             transpose_b=True,
         )
-        predicted = self._own.curvature * by_block(distances)
+        predicted = by_block(distances)
         predicted -= tf.reduce_mean(predicted, 2, keepdims=True)
         errors = tf.reduce_mean(tf.square(predicted - batch.outcomes[:, None]), 2)
         moves = tf.math.segment_mean(tf.square(best - batch.start), batch.block)

@@ -14,6 +14,8 @@ LIMITS = np.array([8, 3.75], np.float32)
 _ENCODING_SCALE = 0.5
 _LARGEST_INPUT = 8.0
 _OUTPUTS = 4
+# Good shifts are large, most of all a priority's. This lets a short fit reach them.
+_SHIFT_SCALES = (1.5, 4.0)
 
 
 class Network(keras.layers.Layer):
@@ -81,7 +83,7 @@ class Network(keras.layers.Layer):
         outputs = hidden @ tf.reshape(blocks, [-1, self.members * _OUTPUTS])
         outputs += inputs @ self.direct + self.bias
         outputs = tf.reshape(outputs, [-1, self.members, _OUTPUTS])
-        return outputs[:, :, :2], outputs[:, :, 2:]
+        return outputs[:, :, :2] * _SHIFT_SCALES, outputs[:, :, 2:]
 
 
 def proposals(shifts: tf.Tensor, boldness: float) -> tf.Tensor:
