@@ -45,7 +45,7 @@ corpus: $(INSTALLED_FOR_TESTS)
 	$(BIN)/python -m benchmarks.suite.collect
 
 traces: $(INSTALLED_FOR_TESTS)
-	$(BIN)/python -m scripts.build_corpus --projects=zstd,brotli,lz4,stb,lua --levels=O2
+	$(BIN)/python -m scripts.build_corpus --projects=zstd,brotli,lz4,stb,lua --build=O2
 	$(BIN)/python -m scripts.bundle_traces
 
 # It resumes if it is stopped. Remove runs/encoder and runs/policy to start afresh.

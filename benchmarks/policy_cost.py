@@ -1,11 +1,12 @@
 """Measures the CPU time that a policy adds to compiling, start-up included.
 
-    python -m scripts.build_corpus
+    make corpus
     python -m benchmarks.policy_cost
 
-There are three parts: whole builds of the corpus's test projects, a file without
-decisions, and one huge function. Each file is compiled plainly and with the output of
-`compiler-opt flags`, in turns and one at a time, and the medians are compared.
+There are four parts: whole builds of the corpus's test projects, the same with their
+profiles, a file without decisions, and one huge function. Each file is compiled plainly
+and with the output of `compiler-opt flags`, in turns and one at a time, and the medians
+are compared.
 """
 
 import os
@@ -16,7 +17,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from absl import flags
 
@@ -27,7 +28,7 @@ from scripts import launching, projects
 
 _POLICY = flags.DEFINE_string("policy_path", "pretrained", "The policy.")
 _CLANG = flags.DEFINE_string("clang_path", None, "The compiler.")
-_PARTS = flags.DEFINE_list("parts", ["builds", "easy", "huge"], "What to measure.")
+_PARTS = flags.DEFINE_list("parts", "builds,profiled,easy,huge", "What to measure.")
 _PROJECTS = flags.DEFINE_list("projects", [], "The default is the test projects.")
 _REPEATS = flags.DEFINE_integer("repeats", 3, "How often to compile each file.")
 
@@ -84,21 +85,22 @@ class _Timer:
         return self.both_ways(["-O2", "a.c"], self._scratch, repeats)
 
 
-def _builds(timer: _Timer) -> None:
+def _builds(timer: _Timer, profiled: bool = False) -> None:
     totals = []
     for project in projects.load():
         if project.name in _PROJECTS.value or (
             not _PROJECTS.value and project.split == "test"
         ):
+            folder = project.sources(pathlib.Path("corpus"))
+            if profiled:
+                folder = projects.profiled(folder, project.split, "O2")
             times = [
                 timer.both_ways(module.arguments(), module.directory, _REPEATS.value)
-                for module in corpus.load(
-                    project.sources(pathlib.Path("corpus"))
-                ).modules
+                for module in corpus.load(folder).modules
             ]
             totals += times
             _report(f"{project.name}, {len(times)} files", times)
-    _report("all", totals)
+    _report("all, with profiles" if profiled else "all", totals)
 
 
 def _report(name: str, times: Sequence[tuple[float, float]]) -> None:
@@ -123,7 +125,12 @@ def _huge(timer: _Timer) -> None:
 
 
 def main(_: list[str]) -> None:
-    parts = {"builds": _builds, "easy": _easy, "huge": _huge}
+    parts: dict[str, Callable[[_Timer], None]] = {
+        "builds": _builds,
+        "profiled": lambda timer: _builds(timer, profiled=True),
+        "easy": _easy,
+        "huge": _huge,
+    }
     if not set(_PARTS.value) <= set(parts):
         raise errors.UserError(f"--parts takes {', '.join(parts)}.")
     with tempfile.TemporaryDirectory() as scratch:

@@ -3,7 +3,7 @@
     python -m scripts.build_corpus
 
 It leaves corpus/sources/<project>/ and corpus/<split>/<project>.tfrecord.gz. The
-traces at -O3 are in corpus/O3/<split>/.
+traces at -O3 are in corpus/O3/<split>/, and those for AArch64 in corpus/aarch64/.
 """
 
 import dataclasses
@@ -18,7 +18,9 @@ from scripts import fetching, launching, projects, tracing
 _OUTPUT = flags.DEFINE_string("output_dir", "corpus", "The folder to write to.")
 _PROJECTS = flags.DEFINE_list("projects", [], "Only these; the default is all.")
 _CLANG = flags.DEFINE_string("clang_path", None, "The compiler.")
-_LEVELS = flags.DEFINE_list("levels", projects.LEVELS, "The optimisation levels.")
+_BUILDS = flags.DEFINE_multi_enum(
+    "build", [*projects.BUILDS], projects.BUILDS, "Only this one. May be repeated."
+)
 
 
 def main(_: list[str]) -> None:
@@ -34,9 +36,12 @@ def main(_: list[str]) -> None:
         sources = project.sources(root)
         fetching.fetch(project, sources)
         project.configure(sources)
-        for level in _LEVELS.value:
-            own = dataclasses.replace(compiler, cflags=[f"-{level}"])
-            trace = project.trace(root, level)
+        for build in _BUILDS.value:
+            if build == projects.AARCH64 and project.x86_only:
+                print(f"{project.name} is written for x86, so {build} goes without it.")
+                continue
+            own = dataclasses.replace(compiler, cflags=projects.BUILDS[build])
+            trace = project.trace(root, build)
             total += tracing.collect(own, sources, project.name, trace)
     print(f"{total:,} decisions in all.")
 

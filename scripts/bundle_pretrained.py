@@ -1,6 +1,6 @@
-"""Puts a pretraining run, and a policy on its frozen encoder, into the package.
+"""Puts the runs that `make pretrained` leaves into the package.
 
-python -m scripts.bundle_pretrained runs/encoder runs/policy
+python -m scripts.bundle_pretrained runs
 """
 
 import pathlib
@@ -12,29 +12,37 @@ from compiler_opt.runtime import export_files, policy_files
 from scripts import launching
 
 
-def main(arguments: list[str]) -> None:
-    if len(arguments) != 3:
-        raise errors.UserError("name the pretraining run, then the policy's.")
-    root, policy_root = map(pathlib.Path, arguments[1:])
-    policy = policy_files.find(policy_root)
-    ours, theirs = (
-        export and (export.folder / export_files.COLUMNS_MODEL).read_bytes()
-        for export in (export_files.find(root), policy.encoder)
-    )
-    if ours != theirs:
-        raise errors.UserError(
-            f"{policy_root} does not read the encoder of {root}. Train it with "
-            f"--encoder={root}, and without fine-tuning."
-        )
+def _copy_run(root: pathlib.Path, destination: pathlib.Path) -> None:
     run = folders.RunFolder(root)
     kept = [run.description, run.config, run.metrics, run.findings]
     kept += [run.sample, run.best_checkpoint]
-    with files.replacing(pretrained.RUN) as new:
+    with files.replacing(destination) as new:
         shutil.copytree(str(run.vocabulary), new / run.vocabulary.name)
         for path in kept:
             name = pathlib.Path(str(path)).relative_to(root)
             files.write_bytes(new / name, path.read_bytes())
+
+
+def main(arguments: list[str]) -> None:
+    if len(arguments) != 2:
+        raise errors.UserError("name the folder of the runs of make pretrained.")
+    runs = pathlib.Path(arguments[1])
+    x86, aarch64 = (export_files.find(runs / name) for name in ("encoder", "aarch64"))
+    policy, stock = (policy_files.find(runs / name) for name in ("policy", "stock"))
+    ours, theirs = (
+        export and (export.folder / export_files.COLUMNS_MODEL).read_bytes()
+        for export in (x86, policy.encoder)
+    )
+    if ours != theirs:
+        raise errors.UserError(
+            f"{policy.folder} does not read {x86.folder}. Train it with that as its "
+            "--encoder, and without fine-tuning."
+        )
+    _copy_run(runs / "encoder", pretrained.RUN)
+    _copy_run(runs / "aarch64", pretrained.AARCH64_RUN)
+    files.copy_folder(aarch64.folder, pretrained.AARCH64_ENCODER)
     files.copy_folder(policy.folder, pretrained.POLICY)
+    files.copy_folder(stock.folder, pretrained.STOCK_POLICY)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,9 @@ from compiler_opt.llvm import compile_commands
 
 SPLITS = ("train", "validation", "test")
 LEVELS = ("O2", "O3")
+AARCH64 = "aarch64"
+# The flags of each way to compile the corpus.
+BUILDS = {"O2": ["-O2"], "O3": ["-O3"], AARCH64: ["--target=aarch64-linux-gnu"]}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Project:
     exclude: Sequence[str] = ()
     flags: str = ""
     empty_headers: Sequence[str] = ()
+    x86_only: bool = False
 
     @property
     def package(self) -> str:
@@ -37,8 +41,8 @@ class Project:
     def sources(self, root: pathlib.Path) -> pathlib.Path:
         return root / "sources" / self.name
 
-    def trace(self, root: pathlib.Path, level: str = "O2") -> pathlib.Path:
-        root = root if level == "O2" else root / level
+    def trace(self, root: pathlib.Path, build: str = "O2") -> pathlib.Path:
+        root = root if build == "O2" else root / build
         return root / self.split / f"{self.name}.tfrecord.gz"
 
     def file_names(self, folder: pathlib.Path) -> list[str]:

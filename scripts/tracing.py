@@ -31,7 +31,8 @@ def collect(
         trace.unlink()
         raise errors.UserError(
             f"{project} did not compile whole, as shown above. The corpus is made for "
-            "clang 22 on x86-64 Linux, with the C and C++ headers."
+            "clang 22 on x86-64 Linux, with the C and C++ headers; for AArch64, "
+            "those of libstdc++-12-dev-arm64-cross."
         )
     print(
         f"{trace}: {summary.totals['decisions']:,} decisions of "

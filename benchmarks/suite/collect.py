@@ -18,7 +18,7 @@ from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.programs import profiles, workspace
 from scripts import launching, projects, tracing
 
-_LEVELS = flags.DEFINE_list("levels", projects.LEVELS, "The optimisation levels.")
+_LEVELS = flags.DEFINE_list("levels", [*projects.LEVELS], "The optimisation levels.")
 _TRACES = flags.DEFINE_boolean("traces", True, "Whether to collect traces too.")
 
 

@@ -1,17 +1,52 @@
-"""The encoder and the policy that come with the package. docs/model_card.md."""
+"""The encoders and policies that come with the package. docs/model_card.md."""
 
 import os
 import pathlib
+from collections.abc import Callable
 
 WORD = "pretrained"
+AARCH64_WORD = "pretrained-aarch64"
+STOCK_WORD = "pretrained-stock"
 
 _FOLDER = pathlib.Path(__file__).resolve().parent.parent / "pretrained"
 # Only what it takes to evaluate the run, export it again or start from it.
 RUN = _FOLDER / "run"
 POLICY = _FOLDER / "policy"
 ENCODER = POLICY / "encoder"
+AARCH64_RUN = _FOLDER / "aarch64" / "run"
+AARCH64_ENCODER = _FOLDER / "aarch64" / "encoder"
+STOCK_POLICY = _FOLDER / "stock_policy"
+
+# The start of the SHA-256 of columns.tflite, in each earlier release.
+EARLIER_ENCODERS = ("bfe105d382ef5d5cd2b7ed8cc899340d",)
+
+# Returns a triple. It may be slow, so it is called only for the bare word.
+Target = Callable[[], str]
 
 
-def instead_of(text: str, bundled: pathlib.Path) -> str:
-    """Returns `bundled` for the word, unless the user has a folder of that name."""
-    return str(bundled) if text == WORD and not os.path.exists(text) else text
+def is_meant(text: str, word: str = WORD) -> bool:
+    """A user's own folder of that name comes first."""
+    return text == word and not os.path.exists(text)
+
+
+def policy(text: str) -> str:
+    """Returns the path that a word stands for, and any other text as it is."""
+    if is_meant(text, STOCK_WORD):
+        return str(STOCK_POLICY)
+    return str(POLICY) if is_meant(text) else text
+
+
+def run(text: str, target: Target = str) -> str:
+    return _by_target(text, target, RUN, AARCH64_RUN)
+
+
+def encoder(text: str, target: Target = str) -> str:
+    return _by_target(text, target, ENCODER, AARCH64_ENCODER)
+
+
+def _by_target(
+    text: str, target: Target, x86: pathlib.Path, aarch64: pathlib.Path
+) -> str:
+    if is_meant(text):
+        return str(aarch64 if target().partition("-")[0] == "aarch64" else x86)
+    return str(aarch64) if is_meant(text, AARCH64_WORD) else text

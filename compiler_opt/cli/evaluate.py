@@ -39,7 +39,10 @@ def _output(text: str | None) -> pathlib.Path | None:
 
 
 def run(values: flags.FlagValues) -> None:
-    folders = [shared.trained_run(text) for text in values.root_dir]
+    folders = [
+        shared.trained_run(text, lambda: shared.target_of_traces(values))
+        for text in values.root_dir
+    ]
     output, csv_path = _output(values.output), _output(values.predictions)
     if output and csv_path and output.resolve() == csv_path.resolve():
         raise errors.UserError(

@@ -40,7 +40,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     if values.target and not values.clang_path:
         raise flags.Error("--target needs --clang_path, to look up its opcodes.")
-    folder = shared.trained_run(values.root_dir)
+    folder = shared.trained_run(values.root_dir, lambda: values.target or "")
     output = files.local_path(values.output_dir)
     clang = toolchain.inspect(values.clang_path) if values.clang_path else None
     shared.start_tensorflow()

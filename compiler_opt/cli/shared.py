@@ -57,11 +57,19 @@ def define_folder(values: flags.FlagValues, name: str, purpose: str) -> None:
     flags.register_validator(name, bool, "a folder is required", flag_values=values)
 
 
-def trained_run(text: str) -> folders.RunFolder:
-    """Finds a run to read: a path, a URL, or the word for the bundled one."""
-    return folders.RunFolder(
-        files.any_path(pretrained.instead_of(text, pretrained.RUN))
-    )
+def trained_run(text: str, target: pretrained.Target = str) -> folders.RunFolder:
+    """Finds a run to read: a path, a URL, or the word for a bundled one."""
+    return folders.RunFolder(files.any_path(pretrained.run(text, target)))
+
+
+def target_of_traces(values: flags.FlagValues) -> str:
+    """Returns that of the first function in --trace, if it has one."""
+    start_tensorflow()
+    from compiler_opt.trace import finding, reading
+
+    paths = finding.find(values.trace)
+    _, first = next(iter(reading.Reader(paths, values.skip_bad_records, quiet=True)))
+    return first.numbering.target
 
 
 def define_checkpoint(values: flags.FlagValues, verb: str) -> None:

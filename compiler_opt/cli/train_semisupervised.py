@@ -106,7 +106,11 @@ def _train(
     if devices.team.is_chief:
         saved = shared.saved_config(values, folder)
         if values.warm_start and not saved:
-            donor = warm_start.Donor.load(shared.trained_run(values.warm_start))
+            donor = warm_start.Donor.load(
+                shared.trained_run(
+                    values.warm_start, lambda: shared.target_of_traces(values)
+                )
+            )
         inherited = donor.inherited if donor else saved or inherited
     told = devices.team.from_chief(json.dumps([bool(saved), inherited]).encode())
     resumes, parts = json.loads(told)

@@ -1,13 +1,14 @@
 """The code that a policy is improved and validated on."""
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Sequence
 
-from compiler_opt.base import hashing
+from compiler_opt.base import files, hashing
 from compiler_opt.data import split
 from compiler_opt.driver import excerpts
-from compiler_opt.llvm import module
+from compiler_opt.llvm import jobs, module, processes
 from compiler_opt.policy import rollouts as rollouts_lib
 from compiler_opt.runs import folders
 
@@ -57,6 +58,18 @@ class Code:
     training: Sequence[module.Corpus]
     validation: Sequence[module.Corpus]
     rollouts: rollouts_lib.Rollouts
+
+    def target(self) -> str:
+        """Returns that of the first module."""
+        compiler = self.rollouts.compiler
+        with files.scratch() as folder, processes.Processes() as children:
+            for one in (one for corpus in self.training for one in corpus.modules):
+                # A module that fails is reported when the excerpts are made.
+                with contextlib.suppress(module.ModuleError):
+                    for job in compiler.jobs(one, folder, children):
+                        if not jobs.is_for_device(job):
+                            return jobs.target(job)
+        return ""
 
     def prepare(
         self, folder: folders.PolicyFolder, fraction: float, only_called: bool

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import keras
 
-from compiler_opt.base import errors, files, hashing
+from compiler_opt.base import errors, files, hashing, pretrained
 from compiler_opt.data import selection, split
 from compiler_opt.data import settings as data_settings
 from compiler_opt.policy import (
@@ -160,15 +160,25 @@ class _Run:
     def _provide(
         self, entries: Sequence[index.Entry], scratch: pathlib.Path
     ) -> export_files.Export | None:
-        seed = self.settings.train.seed
-        export = encoders.provide(self._request.encoder, entries, seed, scratch)
+        choice, code = self._request.encoder, self._request.code
+        if pretrained.is_meant(choice) and self._began_with_an_earlier_pretrained():
+            choice = str(self._folder.start_encoder)
+        elif entries:
+            choice = pretrained.encoder(choice, lambda: entries[0].numbering.target)
+        elif code:
+            choice = pretrained.encoder(choice, code.target)
+        export = encoders.provide(choice, entries, self.settings.train.seed, scratch)
         if export and entries:
             selection.announce_numbering(entries, export.numbering)
         return export
 
+    def _began_with_an_earlier_pretrained(self) -> bool:
+        """The command that started such a run must still resume it."""
+        return self._stored.encoder in pretrained.EARLIER_ENCODERS
+
     def _facts(self, export: export_files.Export | None) -> config.Settings:
         facts = self._in_force()
-        facts["--encoder"] = encoders.identify(self._request.encoder, export)
+        facts[stored_lib.ENCODER] = encoders.identify(self._request.encoder, export)
         if source := self._request.warm_start:
             facts[stored_lib.WARM_START] = hashing.name(source.checksums)
         elif not self._stored.is_warm:

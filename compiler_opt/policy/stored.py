@@ -14,6 +14,8 @@ from compiler_opt.training import step as step_lib
 
 # Among what a run has fixed: a hash of the policy that it started from, or None.
 WARM_START = "--warm_start"
+# And a hash of its encoder, or the word for one that has no files.
+ENCODER = "--encoder"
 
 
 class Stored:
@@ -43,6 +45,10 @@ class Stored:
     @property
     def is_warm(self) -> bool:
         return bool(self._fixed.get(WARM_START))
+
+    @property
+    def encoder(self) -> object:
+        return self._fixed.get(ENCODER)
 
     def check(self, facts: Mapping[str, object]) -> list[str]:
         """Returns the changes of settings that the run accepts, or fails."""

@@ -74,7 +74,7 @@ class Measured:
 
 def run(text: str) -> Pretraining | Policy | Measured:
     """Takes a path, or the word for the bundled run."""
-    root = files.local_path(pretrained.instead_of(text, pretrained.RUN))
+    root = files.local_path(pretrained.run(text))
     if (policy := folders.PolicyFolder(root)).holds_run():
         return _policy(policy)
     if (pretraining := folders.RunFolder(root)).holds_run():

@@ -43,9 +43,9 @@ class Export:
         return {name: number for number, name in self.numbering.names.items()}
 
 
-def named(text: str) -> Export:
-    """Finds what a user typed: a path, or the word for the bundled encoder."""
-    return find(files.local_path(pretrained.instead_of(text, pretrained.ENCODER)))
+def named(text: str, target: pretrained.Target = str) -> Export:
+    """Finds what a user typed: a path, or the word for a bundled encoder."""
+    return find(files.local_path(pretrained.encoder(text, target)))
 
 
 def find(path: pathlib.Path) -> Export:

@@ -75,8 +75,8 @@ def checksums(folder: pathlib.Path) -> dict[str, str]:
 
 
 def named(text: str) -> SavedPolicy:
-    """Finds what a user typed: a path, or the word for the bundled policy."""
-    return find(files.local_path(pretrained.instead_of(text, pretrained.POLICY)))
+    """Finds what a user typed: a path, or the word for a bundled policy."""
+    return find(files.local_path(pretrained.policy(text)))
 
 
 def find(path: pathlib.Path) -> SavedPolicy:

@@ -20,13 +20,13 @@ public:
     double Size = 0;
     for (const llvm::Function &F : M)
       Size += F.getInstructionCount();
-    OfModule = 1500 + 0.7 * Size;
+    OfModule = 1500 + 0.4 * Size;
     // The number of counters stands for the size of the whole program.
     if (llvm::Metadata *Node = M.getProfileSummary(/*IsCS=*/false))
       if (std::unique_ptr<llvm::ProfileSummary> Summary{
               llvm::ProfileSummary::getFromMD(Node)}) {
         TotalCount = Summary->getTotalCount();
-        OfProgram = 8000 + 0.5 * Size + 4.0 * Summary->getNumCounts();
+        OfProgram = 8000 + 0.5 * Size + 3.0 * Summary->getNumCounts();
       }
   }
 
@@ -48,7 +48,8 @@ public:
       // To round up is worth it for what is hot, however large.
       return Trials >= 2 ? Trials - 1 : Trials >= 1 || Share >= VeryHot;
     }
-    if (State.Loops.empty() || 2 * Trial > OfModule)
+    // The last function may overdraw, by the trial of the heuristic.
+    if (State.Loops.empty() || Trial > OfModule)
       return 0;
     Span Whole = Pressure(State).whole();
     if (Whole.Crowded < LeastCrowded * Whole.Frequency)
