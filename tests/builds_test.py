@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests import compiling
+from tests import compiling, helpers
 
 pytestmark = pytest.mark.slow
 
@@ -95,9 +95,9 @@ def test_ccache_keeps_each_policys_build_apart(cmake, flags, tmp_path):
         "CMAKE_C_COMPILER_LAUNCHER": compiling.needs("ccache"),
         "CCACHE_DIR": str(tmp_path / "ccache"),
     }
-    ways = [[], flags(), flags("random")]
+    ways = [[], flags(helpers.EVICTING), flags("random")]
     first = [cmake(words, **cached) for words in ways]
-    assert len(set(first)) == 3 and first[1] == cmake(flags())
+    assert len(set(first)) == 3 and first[1] == cmake(flags(helpers.EVICTING))
     hits = compiling.ccache_hits(os.environ | cached)
     assert [cmake(words, **cached) for words in ways] == first
     assert compiling.ccache_hits(os.environ | cached) - hits >= 3 * (len(COPIES) + 1)
@@ -105,10 +105,15 @@ def test_ccache_keeps_each_policys_build_apart(cmake, flags, tmp_path):
 
 def test_cmake_with_thinlto(cmake, flags):
     plain = cmake(["-flto=thin"], ["-fuse-ld=lld"])
-    assert cmake(["-flto=thin", *flags()], flags("pretrained", "--link")) != plain
+    assert (
+        cmake(
+            ["-flto=thin", *flags(helpers.EVICTING)], flags(helpers.EVICTING, "--link")
+        )
+        != plain
+    )
 
 
-@pytest.mark.parametrize("policy", ["pretrained", "random"])
+@pytest.mark.parametrize("policy", [helpers.EVICTING, "random"], ids=["model", "any"])
 def test_thinlto_gives_one_result_for_any_number_of_threads(
     bitcode, link, flags, policy
 ):
@@ -122,14 +127,14 @@ def test_full_lto_gives_one_result_for_any_number_of_threads(bitcode, link, flag
     objects = ["-flto", *bitcode("-flto")]
     # Partitions are compiled at the same time. Their number changes any LTO build.
     for partitions in ([], ["-Wl,--lto-partitions=4"]):
-        ours = *objects, *partitions, *flags("pretrained", "--link")
+        ours = *objects, *partitions, *flags(helpers.EVICTING, "--link")
         programs = {link(*ours, f"-Wl,--threads={threads}") for threads in (1, 4)}
         assert len(programs) == 1 and link(*objects, *partitions) not in programs
 
 
 def test_thinltos_cache_keeps_each_policys_code_apart(bitcode, link, flags):
     objects = ["-flto=thin", *bitcode("-flto=thin"), "-Wl,--thinlto-cache-dir=cache"]
-    ways = [[], flags("pretrained", "--link"), flags("random", "--link")]
+    ways = [[], flags(helpers.EVICTING, "--link"), flags("random", "--link")]
     first = [link(*objects, *words) for words in ways]
     assert len(set(first)) == 3
     assert link(*objects, *ways[1]) == first[1]
@@ -137,7 +142,7 @@ def test_thinltos_cache_keeps_each_policys_code_apart(bitcode, link, flags):
 
 def test_each_thread_of_a_link_has_a_log_of_its_own(bitcode, link, flags, tmp_path):
     (logs := tmp_path / "logs").mkdir()
-    words = "-flto=thin", *bitcode("-flto=thin"), *flags("pretrained", "--link")
+    words = "-flto=thin", *bitcode("-flto=thin"), *flags(helpers.EVICTING, "--link")
     link(*words, "-Wl,--thinlto-jobs=7", COMPILER_OPT_LOG=str(logs))
     deciding = [functions for _, functions in compiling.logs(logs) if functions]
     copies = [{function.name[-1:] for function in log} for log in deciding]
@@ -155,16 +160,18 @@ def test_distributed_thinlto(compiler, bitcode, link, flags, run):
             run(clang, "-O2", *words, *backend, "-o", f"native-{name}", check=True)
         return link(*(f"native-{name}" for name in objects))
 
-    assert build(*flags()) != build()
+    assert build(*flags(helpers.EVICTING)) != build()
 
 
 def test_a_damaged_bundle_is_one_error_from_all_threads(
     compiler, bitcode, flags, run, tmp_path
 ):
-    folder = compiling.bundle_of(flags())
+    folder = compiling.bundle_of(flags(helpers.EVICTING))
     copy = shutil.copytree(folder, tmp_path / "copy")
     (copy / "policy.tflite").write_bytes(b"")
-    words = [w.replace(str(folder), str(copy)) for w in flags("pretrained", "--link")]
+    words = [
+        w.replace(str(folder), str(copy)) for w in flags(helpers.EVICTING, "--link")
+    ]
     words += ["-flto=thin", "-Wl,--thinlto-jobs=7", *bitcode("-flto=thin"), "-lm"]
     result = run(compiler.clang.path, "-O2", *words)
     ours, drivers = result.stderr.decode().splitlines()
@@ -178,9 +185,9 @@ def test_a_sanitizer_finds_nothing_in_a_link_with_threads(
     compiler, bitcode, link, flags, run, tmp_path, sanitizer
 ):
     objects = ["-flto=thin", "-Wl,--thinlto-jobs=4", *bitcode("-flto=thin")]
-    expected = link(*objects, *flags("pretrained", "--link"))
+    expected = link(*objects, *flags(helpers.EVICTING, "--link"))
     clang = compiling.sanitizing(compiler.clang, sanitizer, tmp_path)
-    printed = compiling.flags("pretrained", f"--clang_path={clang}", "--link")
+    printed = compiling.flags(helpers.EVICTING, f"--clang_path={clang}", "--link")
     assert printed.returncode == 0, printed.stderr
     words = shlex.split(printed.stdout)
     plugin = compiling.bundle_of(words) / "plugin.so"

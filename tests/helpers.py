@@ -26,6 +26,8 @@ TRIALS = FIXTURES / "trace_v1" / "trials.tfrecord.gz"
 ENCODER = FIXTURES / "run_v1" / "encoder" / "best"
 POLICY_RUN = FIXTURES / "policy_run_v1"
 POLICY = POLICY_RUN / "saved_policy"
+# It makes every decision, where a range policy leaves most functions alone.
+EVICTING = str(POLICY)
 # Those that need no outcomes.
 FIVE_HEADS = ("cur_state", "action", "next_state", "next_action", "mlm")
 # How the `trained` fixture differs from tiny.gin. An epoch has three steps.

@@ -26,7 +26,7 @@ def launcher(compiler, flags):
     return words
 
 
-@pytest.mark.parametrize("policy", ["pretrained", "random"])
+@pytest.mark.parametrize("policy", [helpers.EVICTING, "random"], ids=["model", "any"])
 def test_a_program_built_with_a_policy_is_correct(
     compiler, launcher, run, tmp_path, policy
 ):

@@ -3,8 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from compiler_opt.driver import costs, ratios, scorecard
-from compiler_opt.llvm import compiler as compiler_lib
+from compiler_opt.driver import costs, ratios
 from tests import compiling, helpers
 
 
@@ -106,8 +105,7 @@ def test_a_score_of_zero_has_a_finite_ratio():
     assert ratios.ratio(0.2, 0) == 1 / ratios.ratio(0, 0.2) == 2
 
 
-def test_a_function_that_only_one_build_decides_for_is_left_out(caplog):
-    default = [compiler_lib.Allocation(b"f", 1), compiler_lib.Allocation(b"g", 2)]
-    [row] = scorecard.functions("p", "m.c", default, [compiler_lib.Allocation(b"g", 3)])
-    assert (row["function"], row["score_ratio"]) == ("g", 1.5)
-    assert "m.c: 1 function(s)" in caplog.text
+def test_a_function_that_only_one_build_decides_for_is_kept(compiler, tmp_path):
+    built = compiling.build(compiler, tmp_path)
+    assert b"easy" not in [one.name for one in built.allocations()]
+    assert built.allocations(also=[b"easy"])[-1].name == b"easy"

@@ -40,7 +40,10 @@ def scores(path, names):
         ]
         for side in (0, 1)
     )
-    rows = scorecard.functions(HOSTILE, "a.cc", default, policy)
+    rows = [
+        scorecard.function_row(HOSTILE, "a.cc", before, after)
+        for before, after in zip(default, policy, strict=True)
+    ]
     stored = {"format_version": 1, **scorecard.scores(rows), "functions": rows}
     path.write_text(json.dumps(stored))
     return path

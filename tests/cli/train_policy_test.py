@@ -187,7 +187,7 @@ def test_an_untrained_encoder_is_fine_tuned_and_exported(tmp_path):
         ("--gin_bindings=improvement.objective='ranking'", "without quotes"),
         ("--gin_bindings=expected_regret.power=9", "expected_regret.power is 9"),
         ("--warm_start=nowhere", "nowhere is not a policy"),
-        (f"--warm_start={helpers.POLICY}", "has a network of another size"),
+        ("--warm_start=pretrained-stock", "has a network of another size"),
         ("--gin_files=ranges.gin", "Give --data_path"),
         ("--gin_bindings=improvement.measure='time'", "improvement.measure is 'time'"),
         (f"--trace={helpers.STOCK}", "it has no instructions"),

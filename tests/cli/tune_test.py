@@ -121,8 +121,8 @@ def test_explain_and_report_show_it(tuned, tmp_path, capsys):
 
 def test_another_run_is_a_starting_point(compiler, tuned, tmp_path):
     root, source = tuned
-    flag, build = f"--policy_path={root}", tuning.build(source)
-    assert tuning.tune(compiler, tmp_path, flag, seconds=0.001, build=build) == 0
+    flags, build = (f"--policy_path={root}", "--noguided"), tuning.build(source)
+    assert tuning.tune(compiler, tmp_path, *flags, seconds=0.001, build=build) == 0
     result, earlier = tuning.read(tmp_path), tuning.read(root)
     assert result["trials"] < 10
     assert result["instructions_ratio"] <= earlier["instructions_ratio"] + 1e-3 < 1

@@ -30,13 +30,12 @@ def test_a_source_that_is_compiled_twice_is_one_sample():
 
     def intervals(*suffixes):
         modules = [(f"{n}.c{s}", n) for n in costs_after for s in suffixes]
-        default = [compiler_lib.Allocation(b"f", 10)]
+        default = compiler_lib.Allocation(b"f", 10)
         rows = [
-            row
-            for module, n in modules
-            for row in scorecard.functions(
-                "p", module, default, [compiler_lib.Allocation(b"f", n)]
+            scorecard.function_row(
+                "p", module, default, compiler_lib.Allocation(b"f", n)
             )
+            for module, n in modules
         ]
         summary = costs.summary([[pair(module, 10, n) for module, n in modules]])
         return (

@@ -93,6 +93,23 @@ def test_with_a_profile_hot_functions_gain_and_none_loses(compiler, guided, tmp_
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "words", [[], ["-flto=thin"], ["-flto", "-Wl,--lto-partitions=2"]], ids=str
+)
+def test_a_corrected_program_is_right_and_the_same_on_any_number_of_threads(
+    guided, flags, run, tmp_path, words
+):
+    def program(*further):
+        run(*guided, "-fuse-ld=lld", *words, *further, check=True)
+        compiling.check_round_trip(tmp_path / "a.out")
+        return (tmp_path / "a.out").read_bytes()
+
+    ours = *flags(), *flags("pretrained", "--link"), "-mllvm", "-verify-machineinstrs"
+    programs = {program(*ours, f"-Wl,--threads={count}") for count in (1, 4)}
+    assert len(programs) == 1 and program() not in programs
+
+
+@pytest.mark.slow
 def test_a_function_that_the_profile_never_saw_loads_nothing(
     compiler, flags, run, tmp_path
 ):
@@ -125,7 +142,7 @@ def test_logs_remarks_and_debug_information_change_no_code(
     assert expected == code(*flags(), "-fsave-optimization-record")[0]
     # The copies of the compiler must not add their own remarks.
     record = (tmp_path / "a.opt.yaml").read_text()
-    assert record.count("StackSize") == 2
+    assert record.count("Name:            StackSize") == 3
     way = compiling.with_policy(compiler, "pretrained")
     logged, real = (
         compiling.build(way, tmp_path / str(log), log=log).object_file.read_bytes()

@@ -54,7 +54,8 @@ def test_a_fit_finds_the_shifts_that_cost_least():
         features=values,
         shifts=shifts,
     )
-    run.parse_config(["ranges.gin"], ["ranges.members=2", "policy.width=4"], None)
+    bindings = ["ranges.members=2", "policy.width=4", "improvement.epochs=30"]
+    run.parse_config(["ranges.gin"], bindings, None)
     chosen = settings.load()
     model = fitting.Model(None, chosen)
     task = fitting.Fit(model, chosen)
