@@ -48,13 +48,17 @@ traces: $(INSTALLED_FOR_TESTS)
 	$(BIN)/python -m scripts.build_corpus --projects=zstd,brotli,lz4,stb,lua --build=O2
 	$(BIN)/python -m scripts.bundle_traces
 
-# It resumes if it is stopped. Remove runs/encoder and runs/policy to start afresh.
+# It resumes if it is stopped. To start afresh, remove the folders that it names in runs/.
+PRETRAIN := $(BIN)/compiler-opt train_semisupervised --gin_files=corpus.gin --cache_dir=runs/cache
 pretrained: corpus
-	$(BIN)/compiler-opt train_semisupervised --gin_files=corpus.gin --trace=corpus/train \
-	  --eval_trace=corpus/validation --cache_dir=runs/cache --root_dir=runs/encoder
+	$(PRETRAIN) --trace=corpus/train --trace=corpus/profiled/train \
+	  --eval_trace=corpus/validation --root_dir=runs/encoder
+	$(PRETRAIN) --trace=corpus/aarch64/train --eval_trace=corpus/aarch64/validation \
+	  --root_dir=runs/aarch64
 	$(BIN)/python -m scripts.train_on_corpus --gin_files=ranges.gin --encoder=runs/encoder \
 	  --root_dir=runs/policy
-	$(BIN)/python -m scripts.bundle_pretrained runs/encoder runs/policy
+	$(BIN)/python -m scripts.train_on_corpus --gin_files=stock.gin --root_dir=runs/stock
+	$(BIN)/python -m scripts.bundle_pretrained runs
 
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("error: this needs Python 3.11 or later. Name one: make PYTHON=python3.12 ...")'
