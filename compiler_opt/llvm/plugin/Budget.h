@@ -26,7 +26,7 @@ public:
       if (std::unique_ptr<llvm::ProfileSummary> Summary{
               llvm::ProfileSummary::getFromMD(Node)}) {
         TotalCount = Summary->getTotalCount();
-        OfProgram = 8000 + 0.5 * Size + 3.0 * Summary->getNumCounts();
+        OfProgram = 8000 + 0.5 * Size + 4.0 * Summary->getNumCounts();
       }
   }
 
