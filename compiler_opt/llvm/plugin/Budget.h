@@ -48,14 +48,16 @@ public:
       // To round up is worth it for what is hot, however large.
       return Trials >= 2 ? Trials - 1 : Trials >= 1 || Share >= VeryHot;
     }
-    // The last function may overdraw, by the trial of the heuristic.
+    // The last function may overdraw, as its first trial is all that must fit.
     if (State.Loops.empty() || Trial > OfModule)
       return 0;
     Span Whole = Pressure(State).whole();
     if (Whole.Crowded < LeastCrowded * Whole.Frequency)
       return 0;
-    OfModule -= 2 * Trial;
-    return 1;
+    const unsigned Plans =
+        Whole.Crowded < VeryCrowded * Whole.Frequency ? 1 : 2;
+    OfModule -= (1 + Plans) * Trial;
+    return Plans;
   }
 
 private:
@@ -64,7 +66,7 @@ private:
   /// A share of the profile's counts.
   static constexpr double VeryHot = 0.1;
   /// Of what a function executes, the share that lacks registers.
-  static constexpr double LeastCrowded = 0.3;
+  static constexpr double LeastCrowded = 0.3, VeryCrowded = 0.95;
 
   double OfModule, OfProgram = 0, TotalCount = 0;
 };

@@ -71,7 +71,7 @@ public:
 private:
   /// The share of the cost that a plan must save: by a profile's frequencies,
   /// and by LLVM's guesses of them.
-  static constexpr double LeastGain = 0.0005, LeastGuess = 0.005;
+  static constexpr double LeastGain = 0.0005, LeastGuess = 0.003;
   /// If the first plans all cost what the heuristic does, so will the rest.
   static constexpr size_t MostTies = 3;
 
