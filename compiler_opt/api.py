@@ -7,6 +7,7 @@ import os
 import typing
 from collections.abc import Iterator
 
+from compiler_opt.base import native_logs
 from compiler_opt.base.errors import UserError
 from compiler_opt.runtime import export_files
 from compiler_opt.runtime.encoder import Encoder
@@ -42,6 +43,11 @@ def load_layer(
 
 def read_trace(path: str | os.PathLike[str]) -> Iterator[Function]:
     """Yields the functions in a file, a folder or a glob. It imports TensorFlow."""
+    with native_logs.silenced():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+        tf.constant(0)  # The first operation has messages of its own.
     from compiler_opt.trace import finding, reading
 
     paths = finding.find([os.fspath(path)])

@@ -75,3 +75,11 @@ def test_the_pretrained_encoder_is_found_unless_a_folder_has_its_name(
     assert len(api.load_encoder("pretrained").opcode_numbers) > 500
     (tmp_path / "pretrained").symlink_to(helpers.ENCODER)
     assert len(api.load_encoder("pretrained").opcode_numbers) < 100
+
+
+@pytest.mark.slow
+def test_reading_a_trace_prints_nothing(monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    code = "import sys; from compiler_opt import api; list(api.read_trace(sys.argv[1]))"
+    result = helpers.python("-c", code, helpers.COMPACT)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")

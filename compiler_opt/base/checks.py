@@ -19,6 +19,12 @@ def integer(name: str, value: Any, minimum: int = 1) -> None:
     require(valid, name, value, f"a whole number of at least {minimum}")
 
 
+def size(name: str, value: Any, minimum: int = 1, maximum: int = 2**14) -> None:
+    """Is `integer` for one that memory or time grows with, whatever the data."""
+    integer(name, value, minimum)
+    require(value <= maximum, name, value, f"at most {maximum:,}")
+
+
 def number(name: str, value: Any, low: float = 0, high: float = math.inf) -> None:
     valid = type(value) in (int, float) and math.isfinite(value)
     bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"

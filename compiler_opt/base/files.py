@@ -16,6 +16,7 @@ import webencodings
 from compiler_opt.base import errors, urls
 
 _TEMPORARY = re.compile(r"\..*\.[0-9a-f]{8}\.(tmp|old)", re.DOTALL)
+_WRITING = ".writing"
 
 
 def local_path(text: str) -> pathlib.Path:
@@ -133,6 +134,25 @@ def replacing(path: urls.Path) -> Iterator[pathlib.Path]:
             _remove(previous)
     finally:
         _remove(temporary)
+
+
+@contextlib.contextmanager
+def replacing_slowly(path: pathlib.Path) -> Iterator[pathlib.Path]:
+    """Is `replacing` for long work. It removes what killed ones left in the folder."""
+    for mark in path.parent.glob(f".*{_WRITING}"):
+        with contextlib.suppress(OSError), locked(mark, wait=False):
+            remove_leftovers(path.parent, of=f"{mark.name[1 : -len(_WRITING)]}.")
+    with contextlib.ExitStack() as stack:
+        with writing(path):
+            try:
+                mark = path.with_name(f".{path.name}{_WRITING}")
+                stack.enter_context(locked(mark, wait=False))
+            except BlockingIOError:
+                raise errors.UserError(
+                    f"another process is writing {path}. Wait for it to end, stop it, "
+                    "or name another file."
+                ) from None
+        yield stack.enter_context(replacing(path))
 
 
 def _sync(path: pathlib.Path) -> None:

@@ -3,7 +3,7 @@
 from absl import flags
 
 from compiler_opt.base import errors, files
-from compiler_opt.cli import corpus_flags, policy_flags, program_flags
+from compiler_opt.cli import outputs, policy_flags, program_flags
 from compiler_opt.programs import comparing, verdict
 
 
@@ -22,11 +22,11 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    output = files.local_path(values.output) if values.output else None
     policy, profile = policy_flags.load(values), program_flags.profile(values)
-    if output:
-        corpus_flags.check_output(output, "output", "comparison.json")
-        policy_flags.check_not_replaced(output, policy, profile)
+    output = None
+    if values.output:
+        inputs = [*policy.files, profile]
+        output = outputs.file("output", values.output, outputs.COMPARISON, inputs)
     clang, plugin = program_flags.find_compiler(values)
     metrics = comparing.compare(
         commands=program_flags.commands(values),

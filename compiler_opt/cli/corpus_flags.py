@@ -2,17 +2,16 @@
 
 import collections
 import math
-import pathlib
 import re
 import shlex
 from collections.abc import Sequence
 
 from absl import flags
 
-from compiler_opt.base import errors, files
+from compiler_opt.base import files
 from compiler_opt.driver import workers
-from compiler_opt.llvm import compile_commands, corpus, mlgo_corpus, module, sources
 from compiler_opt.llvm import compiler as compiler_lib
+from compiler_opt.llvm import corpus, module
 
 _SHARD = re.compile(r"([0-9]{1,9})/([0-9]{1,9})")
 
@@ -43,6 +42,13 @@ def define(
         [],
         "Compiler flags, quoted as for a shell. They follow each module's own, which "
         "for loose files are -O2. May be repeated.",
+        flag_values=values,
+    )
+    flags.DEFINE_multi_string(
+        "delete_flags",
+        [],
+        "Flags to remove from each module's own, quoted as for a shell. A flag goes "
+        "with its value. May be repeated.",
         flag_values=values,
     )
     text("module_filter", "A regular expression that a module's name must start with.")
@@ -86,21 +92,6 @@ def define_naming(values: flags.FlagValues) -> None:
     )
 
 
-def check_output(path: pathlib.Path, flag: str, example: str) -> None:
-    files.check_output_file(path)
-    is_json = path.suffix.lower() == ".json" and not example.endswith(".json")
-    databases = compile_commands.FILE_NAME, mlgo_corpus.FILE_NAME
-    if (
-        is_json
-        or path.name in databases
-        or path.name.lower().endswith(sources.SUFFIXES)
-    ):
-        raise errors.UserError(
-            f"--{flag}={path} is named like an input, which it would replace. Name it "
-            f"such as {example}."
-        )
-
-
 def num_workers(values: flags.FlagValues) -> int:
     return values.num_workers or workers.default_count()
 
@@ -139,14 +130,18 @@ def load_corpora(
         names[name] += 1
         name += f"#{names[name]}" * (names[name] > 1)
         corpora.append(module.Corpus(name, selection.apply(whole.modules)))
-    return corpora
+    return corpus.without_flags(corpora, _words(values, "delete_flags"))
+
+
+def _words(values: flags.FlagValues, name: str) -> list[list[str]]:
+    try:
+        return [shlex.split(text) for text in values[name].value]
+    except ValueError as error:
+        raise flags.Error(
+            f"--{name} cannot be split: {error}. Quote them as for a shell."
+        ) from error
 
 
 def find_compiler(values: flags.FlagValues) -> compiler_lib.Compiler:
-    try:
-        cflags = [word for text in values.cflags for word in shlex.split(text)]
-    except ValueError as error:
-        raise flags.Error(
-            f"--cflags cannot be split: {error}. Quote them as for a shell."
-        ) from error
+    cflags = [word for words in _words(values, "cflags") for word in words]
     return compiler_lib.find(values.clang_path, cflags, values.compilation_timeout)

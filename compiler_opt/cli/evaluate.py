@@ -1,11 +1,9 @@
 """Measures trained runs on traces, beside trivial baselines."""
 
-import pathlib
-
 from absl import flags
 
 from compiler_opt.base import errors, files
-from compiler_opt.cli import shared
+from compiler_opt.cli import outputs, shared
 
 FORMAT_VERSION = 1
 
@@ -31,19 +29,18 @@ def define_flags(values: flags.FlagValues) -> None:
     )
 
 
-def _output(text: str | None) -> pathlib.Path | None:
-    if not text:
-        return None
-    files.check_output_file(path := files.local_path(text))
-    return path
-
-
 def run(values: flags.FlagValues) -> None:
     folders = [
         shared.trained_run(text, lambda: shared.target_of_traces(values))
         for text in values.root_dir
     ]
-    output, csv_path = _output(values.output), _output(values.predictions)
+    output, csv_path = (
+        outputs.file(flag, text, kind, values.trace) if text else None
+        for flag, text, kind in (
+            ("output", values.output, outputs.METRICS),
+            ("predictions", values.predictions, outputs.PREDICTIONS),
+        )
+    )
     if output and csv_path and output.resolve() == csv_path.resolve():
         raise errors.UserError(
             f"--output and --predictions both name {output}. Name two."

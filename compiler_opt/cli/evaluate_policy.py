@@ -5,7 +5,7 @@ import logging
 from absl import flags
 
 from compiler_opt.base import errors, files
-from compiler_opt.cli import corpus_flags, policy_flags
+from compiler_opt.cli import corpus_flags, outputs, policy_flags
 from compiler_opt.driver import comparison, scorecard, symbols
 
 _log = logging.getLogger(__name__)
@@ -24,13 +24,11 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    output = files.local_path(values.output) if values.output else None
-    if output:
-        corpus_flags.check_output(output, "output", "scores.json")
+    output = None
+    if values.output:
+        output = outputs.file("output", values.output, outputs.SCORES, values.data_path)
     key_filter = corpus_flags.pattern(values, "key_filter")
     policy = policy_flags.load(values)
-    if output:
-        policy_flags.check_not_replaced(output, policy)
     corpora = corpus_flags.load_corpora(values, values.data_path, values.project)
     compiler = corpus_flags.find_compiler(values)
     _log.info(

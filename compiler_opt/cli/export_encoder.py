@@ -5,7 +5,7 @@ import pathlib
 from absl import flags
 
 from compiler_opt.base import files
-from compiler_opt.cli import shared
+from compiler_opt.cli import outputs, shared
 from compiler_opt.llvm import opcode_table, toolchain
 from compiler_opt.runtime import export_files
 
@@ -41,7 +41,7 @@ def run(values: flags.FlagValues) -> None:
     if values.target and not values.clang_path:
         raise flags.Error("--target needs --clang_path, to look up its opcodes.")
     folder = shared.trained_run(values.root_dir, lambda: values.target or "")
-    output = files.local_path(values.output_dir)
+    output = outputs.folder("output_dir", values.output_dir)
     clang = toolchain.inspect(values.clang_path) if values.clang_path else None
     shared.start_tensorflow()
     from compiler_opt.cli import exporting
@@ -50,7 +50,7 @@ def run(values: flags.FlagValues) -> None:
     from compiler_opt.pretraining import run as run_lib
     from compiler_opt.training import checkpoints
 
-    exporter.check_destination(output, folder)
+    exporter.check_destination(output)
     trained = run_lib.load(folder)
     model = trained.new_model()
     moment = checkpoints.restore(checkpoints.find(folder, values.checkpoint), model)

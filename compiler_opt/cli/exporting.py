@@ -46,7 +46,15 @@ def renumbered(
             "Train on traces that have opcode names, as generate_default_trace's do, "
             "or leave out --clang_path to keep the run's own numbers."
         )
-    if lost := [name for name in ours.names if ours.token(name) not in found]:
+    lost = [name for name in ours.names if ours.token(name) not in found]
+    # Some architectures share their opcodes, as i686 and x86_64 do.
+    if ours.numbering.is_for_another_target(numbering) and len(lost) > len(found):
+        raise errors.UserError(
+            f"{run} is for {ours.numbering.target}, and only {len(found)} of its "
+            f"{len(ours.names)} opcodes exist for {numbering.target}. Train an encoder "
+            "on traces of that target, or leave out --target."
+        )
+    if lost:
         _log.warning(
             "%d of the run's %d opcodes have no namesake in %s, such as %s.",
             len(lost),

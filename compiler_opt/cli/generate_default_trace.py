@@ -4,8 +4,7 @@ import logging
 
 from absl import flags
 
-from compiler_opt.base import files
-from compiler_opt.cli import corpus_flags, policy_flags
+from compiler_opt.cli import corpus_flags, outputs, policy_flags
 from compiler_opt.driver import collection, recording
 from compiler_opt.trace import writing
 
@@ -43,8 +42,9 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    output = files.local_path(values.output_path)
-    corpus_flags.check_output(output, "output_path", "my.tfrecord.gz")
+    output = outputs.file(
+        "output_path", values.output_path, outputs.TRACE, [values.data_path]
+    )
     key_filter = corpus_flags.pattern(values, "key_filter")
     policy = policy_flags.load(values) if values.policy_path else None
     (corpus,) = corpus_flags.load_corpora(values, [values.data_path], values.project)
@@ -53,7 +53,7 @@ def run(values: flags.FlagValues) -> None:
         compiler=policy.applied_by(compiler) if policy else compiler,
         project=corpus.project,
         layout=values.layout,
-        compress=output.suffix == ".gz",
+        compress=values.output_path.endswith(".gz"),
         key_filter=key_filter,
         policy=policy.identity if policy else None,
         trials=values.trials,

@@ -2,9 +2,8 @@
 
 from absl import flags
 
-from compiler_opt.base import errors, files
-from compiler_opt.cli import shared
-from compiler_opt.runs import folders
+from compiler_opt.base import errors
+from compiler_opt.cli import outputs, shared
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -21,19 +20,18 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    folder = files.local_path(values.output_dir)
-    files.check_writable(folder)
-    owner = folders.RunFolder(folder.resolve().parent)
-    if owner.vocabulary == folder.resolve() and owner.description.exists():
-        raise errors.UserError(
-            f"{folder} belongs to a run, whose checkpoints depend on it. Choose "
-            "another --output_dir."
-        )
+    folder = outputs.folder("output_dir", values.output_dir)
     shared.start_tensorflow()
     from compiler_opt.data import selection, settings, statistics, vocabulary_builder
     from compiler_opt.data import vocabulary as vocabulary_lib
     from compiler_opt.trace import index
 
+    description = folder / vocabulary_lib.DESCRIPTION
+    if not outputs.may_replace(description, outputs.VOCABULARY):
+        raise errors.UserError(
+            f"{description} would be replaced, and is not a vocabulary of ours. Choose "
+            "another --output_dir."
+        )
     buckets = values.num_buckets
     shared.parse_gin(values, [f"vocabulary.num_buckets = {buckets}"] if buckets else [])
     builder, data = vocabulary_builder.VocabularyBuilder(), settings.DataSettings()

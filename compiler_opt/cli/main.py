@@ -37,6 +37,8 @@ _COMMANDS = (
 )
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
+_TF_MEMORY = "ResourceExhaustedError"
+
 _FAILED = 1
 _MISUSED = 2
 _INTERRUPTED = 130
@@ -84,6 +86,15 @@ def main(arguments: Sequence[str]) -> int:
         )
     except KeyboardInterrupt:
         return _fail("interrupted.", _INTERRUPTED)
+    except Exception as error:
+        # By its name, since most commands never import TensorFlow.
+        if not isinstance(error, MemoryError) and type(error).__name__ != _TF_MEMORY:
+            raise
+        return _fail(
+            "out of memory. Allow more, or use smaller inputs, a smaller model or a "
+            "smaller train.batch_size.",
+            _FAILED,
+        )
     return 0
 
 
@@ -112,7 +123,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if _HELP.intersection(arguments):
         print(f"usage: {usage}\n\n{command.__doc__}\n")
         for flag in values:
-            print(f"  --{flag}\n{flags.text_wrap(values[flag].help, 80, ' ' * 6)}")
+            print(_help(values[flag]))
         return
     try:
         _, *rest = values(list(arguments))
@@ -128,6 +139,14 @@ def _dispatch(arguments: Sequence[str]) -> None:
             "with spaces: --trace='traces/*.tfrecord.gz'."
         )
     command.run(values, *operands)
+
+
+def _help(flag: flags.Flag) -> str:
+    """Leaves out absl's note on repeating, and puts its list of choices by the name."""
+    text, choices = flag.help.partition(";\n")[0], ""
+    if isinstance(flag, flags.EnumFlag):
+        choices, _, text = f"={text[1:]}".partition(">: ")
+    return f"  --{flag.name}{choices}\n{flags.text_wrap(text, 80, ' ' * 6)}"
 
 
 def _load(name: str) -> types.ModuleType:

@@ -1,10 +1,7 @@
 """The flags that name a policy, and the functions that it is for."""
 
-import pathlib
-
 from absl import flags
 
-from compiler_opt.base import errors
 from compiler_opt.driver import policies
 
 
@@ -42,14 +39,3 @@ def names(values: flags.FlagValues) -> policies.Names:
 
 def load(values: flags.FlagValues) -> policies.Policy:
     return policies.load(values.policy_path, names(values))
-
-
-def check_not_replaced(
-    output: pathlib.Path, policy: policies.Policy, profile: pathlib.Path | None = None
-) -> None:
-    for path in filter(None, [*policy.files, profile]):
-        if output.resolve() == path.resolve():
-            raise errors.UserError(
-                f"--output={output} would replace {path}, which is an input. Name "
-                "another file."
-            )

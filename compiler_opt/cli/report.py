@@ -6,7 +6,7 @@ import typing
 from absl import flags
 
 from compiler_opt.base import files
-from compiler_opt.cli import shared
+from compiler_opt.cli import outputs, shared
 
 if typing.TYPE_CHECKING:
     from compiler_opt.report import reading
@@ -36,7 +36,8 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     if not values.root_dir and not values.scores:
         raise flags.Error("there is nothing to report. Give --root_dir or --scores.")
-    files.check_output_file(output := files.local_path(values.output))
+    inputs = [*values.scores, *values.trace]
+    output = outputs.file("output", values.output, outputs.REPORT, inputs)
     print(f"Making {output}.", flush=True)
     from compiler_opt.report import page, reading
 

@@ -111,10 +111,31 @@ def choose_numbering(entries: Sequence[index.Entry]) -> opcodes.Numbering:
     return max(numberings.values(), key=claim)
 
 
+def _warn_of_other_targets(
+    entries: Sequence[index.Entry], numbering: opcodes.Numbering
+) -> None:
+    others = collections.defaultdict(list)
+    for entry in entries:
+        if entry.numbering.is_for_another_target(numbering):
+            others[entry.numbering.target].append(entry)
+    for target, those in others.items():
+        _log.warning(
+            "targets are mixed: %s of %s decisions, such as those in %s, are for %s, "
+            "and the encoder and its exports are for %s alone. Few opcodes carry over "
+            "between targets, so use a run for each.",
+            f"{index.count_decisions(those):,}",
+            f"{index.count_decisions(entries):,}",
+            those[0].place.path,
+            target,
+            numbering.target,
+        )
+
+
 def announce_numbering(
     entries: Sequence[index.Entry], numbering: opcodes.Numbering
 ) -> None:
-    """Tells the user of each file whose opcode numbers are taken on trust."""
+    """Tells the user of other targets, and of opcode numbers taken on trust."""
+    _warn_of_other_targets(entries, numbering)
     nameless = (entry for entry in entries if not entry.contents.names_opcodes)
     for entry, *_ in index.by_file(nameless):
         if numbering.is_known_to_differ(entry.numbering):

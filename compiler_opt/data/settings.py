@@ -25,7 +25,7 @@ class DataSettings:
     row_kinds: int = 4
 
     def __post_init__(self) -> None:
-        checks.integer("data.max_instructions", self.max_instructions)
+        checks.size("data.max_instructions", self.max_instructions)
         if self.instruction_features is not None:
             checks.names("data.instruction_features", self.instruction_features)
         if self.state_features is not None:

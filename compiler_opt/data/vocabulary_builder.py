@@ -24,7 +24,7 @@ class VocabularyBuilder:
     directory: str | None = None
 
     def __post_init__(self) -> None:
-        checks.integer("vocabulary.num_buckets", self.num_buckets, minimum=2)
+        checks.size("vocabulary.num_buckets", self.num_buckets, 2, maximum=10**6)
         checks.integer("vocabulary.min_opcode_count", self.min_opcode_count)
         if self.directory is not None:
             checks.require(

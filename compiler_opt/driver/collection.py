@@ -29,8 +29,8 @@ def collect(
         return recorder.record(modules[number], part, children), part
 
     with (
-        files.scratch() as scratch,
-        files.replacing(path) as temporary,
+        files.lasting_scratch() as scratch,
+        files.replacing_slowly(path) as temporary,
         temporary.open("wb") as trace,
         progress.Progress("collecting", len(modules), "modules") as bar,
         workers.in_order(record, range(len(modules)), num_workers) as results,

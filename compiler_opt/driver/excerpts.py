@@ -6,10 +6,12 @@ repeats only their code generation, in a process that is small and quick to fork
 
 import collections
 import dataclasses
+import hashlib
 import logging
 import math
 import os
 import pathlib
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -20,7 +22,7 @@ from compiler_opt.llvm import compiler as compiler_lib
 from compiler_opt.llvm import jobs, processes
 from compiler_opt.llvm import module as module_lib
 
-# Version 1 had no costs and no entry counts.
+# Version 1 had no costs, entry counts or checksums.
 FORMAT_VERSION = 2
 
 _log = logging.getLogger(__name__)
@@ -30,8 +32,13 @@ _DECISIONS = 1000
 # Above this share of its project's cost, a function's weight grows as the square root.
 _WARM_SHARE = 0.002
 _MOST_WEIGHT = 4
-# These cost time, and change no decision.
-_NEEDLESS = ("-debug-info-kind=", "-fembed-bitcode")
+# It costs time, and changes no decision.
+_NEEDLESS = "-debug-info-kind="
+# The order of a value's uses sways code generation.
+_AS_BITCODE = ("-emit-llvm-bc", "-emit-llvm-uselists")
+
+# Each excerpt's functions, as its index has them.
+_Rows = dict[str, list[list[Any]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,11 +78,13 @@ def prepare(
         project, module = item
         try:
             own = folder.absolute() / _key(module, compiler)
+            if own.exists() and not _Cutter(module, compiler, own, children).check():
+                _log.warning("%s is damaged, so it is made again.", own)
+                shutil.rmtree(own)
             if not own.exists():
                 with files.replacing(own) as temporary:
                     temporary.mkdir()
                     _Cutter(module, compiler, temporary, children).cut()
-            _Cutter(module, compiler, own, children).upgrade()
             return _load(own, project, module)
         except module_lib.ModuleError as error:
             return f"{project}: {module.name} is left out: {error}"
@@ -163,7 +172,7 @@ def _allocation(row: Sequence[Any]) -> compiler_lib.Allocation:
 
 
 def _with_arguments(module: module_lib.Module, words: list[str]) -> module_lib.Module:
-    return dataclasses.replace(module, arguments=lambda: words)
+    return dataclasses.replace(module, arguments=lambda: words, left_out=list)
 
 
 def _from_bitcode(
@@ -197,29 +206,50 @@ class _Cutter:
                     self._extract(bitcode, group, self.folder / names[-1])
         self._write_index(flags, names)
 
-    def upgrade(self) -> None:
-        with files.reading_json(self.folder / _INDEX, FORMAT_VERSION) as stored:
-            if stored["format_version"] < FORMAT_VERSION:
-                self._write_index(stored["flags"], stored["excerpts"])
+    def check(self) -> bool:
+        """Tells whether the folder is whole. It upgrades one of version 1."""
+        try:
+            with files.reading_json(self.folder / _INDEX, FORMAT_VERSION) as stored:
+                if "sha256" in stored:
+                    return stored["sha256"] == self._checksums(stored["excerpts"])
+                before = self._names(stored["excerpts"])
+                # Bitcode that is cut fails to compile, or has lost its functions.
+                after = self._write_index(stored["flags"], stored["excerpts"])
+                return self._names(after) == before
+        except (errors.UserError, module_lib.ModuleError, OSError):
+            return False
 
-    def _write_index(self, flags: list[str], names: Iterable[str]) -> None:
+    @staticmethod
+    def _names(excerpts: _Rows) -> set[str]:
+        return {row[0] for rows in excerpts.values() for row in rows}
+
+    def _checksums(self, names: Iterable[str]) -> dict[str, str]:
+        return {
+            name: hashlib.sha256((self.folder / name).read_bytes()).hexdigest()
+            for name in names
+        }
+
+    def _write_index(self, flags: list[str], names: Iterable[str]) -> _Rows:
         """Measures each again, since a function's neighbours can sway its results."""
         with files.scratch() as scratch:
-            excerpts = {
+            excerpts: _Rows = {
                 name: [
                     [os.fsdecode(a.name), a.score, a.decisions, a.cost, a.entry_count]
                     for a in self._allocate(flags, self.folder / name, scratch)
                 ]
                 for name in names
             }
+        excerpts = {name: rows for name, rows in excerpts.items() if rows}
         files.write_json(
             self.folder / _INDEX,
             {
                 "format_version": FORMAT_VERSION,
                 "flags": flags,
-                "excerpts": {name: f for name, f in excerpts.items() if f},
+                "excerpts": excerpts,
+                "sha256": self._checksums(excerpts),
             },
         )
+        return excerpts
 
     def _job(self, scratch: pathlib.Path) -> jobs.Job | None:
         found = self.compiler.jobs(self.module, scratch, self.children)
@@ -233,10 +263,10 @@ class _Cutter:
         words = arguments_lib.without_outputs(job)
         words = [word for word in words if word not in jobs.MACHINE_CODE]
         words = [word for word in words if not word.startswith(_NEEDLESS)]
-        # The order of a value's uses sways code generation.
-        emit = [*words, "-emit-llvm-bc", "-emit-llvm-uselists"]
+        emit = [*words, *_AS_BITCODE]
         plain = for_excerpts(self.compiler.plain())
         done = plain.compile(_with_arguments(self.module, emit), scratch, self.children)
+        words = done.arguments[: -len(_AS_BITCODE)]
         if "-x" not in words:
             raise module_lib.ModuleError("its command names no language with -x.")
         start = len(words) - 1 - words[::-1].index("-x")

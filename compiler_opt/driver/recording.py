@@ -33,7 +33,8 @@ class Outcome:
         device_jobs: The jobs of an offload compile that are for another target.
         obstacle: What kept it from making decisions, if anything: "-O0", "-flto"
             or "no code".
-        dropped_flags: Those that clang does not have.
+        targets: The triples of its functions with decisions.
+        dropped_flags: Those that clang cannot use.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Outcome:
     filtered: int = 0
     device_jobs: int = 0
     obstacle: str | None = None
+    targets: frozenset[str] = frozenset()
     dropped_flags: tuple[str, ...] = ()
 
 
@@ -112,6 +114,7 @@ class Recorder:
             output.write(self._encode(function, outcome.name))
             actions = function.lists[features.ACTION]
             outcome.functions += 1
+            outcome.targets |= {function.numbering.target}
             outcome.decisions += actions.size
             outcome.trials += len(function.lists.get("trial_cost", ()))
             outcome.unlabelled += int((actions == features.NO_LABEL).sum())

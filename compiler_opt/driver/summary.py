@@ -3,7 +3,7 @@
 import collections
 
 from compiler_opt.driver import recording
-from compiler_opt.llvm import module
+from compiler_opt.llvm import module, unusable
 
 _FATES = {module.CrashError: "crashed", module.TimeLimitError: "timed out"}
 _OBSTACLES = {
@@ -40,6 +40,7 @@ class Summary:
         self._obstacles: collections.Counter[str] = collections.Counter()
         self._examples: dict[str, str] = {}
         self._dropped_flags: set[str] = set()
+        self._targets: dict[str, str] = {}
 
     def add(self, outcome: recording.Outcome) -> None:
         if outcome.error:
@@ -51,6 +52,8 @@ class Summary:
             self._obstacles[outcome.obstacle] += 1
             self._examples.setdefault(outcome.obstacle, outcome.name)
         self._dropped_flags.update(outcome.dropped_flags)
+        for target in outcome.targets:
+            self._targets.setdefault(target.partition("-")[0], outcome.name)
 
     @property
     def failures(self) -> int:
@@ -82,9 +85,21 @@ class Summary:
             for name, sentence in sentences.items()
             if self.totals[name]
         ]
+        if len(self._targets) > 1:
+            each = ", ".join(f"{t} (as is {name})" for t, name in self._targets.items())
+            lines.append(
+                f"The trace mixes targets: {each}. An encoder is for one target, so "
+                "collect each apart, with --module_filter."
+            )
+        if any(map(unusable.is_profile, self._dropped_flags)):
+            lines.append(
+                "A profile was left out, so the decisions are not the build's."
+            )
         if self._dropped_flags:
-            flags = " ".join(sorted(self._dropped_flags))
-            lines.append(f"Left out flags that clang does not have: {flags}")
+            lines.append(
+                "Left out flags that cannot be used here, or that clang does not have: "
+                + " ".join(sorted(self._dropped_flags))
+            )
         return lines
 
     def why_empty(self) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import pathlib
+import shutil
 from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
@@ -33,6 +34,17 @@ def staging(destinations: Sequence[urls.Path]) -> Iterator[pathlib.Path]:
             ) from error
         for destination in destinations:
             files.copy_folder(folder, destination)
+
+
+def has_saved_model(folder: pathlib.Path) -> bool:
+    """Tells whether its graph can be parsed, and its weights read."""
+    # TensorFlow reads a SavedModel's path as a glob, so a "[" would defeat it.
+    with files.scratch() as scratch, native_logs.silenced():
+        try:
+            tf.saved_model.load(shutil.copytree(folder, f"{scratch}/model"))
+        except Exception:  # Protobuf, TensorFlow and Python each have theirs.
+            return False
+    return True
 
 
 def convert(

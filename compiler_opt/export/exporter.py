@@ -13,7 +13,6 @@ from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.export import converting, llvm_rules, parity, serving
 from compiler_opt.model import encoder as encoder_lib
-from compiler_opt.runs import folders
 from compiler_opt.runtime import export_files, tflite
 
 _MODELS = (export_files.MODEL, export_files.COLUMNS_MODEL)
@@ -28,19 +27,27 @@ _CONTENTS = {
 }
 
 
-def check_destination(folder: pathlib.Path, run: folders.RunFolder) -> None:
+def check_destination(folder: pathlib.Path) -> None:
     """Fails unless an export, which replaces its whole folder, would lose nothing."""
-    files.check_writable(folder)
     held = {path.name for path in folder.iterdir()} if folder.exists() else set()
     if held and not (held <= _CONTENTS and export_files.COLUMNS_MODEL in held):
         problem = "holds files that are not an export's"
-    elif held and folder.resolve().parent == run.exports.resolve():
-        problem = "is one of the run's own exports"
-    elif folder.is_symlink() or folder.resolve() == pathlib.Path.cwd():
-        problem = "is a link, or the working directory"
+    elif folder.resolve() == pathlib.Path.cwd():
+        problem = "is the working directory"
     else:
         return
     raise errors.UserError(f"{folder} {problem}. Give --output_dir a new folder.")
+
+
+def is_whole(folder: pathlib.Path) -> bool:
+    try:
+        export_files.find(folder)
+        for name in _MODELS:
+            tflite.Model(folder / name)
+        files.read_json(folder / export_files.OUTPUT_SPEC, "")
+    except errors.UserError:
+        return False
+    return converting.has_saved_model(folder)
 
 
 class Exporter:

@@ -1,4 +1,4 @@
-"""Edits compiler command lines, so that they write nothing of their own."""
+"""Reads and edits compiler command lines."""
 
 import os
 import pathlib
@@ -7,10 +7,21 @@ import shlex
 import stat
 from collections.abc import Iterator, Sequence
 
-from compiler_opt.llvm import module
+from compiler_opt.llvm import module, sources
 
 # Programs that a build puts before its compiler.
 LAUNCHERS = ("ccache", "sccache", "distcc", "icecc", "buildcache")
+
+# A flag, with the words that belong to it; or an input.
+Flag = tuple[str, ...]
+
+# Flags whose value is the next word, and may look like a flag, an input or a compiler.
+TAKE_VALUES = (
+    *("-o", "-x", "-D", "-U", "-I", "-MF", "-MT", "-MQ", "-MJ", "-ccbin", "--sysroot"),
+    *("-include", "-include-pch", "-imacros", "-isystem", "-iquote", "-idirafter"),
+    *("-isysroot", "-main-file-name", "-target-feature", "-target", "-Xlinker"),
+    *("-Xclang", "-Xpreprocessor", "-Xassembler", "-mllvm"),
+)
 
 # Flags of the driver and of -cc1 that name an output in the next argument. What
 # is merely switched on, such as -gsplit-dwarf, lands beside our own object file.
@@ -28,11 +39,79 @@ _OUTPUT = re.compile(
     | --?save-(temps|stats)(=.*)? | -ftime-trace(=.*)? | -fproc-stat-report=.*
     | -foptimization-record-file=.* | -fthin-link-bitcode=.* | -fmodule-output(=.*)?
     | -fmodules-cache-path=.* | -fcrash-diagnostics.* | -gen-reproducer.*
+    | -fembed-bitcode.* | -fdeps-(file|target|format)=.*
     | -stats-file=.* | -coverage-notes-file=.* | -Wa,(-a[a-z]*=|--MD).*""",
     re.VERBOSE | re.DOTALL,
 )
 _PASS_ON = ("-Xclang", "-Xpreprocessor")
 _MAX_RESPONSE_DEPTH = 20
+_PRIVATE_FOLDER = re.compile(
+    r"(.*/)?(gcc(-cross)?/[^/]+/[^/]+/include(-fixed)?|lib\w*/clang/[\d.]+/include)"
+)
+
+
+def is_text(value: object) -> bool:
+    """Tells whether a value from JSON can be a path or an argument."""
+    # The other surrogates stand for bytes that are not UTF-8.
+    return isinstance(value, str) and not re.search(
+        "[\0\ud800-\udc7f\udd00-\udfff]", value
+    )
+
+
+def flags(arguments: Sequence[str], guess: bool = False) -> list[Flag]:
+    """Joins each flag with its value.
+
+    With `guess`, a flag that is not known here takes the next word too, unless that
+    looks like a flag or is the input.
+    """
+    found: list[Flag] = []
+    place = 0
+    while place < len(arguments):
+        first, *rest = arguments[place : place + 4]
+        size = 1
+        if first in TAKE_VALUES:
+            has_value = first == "-Xclang" and rest[1:2] == ["-Xclang"] and rest[2:]
+            is_pair = has_value and rest[0].startswith("-") and rest[2][:1] != "-"
+            size = 4 if is_pair else 2
+        elif guess and rest and re.fullmatch(r"-[^=]{2,}", first) and first != "-cc1":
+            is_input = rest[0].endswith(sources.SUFFIXES)
+            size += not (rest[0].startswith("-") or is_input)
+        found.append(tuple(arguments[place : place + size]))
+        place += size
+    return found
+
+
+def bare(flag: Flag) -> Flag:
+    """Returns a flag without the words that pass it on, such as -Xclang."""
+    return flag[1::2] or flag if flag[0] in (*_PASS_ON, "-mllvm") else flag
+
+
+def deleted(arguments: Sequence[str], unwanted: Sequence[Flag]) -> list[str]:
+    """Removes these flags. One that is given without a value goes with any value."""
+
+    def names(flag: Flag) -> list[Flag]:
+        option = bare(flag)[0]
+        start = option.partition("=")[0]
+        return [flag, bare(flag), flag[:1], (option,), (start,), (f"{start}=",)]
+
+    return [
+        word
+        for flag in flags(arguments, guess=True)
+        if not any(name in unwanted for name in names(flag))
+        for word in flag
+    ]
+
+
+def is_private_folder(folder: str) -> bool:
+    """Tells the headers that are a part of one compiler, such as its intrinsics."""
+    return bool(_PRIVATE_FOLDER.fullmatch(os.path.normpath(folder)))
+
+
+def without_end_of_options(arguments: Sequence[str]) -> list[str]:
+    """Drops "--", after which flags that we add would be taken for inputs."""
+    end = [*arguments, "--"].index("--")
+    inputs = ["./" * word.startswith("-") + word for word in arguments[end + 1 :]]
+    return [*arguments[:end], *inputs]
 
 
 def expand_response_files(

@@ -1,8 +1,10 @@
 """A corpus from a compile_commands.json, whichever compiler it was written for."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
+import json
 import logging
 import os
 import pathlib
@@ -12,19 +14,18 @@ from collections.abc import Sequence
 
 from compiler_opt.base import errors, files
 from compiler_opt.llvm import arguments as arguments_lib
-from compiler_opt.llvm import module, sources
+from compiler_opt.llvm import build_commands, cross, module, precompiled, sources
 
 FILE_NAME = "compile_commands.json"
 
 _log = logging.getLogger(__name__)
-_LAUNCHERS = (*arguments_lib.LAUNCHERS, "env")
-_COMPILER = re.compile(
-    r"(?:(?P<triple>\w+-[\w.-]+)-)?(?P<name>gcc|cc|clang|g\+\+|c\+\+|clang\+\+)"
-    r"(?:-[\d.]+)?"
-)
 _LINKED = (".o", ".a", ".so")
-# Their values may look like further inputs.
-_TAKE_FILES = ("-include", "-imacros", "-Xclang", "-D", "-I", "-isystem", "-iquote")
+_C_OR_CPP = re.compile(r"\s-x ?c(\+\+(-module)?)?\s")
+# clang would try to load a plugin, and would ignore a profile without a word.
+_ONLY_FOR_GCC = ("-fplugin", "-fbranch-probabilities")
+_PROJECT_FILES = ("CMakeLists.txt", "meson.build", "configure", "configure.ac")
+_SOURCE_FOLDERS = ("src", "source", "sources", "lib")
+_QUERY = "only query the compiler"
 _REMEDY = "Make it again; with CMake, configure with -DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
 
 
@@ -32,43 +33,76 @@ _REMEDY = "Make it again; with CMake, configure with -DCMAKE_EXPORT_COMPILE_COMM
 class _Entry:
     directory: pathlib.Path
     source: pathlib.Path
-    command: str | Sequence[str]
+    text: str | Sequence[str]
+
+    def command(self) -> build_commands.Command:
+        try:
+            words = shlex.split(self.text) if isinstance(self.text, str) else self.text
+        except ValueError as error:
+            raise module.ModuleError(f"its command is malformed: {error}.") from error
+        return build_commands.split(words)
+
+    def mentions(self, pattern: str | re.Pattern[str]) -> bool:
+        """Is much faster than `command`, for a database of a million entries."""
+        text = self.text if isinstance(self.text, str) else " ".join(self.text)
+        return bool(re.search(pattern, text))
 
 
 def load(path: pathlib.Path) -> module.Corpus:
     entries = _read(path)
-    others = [entry for entry in entries if not _is_c_or_cpp(entry)]
-    if len(others) == len(entries):
-        raise errors.UserError(f"{path} has no entry for C or C++. {_REMEDY}.")
-    if others:
-        _log.info(
-            "Passing over %d entries that are not C or C++, such as %s.",
-            len(others),
-            others[0].source,
-        )
     by_source: dict[pathlib.Path, list[_Entry]] = collections.defaultdict(list)
-    for entry in filter(_is_c_or_cpp, entries):
-        by_source[entry.source].append(entry)
+    passed: dict[str, list[_Entry]] = collections.defaultdict(list)
+    for entry in entries:
+        reason = _why_not_compiled(entry)
+        (passed[reason] if reason else by_source[entry.source]).append(entry)
+    # Under `cc`, bear keeps our query and drops the compile as its duplicate.
+    compiled, queries = set(by_source), passed.pop(_QUERY, [])
+    for entry in queries:
+        is_ours = entry.command().arguments[0] == "-###"
+        stands_in = is_ours and entry.source not in compiled
+        (by_source[entry.source] if stands_in else passed[_QUERY]).append(entry)
+    for reason, those in passed.items():
+        _log.info(
+            "Passing over %d entries that %s, such as %s.",
+            len(those),
+            reason,
+            those[0].source,
+        )
+    if not by_source:
+        raise errors.UserError(f"{path} has no entry for C or C++. {_REMEDY}.")
 
+    translator = _Translator(entries)
     root = sources.common_folder(by_source)
     modules = [
         module.Module(
-            str(source.relative_to(root)) + (f"#{number}" if number > 1 else ""),
-            entry.directory,
-            functools.partial(_arguments, entry),
+            name=str(source.relative_to(root)) + (f"#{number}" if number > 1 else ""),
+            directory=entry.directory,
+            arguments=functools.partial(translator.arguments, entry),
+            left_out=functools.partial(translator.left_out, entry),
         )
         for source in sorted(by_source)
-        for number, entry in enumerate(_distinct(by_source[source]), start=1)
+        for number, entry in enumerate(translator.distinct(by_source[source]), start=1)
     ]
-    if repeats := len(entries) - len(others) - len(modules):
+    if repeats := sum(map(len, by_source.values())) - len(modules):
         _log.info("Passing over %d entries that repeat another's command.", repeats)
+    database = pathlib.Path(os.path.abspath(path))
     # Sources in src/ and the database in build/ meet in the project's own folder.
-    top = sources.common_folder([*by_source, pathlib.Path(os.path.abspath(path))])
+    top = sources.common_folder([*by_source, database])
+    if top not in (database.parent, entries[0].directory):
+        top = _project(list(by_source), database.parent, top)
     return module.Corpus(top.name or root.name, modules)
 
 
 def _read(path: pathlib.Path) -> list[_Entry]:
-    stored = files.read_json(path, _REMEDY)
+    # Each fragment that clang -MJ writes ends with a comma.
+    text = files.read_text(path).strip()
+    text = f"[{text}]" if text.startswith("{") and text.endswith(",") else text
+    inner = text.removesuffix("]").rstrip()
+    text = f"{inner[:-1]}]" if text.endswith("]") and inner.endswith(",") else text
+    try:
+        stored = json.loads(text)
+    except (RecursionError, ValueError) as error:
+        raise errors.UserError(f"{path} is not JSON: {error}. {_REMEDY}.") from error
     if not isinstance(stored, list):
         raise errors.UserError(f"{path} is not a list of commands. {_REMEDY}.")
     entries = []
@@ -77,7 +111,7 @@ def _read(path: pathlib.Path) -> list[_Entry]:
         command = fields.get("arguments") or fields.get("command")
         texts = [fields.get("directory"), fields.get("file")]
         texts += command if isinstance(command, list) else [command]
-        if not command or not all(isinstance(t, str) and "\0" not in t for t in texts):
+        if not command or not all(map(arguments_lib.is_text, texts)):
             raise errors.UserError(
                 f'{path}, entry {number}: it needs "directory", "file", and "command" '
                 f'or "arguments", all as text. {_REMEDY}.'
@@ -88,72 +122,112 @@ def _read(path: pathlib.Path) -> list[_Entry]:
     return entries
 
 
-def _is_c_or_cpp(entry: _Entry) -> bool:
-    words = entry.command if isinstance(entry.command, str) else " ".join(entry.command)
-    named = re.search(r"\s-x ?c(\+\+)?\s", words)
-    return entry.source.name.endswith(sources.SUFFIXES) or bool(named)
+def _why_not_compiled(entry: _Entry) -> str | None:
+    if not (entry.source.name.endswith(sources.SUFFIXES) or entry.mentions(_C_OR_CPP)):
+        return "are not C or C++"
+    # bear sees these when `cc` or `flags` first runs.
+    if entry.source.parent.match("compiler_opt/llvm/plugin"):
+        return "build or try our own plugin"
+    with contextlib.suppress(module.ModuleError):  # It is reported when its turn comes.
+        if entry.mentions("###|version|help|print-|-dump") and entry.command().is_query:
+            return _QUERY
+    return None
 
 
-def _distinct(entries: list[_Entry]) -> list[_Entry]:
-    """Keeps one of the entries that differ only in their outputs."""
-    if len(entries) == 1:
-        return entries
-    kept: dict[object, _Entry] = {}
-    for entry in entries:
-        try:
-            kept.setdefault((entry.directory, *_arguments(entry)), entry)
-        except module.ModuleError:  # It is reported when its turn comes.
-            kept[len(kept)] = entry
-    return list(kept.values())
+def _project(
+    paths: list[pathlib.Path], build: pathlib.Path, top: pathlib.Path
+) -> pathlib.Path:
+    """Returns the sources' folder of a build out of its tree, at or below `top`."""
+    root = sources.common_folder([p for p in paths if not p.is_relative_to(build)])
+    below = [f for f in (root, *root.parents) if f.is_relative_to(top)]
+    for folder in reversed(below):
+        if any(os.path.exists(folder / name) for name in _PROJECT_FILES):
+            return folder
+    return next((f for f in below if f.name.lower() not in _SOURCE_FOLDERS), top)
 
 
-def _arguments(entry: _Entry) -> list[str]:
-    try:
-        command = entry.command
-        words = shlex.split(command) if isinstance(command, str) else list(command)
-    except ValueError as error:
-        raise module.ModuleError(f"its command is malformed: {error}.") from error
-    while words and (
-        os.path.basename(words[0]) in _LAUNCHERS or re.match(r"\w+=", words[0])
-    ):
-        del words[0]
-    # Behind distcc and icecc, the compiler may go unnamed.
-    compiler = words.pop(0) if words and not words[0].startswith("-") else "cc"
-    expanded = list(arguments_lib.expand_response_files(words, entry.directory))
-    kept = _only_own_input(arguments_lib.without_outputs(expanded), entry)
-    return _for_clang(os.path.basename(compiler), _without_pch(kept))
+class _Translator:
+    """Turns the commands of one build into clang's."""
+
+    def __init__(self, entries: Sequence[_Entry]) -> None:
+        self._compilers = cross.Compilers()
+        self._origins: dict[str, pathlib.Path] = {}
+        for entry in entries:
+            with contextlib.suppress(module.ModuleError):
+                if entry.mentions(r"-o\W*\S+\.[gp]ch\b"):
+                    self._note_origin(entry)
+
+    def _note_origin(self, entry: _Entry) -> None:
+        for flag in arguments_lib.flags(entry.command().arguments):
+            if flag[0] == "-o" and flag[-1].endswith(precompiled.SUFFIXES):
+                made = os.path.normpath(entry.directory / flag[-1])
+                self._origins[made] = entry.source
+
+    def arguments(self, entry: _Entry) -> list[str]:
+        return self._translate(entry)[0]
+
+    def left_out(self, entry: _Entry) -> list[str]:
+        return self._translate(entry)[1]
+
+    def distinct(self, entries: list[_Entry]) -> list[_Entry]:
+        """Keeps one of the entries that differ only in their outputs."""
+        if len(entries) == 1:
+            return entries
+        # bear records the job that a driver starts too, and cuts words out of it.
+        drivers = [entry for entry in entries if not entry.mentions(r"\s-cc1\s")]
+        kept: dict[object, _Entry] = {}
+        for entry in drivers or entries:
+            try:
+                kept.setdefault((entry.directory, *self.arguments(entry)), entry)
+            except module.ModuleError:  # It is reported when its turn comes.
+                kept[len(kept)] = entry
+        return list(kept.values())
+
+    def _translate(self, entry: _Entry) -> tuple[list[str], list[str]]:
+        command = entry.command()
+        if command.is_cl:
+            raise module.ModuleError(
+                "its flags are those of Microsoft's compiler, which only `flags` and "
+                "`cc` take. Configure the build for clang or gcc."
+            )
+        words = list(
+            arguments_lib.expand_response_files(command.arguments, entry.directory)
+        )
+        words = [w for w in arguments_lib.without_end_of_options(words) if w != "-###"]
+        words = _only_own_input(arguments_lib.without_outputs(words), entry)
+        if arguments_lib.is_cc1(words):
+            return words, []
+        words, left_out = precompiled.replaced(words, entry.directory, self._origins)
+        driver = command.name["driver"] if command.name else ""
+        if driver and not driver.startswith("clang"):
+            left_out += [word for word in words if word.startswith(_ONLY_FOR_GCC)]
+            words = [word for word in words if not word.startswith(_ONLY_FOR_GCC)]
+        implied = ["--driver-mode=g++"] if driver.endswith("++") else []
+        if entry.source.name.endswith(sources.MODULE_SUFFIXES):
+            words = _as_module_unit(words)
+        target, headers = self._compilers.flags(
+            command._replace(arguments=words),
+            entry.directory,
+            is_cpp=bool(implied) or entry.source.name.endswith(sources.CPP_SUFFIXES),
+        )
+        return [*implied, *target, *words, *headers], left_out
 
 
 def _only_own_input(arguments: list[str], entry: _Entry) -> list[str]:
     """A command that also links may have other sources, and objects."""
-    inputs = {
-        place: os.path.normpath(entry.directory / argument) == str(entry.source)
-        for place, argument in enumerate(arguments)
-        if argument.endswith((*sources.SUFFIXES, *_LINKED))
-        and not argument.startswith("-")
-        and not (place and arguments[place - 1] in _TAKE_FILES)
+    flags = arguments_lib.flags(arguments)
+    is_own = {
+        flag: os.path.normpath(entry.directory / flag[0]) == str(entry.source)
+        for flag in flags
+        if flag[0].endswith((*sources.SUFFIXES, *_LINKED)) and flag[0][0] != "-"
     }
-    if not any(inputs.values()):
+    if not any(is_own.values()):
         return arguments
-    return [word for place, word in enumerate(arguments) if inputs.get(place, True)]
+    return [word for flag in flags if is_own.get(flag, True) for word in flag]
 
 
-def _without_pch(arguments: list[str]) -> list[str]:
-    """CMake names a header beside its precompiled form, which suits one clang only."""
-    for place in range(len(arguments)):
-        pattern = ["-Xclang", "-include-pch", "-Xclang"]
-        if arguments[place : place + 3] == pattern and "-include" in arguments:
-            return arguments[:place] + arguments[place + 4 :]
-    return arguments
-
-
-def _for_clang(compiler: str, arguments: list[str]) -> list[str]:
-    """Says in flags what the compiler's name says: its language, and its target."""
-    match = _COMPILER.fullmatch(compiler)
-    if arguments_lib.is_cc1(arguments) or not match:
-        return arguments
-    implied = ["--driver-mode=g++"] if match["name"].endswith("++") else []
-    implied += [f"--target={match['triple']}"] if match["triple"] else []
-    if not match["name"].startswith("clang"):  # gcc's plugins do not load in clang.
-        arguments = [word for word in arguments if not word.startswith("-fplugin")]
-    return implied + arguments
+def _as_module_unit(arguments: list[str]) -> list[str]:
+    """Gcc takes a unit as plain C++, in any standard, and clang lacks some suffixes."""
+    flags = arguments_lib.flags(arguments)
+    kept = [word for flag in flags if not flag[0].startswith("-x") for word in flag]
+    return ["-std=c++20", "-xc++-module", *kept]

@@ -1,6 +1,7 @@
 """Compiles one module: plainly, with the plugin, or with a policy."""
 
 import dataclasses
+import logging
 import pathlib
 import re
 import shutil
@@ -11,18 +12,15 @@ from typing import Literal
 
 from compiler_opt.base import errors
 from compiler_opt.llvm import arguments as arguments_lib
-from compiler_opt.llvm import bundle, plugin_log, processes, toolchain
+from compiler_opt.llvm import bundle, plugin_log, processes, toolchain, unusable
 from compiler_opt.llvm import host as host_lib
 from compiler_opt.llvm import jobs as jobs_lib
 from compiler_opt.llvm import module as module_lib
 from compiler_opt.llvm import plugin as plugin_lib
 
+_log = logging.getLogger(__name__)
 # Warnings are of no use here, and clang makes errors of some that gcc lets pass.
 _QUIET = ("-w", "-Wno-everything", "-fno-color-diagnostics")
-_REFUSED_FLAG = re.compile(
-    r"error: (?:(?:unknown argument:?|unsupported option) '([^']+)'"
-    r"|unsupported argument '([^']+)' to option '([^']+)')"
-)
 _CRASH = re.compile(r"PLEASE submit a bug report|failed due to signal|Stack dump:")
 
 
@@ -51,7 +49,8 @@ class Compilation:
         object_file: Or whatever else the command makes.
         logs: The plugin's: one for each job that generated machine code.
         uses_lto: Whether the command has -flto.
-        dropped_flags: Those of the module's own that clang does not have.
+        arguments: Those of the module's own that it was compiled with.
+        dropped_flags: The others, which clang cannot use.
         trials: Those that the advisor, if any, asked for.
         output: What the compiler printed.
         seconds: How long it ran, from its start to its end.
@@ -60,6 +59,7 @@ class Compilation:
     object_file: pathlib.Path
     logs: list[pathlib.Path]
     uses_lto: bool
+    arguments: list[str]
     dropped_flags: tuple[str, ...]
     trials: host_lib.Trials
     output: str
@@ -105,6 +105,9 @@ class Compiler:
     cflags: Sequence[str]
     timeout: float
     policy: bundle.Bundle | None = None
+    _announced: dict[str, object] = dataclasses.field(
+        default_factory=dict, repr=False, compare=False
+    )
 
     def plain(self) -> "Compiler":
         return dataclasses.replace(self, plugin=None, policy=None)
@@ -131,8 +134,6 @@ class Compiler:
             UserError: The policy does not suit the compilation.
         """
         object_file, logs = folder / "module.o", folder / "logs"
-        shutil.rmtree(logs, ignore_errors=True)
-        logs.mkdir()
         environment = {"TMPDIR": str(folder), **(variables or {})}
         environment |= {plugin_lib.LOG_VARIABLE: str(logs)} if log else {}
         environment |= {plugin_lib.TRACE_VARIABLE: "1"} if log == "decisions" else {}
@@ -140,10 +141,12 @@ class Compiler:
         environment |= {plugin_lib.TRIALS_VARIABLE: str(trials)} if trials else {}
         # A build that uses a policy has its flag in compile_commands.json.
         own = bundle.without_flags(module.arguments())
-        dropped: list[str] = []
+        dropped = module.left_out()
         while True:
-            arguments = [word for word in own if word not in dropped]
-            arguments += self.cflags
+            # An attempt that fails may have got as far as generating code.
+            shutil.rmtree(logs, ignore_errors=True)
+            logs.mkdir()
+            arguments = [*own, *self.cflags]
             started = time.monotonic()
             try:
                 with host_lib.serving(advisor) as host:
@@ -157,20 +160,19 @@ class Compiler:
                 raise module_lib.ModuleError(
                     f"cannot run the compiler in {module.directory}: {error}."
                 ) from error
-            # Asking clang beats keeping a list of all that only gcc has.
-            refused = {
-                flag or option + value
-                for flag, value, option in _REFUSED_FLAG.findall(result.output)
-            }
-            further = sorted(refused.intersection(own).difference(dropped))
-            if not (result.status and further):
+            if not result.status or result.timed_out:
                 break
-            dropped += further
+            own, blamed = unusable.without(own, result.output)
+            if not blamed:
+                break
+            dropped += blamed
+        self._announce(dropped)
         self._check(result)
         done = Compilation(
             object_file=object_file,
             logs=sorted(logs.iterdir(), key=lambda path: int(path.name)),
             uses_lto=arguments_lib.uses_lto(arguments),
+            arguments=own,
             dropped_flags=tuple(dropped),
             trials=host.trials,
             output=result.output,
@@ -191,6 +193,17 @@ class Compiler:
             return [[*own, *self.cflags]]
         asking = dataclasses.replace(self.plain(), cflags=[*self.cflags, "-###"])
         return jobs_lib.parse(asking.compile(module, folder, children).output)
+
+    def _announce(self, dropped: Sequence[str]) -> None:
+        """Says each flag once, whichever thread meets it first."""
+        mine = object()
+        for flag in dict.fromkeys(dropped):
+            if self._announced.setdefault(flag, mine) is not mine:
+                continue
+            if unusable.is_profile(flag):
+                _log.warning("%s is left out. %s", flag, unusable.LOST_PROFILE)
+            else:
+                _log.info("Leaving out %s, which clang cannot use here.", flag)
 
     def _command(self, arguments: list[str], output: pathlib.Path) -> list[str]:
         is_cc1 = arguments_lib.is_cc1(arguments)
@@ -226,7 +239,7 @@ class Compiler:
         if any(map(jobs_lib.can_evict, self.jobs(module, folder, children))):
             raise module_lib.ModuleError(
                 "clang generated code without calling the plugin. Leave out flags that "
-                "change how it does that, such as -fembed-bitcode, and check that no "
+                "change how it does that, with --delete_flags, and check that no "
                 "wrapper script drops -fpass-plugin or the environment."
             )
 
@@ -237,7 +250,9 @@ def find(clang_path: str | None, cflags: Sequence[str], timeout: float) -> Compi
         expanded = list(arguments_lib.expand_response_files(cflags, pathlib.Path()))
     except module_lib.ModuleError as error:
         raise errors.UserError(f"--cflags: {error}") from error
-    flags = arguments_lib.without_outputs(expanded)
+    flags = arguments_lib.without_end_of_options(
+        arguments_lib.without_outputs(expanded)
+    )
 
     def prepare(clang: toolchain.Clang) -> Compiler:
         if clang.is_cl:

@@ -1,14 +1,19 @@
 """Opens a corpus of any kind, and picks the modules to compile."""
 
+import contextlib
 import dataclasses
 import hashlib
+import logging
 import math
 import os
 import pathlib
 import re
+from collections.abc import Sequence
 
 from compiler_opt.base import errors
-from compiler_opt.llvm import compile_commands, mlgo_corpus, module, sources
+from compiler_opt.llvm import arguments, compile_commands, mlgo_corpus, module, sources
+
+_log = logging.getLogger(__name__)
 
 
 def load(path: pathlib.Path) -> module.Corpus:
@@ -19,6 +24,30 @@ def load(path: pathlib.Path) -> module.Corpus:
         is_mlgo = path.name == mlgo_corpus.FILE_NAME
         return mlgo_corpus.load(path) if is_mlgo else compile_commands.load(path)
     return sources.load(path)
+
+
+def without_flags(
+    corpora: list[module.Corpus], given: Sequence[Sequence[str]]
+) -> list[module.Corpus]:
+    """Applies --delete_flags."""
+    unwanted = [flag for words in given for flag in arguments.flags(words, guess=True)]
+    if not unwanted:
+        return corpora
+
+    def has(one: module.Module, flag: arguments.Flag) -> bool:
+        with contextlib.suppress(module.ModuleError):  # Reported when it is compiled.
+            return arguments.deleted(own := one.arguments(), [flag]) != own
+        return False
+
+    def changed(one: module.Module) -> module.Module:
+        return dataclasses.replace(
+            one, arguments=lambda: arguments.deleted(one.arguments(), unwanted)
+        )
+
+    for flag in unwanted:
+        if not any(has(one, flag) for c in corpora for one in c.modules):
+            _log.warning("--delete_flags: no module has %s.", " ".join(flag))
+    return [dataclasses.replace(c, modules=[*map(changed, c.modules)]) for c in corpora]
 
 
 @dataclasses.dataclass(frozen=True)

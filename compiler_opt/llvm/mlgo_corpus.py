@@ -15,13 +15,12 @@ from compiler_opt.llvm import module
 FILE_NAME = "corpus_description.json"
 
 _OVERRIDE = "global_command_override"
+_UNFILLED: tuple[list[str], ...] = ([], ["<UNSPECIFIED>"])
 _REMEDY = "Make the corpus again with ml-compiler-opt's extract_ir"
 
 
 def _is_texts(value: object) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(item, str) and "\0" not in item for item in value
-    )
+    return isinstance(value, list) and all(map(arguments_lib.is_text, value))
 
 
 def load(path: pathlib.Path) -> module.Corpus:
@@ -30,12 +29,12 @@ def load(path: pathlib.Path) -> module.Corpus:
     names, thinlto = fields.get("modules"), fields.get("has_thinlto", False)
     if not (names and _is_texts(names) and isinstance(thinlto, bool)):
         raise errors.UserError(
-            f'{path} needs "modules", a list of one or more names, and "has_thinlto", '
-            f"true or false. {_REMEDY}."
+            f'{path} needs "modules", a list of one or more file names, and '
+            f'"has_thinlto", true or false. {_REMEDY}.'
         )
     override = fields.get(_OVERRIDE)
-    # extract_ir leaves it empty where it cannot know the commands.
-    if override is not None and not (override and _is_texts(override)):
+    # extract_ir leaves it so where it cannot know the commands.
+    if override is not None and (override in _UNFILLED or not _is_texts(override)):
         raise errors.UserError(
             f'{path}: "{_OVERRIDE}" is not filled in. Set it to the arguments that '
             'compile a module, such as ["-O2", "-c"].'
@@ -55,7 +54,8 @@ def _arguments(
     folder: pathlib.Path, override: list[str] | None, thinlto: bool, name: str
 ) -> list[str]:
     base = folder / name
-    words = arguments_lib.without_outputs(override or _read_command(f"{base}.cmd"))
+    words = override or _read_command(f"{base}.cmd")
+    words = arguments_lib.without_end_of_options(arguments_lib.without_outputs(words))
     # This one is of the build that the corpus came from.
     words = [word for word in words if not word.startswith("-fthinlto-index=")]
     words += ["-x", "ir", f"{base}.bc"]

@@ -26,11 +26,14 @@ class Module:
         directory: Where the compiler runs.
         arguments: Returns the command without its compiler, and without the flags
             that name outputs. It reads files, and may raise ModuleError.
+        left_out: Likewise returns the flags of the build that `arguments` lacks
+            because they are for another compiler.
     """
 
     name: str
     directory: pathlib.Path
     arguments: Callable[[], list[str]]
+    left_out: Callable[[], list[str]] = list
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pathlib
 import resource
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 
@@ -14,6 +15,7 @@ from collections.abc import Mapping, Sequence
 _MAX_OUTPUT_BYTES = 2**22
 _LINES_SHOWN = 20
 _CHARACTERS_SHOWN = 500
+_REAPER = pathlib.Path(__file__).with_name("reaper.py")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,14 +55,26 @@ class StoppedError(Exception):
 
 
 class Processes:
-    """Runs commands from any thread. Leaving the context kills those still running."""
+    """Runs commands from any thread. Leaving the context kills those still running.
+
+    Inside the context, they end even if this process is killed.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._running: set[subprocess.Popen[bytes]] = set()
         self._stopped = False
+        self._reaper: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> "Processes":
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-I", "-S", _REAPER],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # A signal to our group must not reach it.
+        )
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -68,6 +82,15 @@ class Processes:
             self._stopped = True
             for process in self._running:
                 _kill(process)
+                self._tell_reaper(-process.pid)
+            if reaper := self._reaper:
+                self._reaper = None
+                reaper.communicate()
+
+    def _tell_reaper(self, group: int) -> None:
+        if self._reaper and self._reaper.stdin:
+            with contextlib.suppress(BrokenPipeError):
+                self._reaper.stdin.write(b"%d\n" % group)
 
     def check_running(self) -> None:
         if self._stopped:
@@ -112,6 +135,7 @@ class Processes:
                 with self._lock:
                     _kill(process)
                     self._running.remove(process)
+                    self._tell_reaper(-process.pid)
                 process.wait()
             self.check_running()
             size = output.seek(0, os.SEEK_END)
@@ -148,6 +172,7 @@ class Processes:
                 start_new_session=True,  # So that its children can be killed with it.
             )
             self._running.add(process)
+            self._tell_reaper(process.pid)
         return process
 
 

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 from compiler_opt.base import errors
 from compiler_opt.llvm import module
 
-SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".i", ".ii", ".ll", ".bc")
+MODULE_SUFFIXES = (".cppm", ".ccm", ".cxxm", ".c++m", ".ixx", ".mpp")
+CPP_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".C", ".CPP", ".ii", *MODULE_SUFFIXES)
+SUFFIXES = (".c", ".i", ".ll", ".bc", *CPP_SUFFIXES)
 
 
 def common_folder(paths: Iterable[pathlib.Path]) -> pathlib.Path:
@@ -31,7 +33,7 @@ def load(path: pathlib.Path) -> module.Corpus:
     )
     if not found:
         problem = (
-            f"there is no {', '.join(SUFFIXES)} file in {path}"
+            f"there is no .c, .cc, .cpp, .ll or .bc file in {path}"
             if matches
             else f"no file matches {path}"
         )
@@ -58,7 +60,8 @@ def load(path: pathlib.Path) -> module.Corpus:
 
 
 def _arguments(source: pathlib.Path) -> list[str]:
-    return ["-O2", str(source)]
+    is_unit = source.name.endswith(MODULE_SUFFIXES)
+    return ["-O2", *["-std=c++20", "-xc++-module"] * is_unit, str(source)]
 
 
 def _files_in(path: str) -> Iterator[str]:

@@ -85,8 +85,8 @@ class ColumnHead(keras.layers.Layer):
             hidden_units,
             "a list of layer sizes, such as [128]",
         )
-        checks.integer("ColumnHead.comparisons", comparisons, minimum=0)
-        checks.integer("ColumnHead.rounds", rounds, minimum=0)
+        checks.size("ColumnHead.comparisons", comparisons, minimum=0)
+        checks.size("ColumnHead.rounds", rounds, minimum=0)
         checks.boolean("ColumnHead.sees_order", sees_order)
         self.sees_order = sees_order
         widths = [Context.width(encoding_size, with_action), *hidden_units, outputs]

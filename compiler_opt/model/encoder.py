@@ -46,7 +46,7 @@ class Encoder(keras.layers.Layer):
             "summary_layers": (summary_layers, 0),
             "summary_width": (summary_width, 1),
         }.items():
-            checks.integer(f"Encoder.{name}", value, minimum)
+            checks.size(f"Encoder.{name}", value, minimum)
         checks.require(
             width % heads == 0,
             "Encoder.heads",

@@ -20,8 +20,8 @@ class PooledEncoder(keras.layers.Layer):
         encoding_size: int = 16,
     ) -> None:
         super().__init__(name="encoder")
-        checks.integer("PooledEncoder.width", width)
-        checks.integer("PooledEncoder.encoding_size", encoding_size)
+        checks.size("PooledEncoder.width", width)
+        checks.size("PooledEncoder.encoding_size", encoding_size)
         self.width = width
         self.encoding_size = encoding_size
         self.opcode_embedding = self.add_weight(

@@ -96,6 +96,27 @@ def fit(
     return trainer.state.lines[-1]["train"]
 
 
+def export_best_again(
+    method: Method,
+    settings: settings_lib.Settings,
+    folder: folders.PolicyFolder,
+    start: checkpoints.Checkpoint,
+) -> None:
+    """Only the last round's weights are kept, so an earlier round is fitted again."""
+    model, optimizer = method.task.step.model, method.task.step.optimizer
+    weights = checkpoints.weights_of(model)
+    fresh = [variable.numpy() for variable in optimizer.variables]
+    rounds = start.state.rounds
+    if (number := best_round(rounds)["round"]) < len(rounds) - 1:
+        checkpoints.set_weights(model, start.best)
+        if number:
+            method.use([folder.round_trials(n + 1) for n in range(number)])
+            fit(method.task, settings, fresh)
+    method.export([folder.saved_policy], {"round": number})
+    checkpoints.set_weights(model, weights)
+    optimizer.set_weights(fresh)
+
+
 @dataclasses.dataclass
 class Improver:
     """Goes on from `start`, whose best weights are what each fit starts from."""

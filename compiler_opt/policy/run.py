@@ -1,5 +1,6 @@
 """From traces and corpora to a saved policy: train_policy, without its flags."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -11,6 +12,8 @@ import keras
 from compiler_opt.base import errors, files, hashing, pretrained
 from compiler_opt.data import selection, split
 from compiler_opt.data import settings as data_settings
+from compiler_opt.export import converting
+from compiler_opt.export import exporter as encoder_exporter
 from compiler_opt.policy import (
     batches,
     demonstrations,
@@ -56,6 +59,21 @@ def train(
     return run.of_ranges() if run.settings.ranges else run.of_evictions()
 
 
+def _needs_export(policy: pathlib.Path) -> bool:
+    if not policy.exists():
+        return True
+    with contextlib.suppress(errors.UserError):
+        encoder = policy_files.find(policy).encoder
+        if (
+            (policy / export_files.METADATA).exists()
+            and converting.has_saved_model(policy)
+            and (not encoder or encoder_exporter.is_whole(encoder.folder))
+        ):
+            return False
+    _log.warning("%s is damaged, so it is exported again.", policy)
+    return True
+
+
 class _Run:
     def __init__(
         self, folder: folders.PolicyFolder, request: Request, log: folders.RunLog
@@ -95,8 +113,11 @@ class _Run:
         model = range_fitting.Model(self._encoder(), settings)
         method = range_method.Method(model, settings, folder.round_trials(1))
         start = self._restore(method.task, model.network)
-        if not folder.saved_policy.exists():
-            method.export([folder.saved_policy], {"round": 0})
+        if _needs_export(folder.saved_policy):
+            if start.state.rounds:
+                improvement.export_best_again(method, settings, folder, start)
+            else:
+                method.export([folder.saved_policy], {"round": 0})
         if prepared := self._prepare():
             self._improve(method, start, prepared)
         return start.state
@@ -134,17 +155,36 @@ class _Run:
             _, start = checkpoints.newest(folder)
 
         state = start.state
-        if state.step and not state.rounds:
-            checkpoints.restore(folder.best_checkpoint, model)
-        if state.exported_step != state.step or not folder.saved_policy.exists():
-            exporter.export(
-                [folder.imitation_policy, folder.saved_policy], {"round": 0}
-            )
-            state.exported_step = state.step
-            checkpoints.save(folder, start, self._keep)
+        if state.rounds:
+            self._mend(model, exporter, start)
+        else:
+            if state.step:
+                checkpoints.restore(folder.best_checkpoint, model)
+            both = [folder.imitation_policy, folder.saved_policy]
+            if state.exported_step != state.step or any(map(_needs_export, both)):
+                exporter.export(both, {"round": 0})
+                state.exported_step = state.step
+                checkpoints.save(folder, start, self._keep)
         if prepared and self._has_imitated(state):
             self._improve(evictions.Method(model, exporter, settings), start, prepared)
         return state
+
+    def _mend(
+        self,
+        model: model_lib.Model,
+        exporter: exporting.Exporter,
+        start: checkpoints.Checkpoint,
+    ) -> None:
+        folder = self._folder
+        if _needs_export(folder.saved_policy):
+            method = evictions.Method(model, exporter, self.settings)
+            improvement.export_best_again(method, self.settings, folder, start)
+        # It is only for comparison, so a user may have removed it.
+        if folder.imitation_policy.exists() and _needs_export(folder.imitation_policy):
+            weights = checkpoints.weights_of(model)
+            checkpoints.set_weights(model, start.best)
+            exporter.export([folder.imitation_policy], {"round": 0})
+            checkpoints.set_weights(model, weights)
 
     def _entries(self, who: str) -> list[index.Entry]:
         traces = self._request.traces

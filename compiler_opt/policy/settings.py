@@ -28,8 +28,9 @@ class Policy:
         checks.one_of("policy.acts_on", self.acts_on, kinds)
         for name in ("fine_tune", "exports_logits"):
             checks.boolean(f"policy.{name}", getattr(self, name))
-        for name in ("width", "layers", "decisions_per_function"):
-            checks.integer(f"policy.{name}", getattr(self, name))
+        checks.size("policy.width", self.width)
+        checks.size("policy.layers", self.layers)
+        checks.integer("policy.decisions_per_function", self.decisions_per_function)
 
 
 @gin.configurable("improvement")
@@ -95,8 +96,8 @@ class Ranges:
     loss_aversion: float = 1.0
 
     def __post_init__(self) -> None:
-        checks.integer("ranges.members", self.members)
-        checks.integer("ranges.trials_per_function", self.trials_per_function, 2)
+        checks.size("ranges.members", self.members)
+        checks.size("ranges.trials_per_function", self.trials_per_function, 2)
         for name in ("boldness", "weight_noise", "priority_noise", "anchor"):
             checks.number(f"ranges.{name}", getattr(self, name))
         for name in ("weight_curvature", "priority_curvature", "loss_aversion"):

@@ -46,6 +46,7 @@ class Donor:
     weights: checkpoints.Weights
     labels: _Labels
     inherited: config.Inherited
+    numbering: opcodes.Numbering
 
     @classmethod
     def load(cls, folder: folders.RunFolder) -> "Donor":
@@ -60,7 +61,8 @@ class Donor:
             if config.group_of(name) in _INHERITED
         )
         weights, inherited = checkpoints.weights_of(model), config.Inherited(text, text)
-        return cls(folder, weights, _labels(run, model), inherited)
+        numbering = run.vocabulary.opcodes.numbering
+        return cls(folder, weights, _labels(run, model), inherited, numbering)
 
     def give(self, run: run_lib.Run, model: pretraining.PretrainingModel) -> None:
         """Whatever has no namesake keeps its new value. The encoder has to fit."""
@@ -93,6 +95,16 @@ class Donor:
             len(ours & theirs),
             len(ours),
         )
+        if self.numbering.is_for_another_target(
+            own := run.vocabulary.opcodes.numbering
+        ):
+            _log.warning(
+                "targets are mixed: %s is for %s, and the traces are for %s. Few "
+                "opcodes carry over between targets.",
+                self.folder.root,
+                self.numbering.target,
+                own.target,
+            )
         if heads := sorted({name.partition("/")[0] for name in misfits}):
             _log.warning(
                 "these heads are absent there or have other sizes, so they start at "

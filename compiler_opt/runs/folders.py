@@ -34,6 +34,11 @@ class Folder:
     def holds_run(self) -> bool:
         return self.description.exists()
 
+    def owns(self, path: pathlib.Path) -> bool:
+        """Tells whether this is a run, and keeps something of its own at `path`."""
+        is_own = path in (self.description, self.log, *self._parts)
+        return is_own and self.holds_run() and self.config.exists()
+
     def write_metrics(self, lines: Iterable[object]) -> None:
         text = "".join(json.dumps(line, allow_nan=False) + "\n" for line in lines)
         files.write_text(self.metrics, text)
@@ -124,6 +129,7 @@ class PolicyFolder(Folder):
         self.bundle = root / "bundle"
         self._parts += [self.version_1_checkpoint, self.trials, self.scores]
         self._parts += [self.saved_policy, self.imitation_policy, self.start_encoder]
+        self._parts += [self.excerpts, self.bundle]
 
     def round_trials(self, number: int) -> pathlib.Path:
         return self.trials / f"round{number:04d}.npz"

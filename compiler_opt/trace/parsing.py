@@ -19,6 +19,8 @@ _NOT_STATE = (
     features.INSTRUCTION_COUNT,
 )
 _COLLECT_AGAIN = "Collect or copy the trace again"
+_MOST_LISTS = 10_000
+_MOST_STEPS = 1_000_000
 _NO_KEYS = np.zeros(0, object)
 
 
@@ -90,9 +92,13 @@ def _check_version(context: Mapping[str, tf.train.Feature]) -> None:
 def _read_lists(
     payload: bytes, feature_lists: Mapping[str, tf.train.FeatureList]
 ) -> dict[str, _List]:
+    if len(feature_lists) > _MOST_LISTS:
+        raise BadRecordError(f"it has over {_MOST_LISTS:,} feature lists")
     steps = {name: len(feature_lists[name].feature) for name in sorted(feature_lists)}
     if not any(steps.values()):
         return {}
+    if max(steps.values()) > _MOST_STEPS:
+        raise BadRecordError(f"it has over {_MOST_STEPS:,} steps")
     usual = collections.Counter(steps.values()).most_common(1)[0][0]
     for name, count in steps.items():
         if count != usual:

@@ -11,6 +11,8 @@ from compiler_opt.trace import parsing, records
 
 _log = logging.getLogger(__name__)
 _PROBLEMS_SHOWN = 5
+# The most records without decisions, and how many more each with decisions allows.
+_MOST_USELESS, _USELESS_FOR_EACH = 100_000, 100
 # Reading that ends within this many seconds shows no progress.
 QUIET_SECONDS = 1
 
@@ -47,16 +49,18 @@ class Reader:
 
     def __iter__(self) -> Iterator[tuple[Place, function.Function]]:
         """Yields every function with decisions; having none at all is an error."""
-        found = False
+        found = 0
         with progress.Progress("reading", None, "decisions", delay=self._delay) as bar:
             for i, path in enumerate(self._paths, start=1):
                 status = f"{path.name} ({i} of {len(self._paths)})"
                 for number, payload in enumerate(records.read(path)):
                     place = Place(path, number)
                     if parsed := self._parse(place, payload):
-                        found = True
+                        found += 1
                         bar.advance(parsed.decisions, status)
                         yield place, parsed
+                    else:
+                        self._check_useless(place, found)
         if not found:
             raise self._no_decisions()
         if self._skip_bad_records:
@@ -73,13 +77,23 @@ class Reader:
         try:
             if isinstance(payload, records.Damage):
                 self._cut_files += payload.ends_file
-                raise parsing.BadRecordError(payload.cause)
+                raise parsing.BadRecordError(payload.cause, payload.remedy)
             parsed = parsing.parse(payload)
         except parsing.BadRecordError as error:
             self._reject(f"{place}: {error.cause}", error.remedy)
             return None
         self.empty_records += parsed is None
         return parsed
+
+    def _check_useless(self, place: Place, found: int) -> None:
+        """Millions of them fit in a small compressed file, and would take minutes."""
+        useless = self.empty_records + self.skipped
+        if useless > _MOST_USELESS + _USELESS_FOR_EACH * found:
+            raise errors.UserError(
+                f"{place}: {useless:,} records so far are empty or bad, and {found:,} "
+                "have decisions, which is past the limit. Collect the trace again, "
+                "with only the functions that make decisions."
+            )
 
     def _reject(self, problem: str, remedy: str) -> None:
         if not self._skip_bad_records:

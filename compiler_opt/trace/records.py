@@ -13,9 +13,13 @@ from typing import Protocol
 
 import google_crc32c
 
-from compiler_opt.base import errors, urls
+from compiler_opt.base import errors, memory, urls
 
 MAX_RECORD_BYTES = 2**29
+
+# Parsing takes up to this many times a record's size, as a byte may be an int64.
+_MEMORY_FACTOR = 40
+_SMALL_RECORD_BYTES = 2**22
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
@@ -29,6 +33,7 @@ class Damage:
 
     cause: str
     ends_file: bool = True
+    remedy: str = "Collect or copy the trace again"
 
 
 NOT_A_TFRECORD = Damage("it is not a TFRecord file (plain, GZIP or ZLIB)")
@@ -98,6 +103,16 @@ def compression(path: urls.Path) -> str:
         return _compression(file.read(_HEADER.size))
 
 
+def starts_as_one(path: urls.Path) -> bool:
+    """Tells a TFRecord file by its first bytes alone, so a cut one passes."""
+    plain = compression(path) == "plain"
+    with path.open("rb") as file:
+        try:
+            return _is_header((file if plain else _Inflater(file)).read(_HEADER.size))
+        except (EOFError, zlib.error):
+            return not plain and "tfrecord" in path.name
+
+
 def read(path: urls.Path) -> Iterator[bytes | Damage]:
     """Yields each record's payload, or the reason why it cannot be read."""
     try:
@@ -112,6 +127,16 @@ def read(path: urls.Path) -> Iterator[bytes | Damage]:
         raise errors.UserError(
             f"cannot read {path}: {error.strerror}. Check the file and its permissions."
         ) from error
+
+
+def _lack_of_memory(length: int) -> Damage | None:
+    needed, left = length * _MEMORY_FACTOR, memory.available()
+    cause = (
+        f"it has {length:,} bytes, which may take {needed / 1e9:.1f} GB of memory to "
+        f"read, and {left / 1e9:.1f} GB are left"
+    )
+    remedy = "Allow more memory, or collect it again with --layout=compact"
+    return Damage(cause, remedy=remedy) if needed > left else None
 
 
 def _read_stream(stream: _Readable) -> Iterator[bytes | Damage]:
@@ -129,6 +154,9 @@ def _read_stream(stream: _Readable) -> Iterator[bytes | Damage]:
         length, _ = _HEADER.unpack(header)
         if length > MAX_RECORD_BYTES:
             yield Damage(f"it has {length:,} bytes; the limit is {MAX_RECORD_BYTES:,}")
+            return
+        if length > _SMALL_RECORD_BYTES and (lack := _lack_of_memory(length)):
+            yield lack
             return
         payload, footer = stream.read(length), stream.read(_FOOTER.size)
         if len(footer) < _FOOTER.size:

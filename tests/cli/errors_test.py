@@ -165,3 +165,10 @@ def test_a_runs_vocabulary_is_never_overwritten(trained):
     before = helpers.contents(trained[0])
     assert helpers.command("generate_vocab", *flags) == 1
     assert helpers.contents(trained[0]) == before
+
+
+def test_help_has_none_of_absls_additions(capsys):
+    assert helpers.command("evaluate", "--help") == 0
+    said = capsys.readouterr().out
+    assert "--checkpoint=best|last\n" in said
+    assert ".;" not in said and "repeat this option" not in said

@@ -79,6 +79,13 @@ def test_bare_numbers_are_not_passed_to_another_llvm(compiler, tmp_path, capsys)
     assert not (tmp_path / "out").exists()
 
 
+def test_another_architecture_is_refused(compiler, tmp_path, capsys):
+    flags = f"--clang_path={compiler.clang.path}", "--target=aarch64-linux-gnu"
+    assert export(RUN, tmp_path / "out", *flags) == 1
+    assert "opcodes exist for aarch64" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_target_that_the_compiler_lacks(compiler, tmp_path, capsys):
     flags = f"--clang_path={compiler.clang.path}", "--target=z80"
     assert export(RUN, tmp_path / "out", *flags) == 1

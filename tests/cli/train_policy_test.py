@@ -42,6 +42,17 @@ def without_times(root):
     return [line | {"seconds": None} for line in helpers.metrics(root)]
 
 
+def check_damage_is_mended(root):
+    paths = [
+        root / f"{name}_policy" / "model.tflite" for name in ("saved", "imitation")
+    ]
+    whole = [path.read_bytes() for path in paths]
+    for path in paths:
+        path.write_bytes(b"")
+    assert train(root) == 0
+    assert [path.read_bytes() for path in paths] == whole
+
+
 @pytest.mark.slow
 def test_a_run_without_an_encoder(compiler, tmp_path, monkeypatch, capsys):
     """One test, since each invocation takes seconds."""
@@ -51,6 +62,8 @@ def test_a_run_without_an_encoder(compiler, tmp_path, monkeypatch, capsys):
     check_the_record(root)
     check_the_best_is_kept(compiler, root, tmp_path)
     check_llvms_rules(shutil.copytree(root / "saved_policy", tmp_path / "policy"))
+
+    check_damage_is_mended(shutil.copytree(root, tmp_path / "damaged"))
 
     # Stopped within imitation, then between a round's trials and its policy.
     cut, real, left = tmp_path / "cut", step.Step.__call__, []

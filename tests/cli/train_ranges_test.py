@@ -39,6 +39,15 @@ def costs(compiler, folder):
     return np.array([f.cost for f in compiling.build(compiler, folder).allocations()])
 
 
+def check_damage_is_mended(root, capsys):
+    model = root / "saved_policy" / "model.tflite"
+    whole = model.read_bytes()
+    model.write_bytes(b"")
+    assert train(root) == 0
+    assert model.read_bytes() == whole
+    assert "is damaged, so it is exported again" in capsys.readouterr().err
+
+
 def test_improvement_finds_an_allocation_that_is_known_to_be_cheaper(
     compiler, tmp_path, capsys, monkeypatch
 ):
@@ -59,6 +68,8 @@ def test_improvement_finds_an_allocation_that_is_known_to_be_cheaper(
     assert metadata["round"] == np.argmin(rounds) and "x86_64" in metadata["target"]
     page = tmp_path / "report.html"
     assert helpers.command("report", f"--root_dir={root}", f"--output={page}") == 0
+
+    check_damage_is_mended(shutil.copytree(root, tmp_path / "damaged"), capsys)
 
     # Stopped between a round's trials and its policy.
     cut, real, left = tmp_path / "cut", improvement.fit, [False, True]

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -144,3 +145,14 @@ def test_traces_and_runs_may_be_urls(tmp_path, trained):
     helpers.assert_same(helpers.weights(tmp_path / "run"), expected)
     assert (tmp_path / "run" / "encoder" / "epoch1" / "model.tflite").exists()
     assert helpers.command("evaluate", "--root_dir", root, "--trace=ram://traces") == 0
+
+
+@pytest.mark.slow
+def test_a_finished_run_mends_its_best_export(trained, tmp_path, capsys):
+    root = shutil.copytree(trained[0], tmp_path / "run")
+    model = root / "encoder" / "best" / "model.tflite"
+    whole = model.read_bytes()
+    model.write_bytes(whole[:999])
+    assert helpers.train(helpers.COMPACT, root, *helpers.bind(*helpers.TRAINED)) == 0
+    assert model.read_bytes() == whole
+    assert "is exported again" in capsys.readouterr().err

@@ -127,6 +127,35 @@ def test_an_interrupt_leaves_nothing_behind(compiler, tmp_path, number):
     assert list(scratch.iterdir()) == []
 
 
+def test_a_killed_collection_ends_its_compilers_and_the_next_tidies_up(
+    compiler, tmp_path
+):
+    sources, scratch = tmp_path / "sources", tmp_path / "scratch"
+    hang(sources / "b.c")
+    scratch.mkdir()
+    command = [sys.executable, "-m", "compiler_opt", "generate_default_trace"]
+    options = {"env": os.environ | {"TMPDIR": str(scratch)}, "cwd": helpers.ROOT}
+
+    def flags(data, name):
+        return [*command, f"--data_path={data}", f"--output_path={scratch / name}"]
+
+    killed = [*flags(sources, "first.gz"), "--cflags=-fno-integrated-cc1"]
+    with subprocess.Popen(killed, **options) as process:
+        try:
+            assert eventually(
+                lambda: len(compiling.processes_naming(sources / "b.c")) == 2
+            )
+            rival = flags(compiling.PRESSURE, "first.gz")
+            refused = subprocess.run(rival, capture_output=True, text=True, **options)
+            assert "another process is writing" in refused.stderr
+        finally:
+            process.kill()
+    assert eventually(lambda: not compiling.processes_naming(sources))
+    assert len(list(scratch.iterdir())) > 1
+    subprocess.run(flags(compiling.PRESSURE, "next.gz"), check=True, **options)
+    assert list(scratch.iterdir()) == [scratch / "next.gz"]
+
+
 def eventually(condition):
     deadline = time.monotonic() + 30
     while not condition() and time.monotonic() < deadline:

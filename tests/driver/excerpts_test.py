@@ -26,6 +26,18 @@ def test_excerpts_allocate_as_their_module_does_without_its_source(compiler, tmp
     assert b"easy" not in done.object_file.read_bytes()
 
 
+@pytest.mark.parametrize("name", ["0.bc", "excerpts.json"])
+def test_a_cut_excerpt_is_made_again(compiler, tmp_path, caplog, name):
+    loaded = corpus.load(compiling.PRESSURE)
+    [excerpt] = excerpts.prepare([loaded], compiler, tmp_path, 1)
+    [path] = tmp_path.glob(f"*/{name}")
+    whole = path.read_bytes()
+    path.write_bytes(whole[: len(whole) // 2])
+    [again] = excerpts.prepare([loaded], compiler, tmp_path, 1)
+    assert path.read_bytes() == whole and again.default == excerpt.default
+    assert "is damaged, so it is made again" in caplog.text
+
+
 def test_an_allocation_prints_as_policy_runs_have_hashed_it():
     assert (
         repr(compiler_lib.Allocation(b"f", 1.5, 2))

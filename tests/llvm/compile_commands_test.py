@@ -1,3 +1,4 @@
+import json
 import shlex
 
 import pytest
@@ -23,7 +24,19 @@ def database(folder, *commands):
         ("/usr/bin/ccache gcc-12 -O2 -o a.o -c a.c", "-O2 -c a.c"),
         ("env A=b sccache c++ -c a.c", "--driver-mode=g++ -c a.c"),
         ("distcc -O2 a.c", "-O2 a.c"),
-        ("aarch64-linux-gnu-gcc-12 a.c", "--target=aarch64-linux-gnu a.c"),
+        ("aarch64-linux-gnu-gcc-99 a.c", "--target=aarch64-linux-gnu a.c"),
+        ("/gone/x86_64-w64-mingw32-gcc-posix a.c", "--target=x86_64-w64-mingw32 a.c"),
+        ("/gone/avr-g++ a.c", "--driver-mode=g++ --target=avr a.c"),
+        ("/gone/arm-none-eabi-gcc.exe a.c", "--target=arm-none-eabi a.c"),
+        ("/gone/arm-none-eabi-clang -target thumb a.c", "-target thumb a.c"),
+        ("env -u CC A=/bin/g++ tools/gomacc clang -O2 a.c", "-O2 a.c"),
+        ("taskset -c 0 xcrun --sdk macosx clang -O2 a.c", "-O2 a.c"),
+        ("compiler-opt cc --policy_path=p -- ccache clang-22 -O2 a.c", "-O2 a.c"),
+        ("clang -### -O2 a.c", "-O2 a.c"),
+        ("distcc -x c++ a.c", "-x c++ a.c"),
+        ("env -u X tcc -o cc a.c", "a.c"),
+        ("clang -fembed-bitcode -c -o a.o -- a.c", "-c a.c"),
+        ("clang -c -- -a.c", "-c ./-a.c"),
         ("gcc -fplugin=x.so -include b.c c.c d.o a.c", "-include b.c a.c"),
         (
             "clang -Xclang -include-pch -Xclang h.pch -Xclang -include -Xclang h a.c",
@@ -53,6 +66,102 @@ def test_the_same_file_twice_and_files_that_are_not_c(tmp_path, caplog):
     assert "1 entries that repeat" in caplog.text
 
 
+def test_entries_that_compile_nothing_new_are_passed_over(tmp_path, caplog):
+    caplog.set_level("INFO")
+    path = database(
+        tmp_path,
+        "clang -### -O1 a.c",
+        "clang -O2 a.c",
+        "clang -cc1 -main-file-name -O2 a.c",
+        "gcc -print-search-dirs b.c",
+        "clang -cc1 -O3 c.c",
+        "clang /site/compiler_opt/llvm/plugin/Probe.c",
+    )
+    arguments = [module.arguments() for module in corpus.load(path).modules]
+    assert arguments == [["-O2", "a.c"], ["-cc1", "-O3", "c.c"]]
+    assert "2 entries that only query" in caplog.text
+
+
+@pytest.mark.parametrize("form", ["[\n{},\n{},\n]\n", "{},\n{},\n", "\ufeff[{},{} , ]"])
+def test_joined_fragments(tmp_path, form):
+    entries = [{"directory": ".", "file": n, "command": f"cc {n}"} for n in "ab"]
+    entries = [json.dumps(entry | {"file": f"{entry['file']}.c"}) for entry in entries]
+    path = compiling.put(tmp_path / "compile_commands.json", form.format(*entries))
+    assert [module.name for module in corpus.load(path).modules] == ["a.c", "b.c"]
+
+
+@pytest.mark.parametrize(
+    ("paths", "marked"),
+    [
+        (["zlib/a.c", "zlib/test/b.c"], None),
+        (["zlib/src/a.c", "build/made.c"], None),
+        (["deps/zlib/core/a.c"], "deps/zlib"),
+    ],
+)
+def test_a_build_out_of_its_tree_is_named_after_its_sources(tmp_path, paths, marked):
+    if marked:
+        compiling.put(tmp_path / marked / "CMakeLists.txt", "")
+    path = database(tmp_path, *(f"cc {tmp_path / name}" for name in paths))
+    assert corpus.load(path).project == "zlib"
+
+
+@pytest.mark.parametrize(
+    ("compiler", "is_doubted"),
+    [("/gone/bin/gcc", True), ("gone-gcc", True), ("gone", True), ("gcc-99", False)],
+)
+def test_a_target_that_cannot_be_told_is_said_once(
+    tmp_path, caplog, compiler, is_doubted
+):
+    path = database(tmp_path, f"{compiler} a.c", f"{compiler} b.c")
+    assert [m.arguments() for m in corpus.load(path).modules] == [["a.c"], ["b.c"]]
+    assert caplog.text.count(f"the target of {compiler} is unknown") == is_doubted
+
+
+def test_a_cross_compiler_is_asked_for_its_target_and_headers(collect, tmp_path):
+    private, libc = tmp_path / "lib/gcc/arm-none-eabi/12/include", tmp_path / "libc"
+    compiling.put(private / "stddef.h", "#error gcc's own")
+    compiling.put(libc / "string.h", "#define FROM_ITS_LIBC 1")
+    answer = (
+        "Target: arm-none-eabi\n#include <...> search starts here:\n"
+        f" {private}\n {libc}\nEnd of search list."
+    )
+    compiling.script(tmp_path / "build/tools/mycc", f"echo {shlex.quote(answer)} >&2")
+    source = "#include <stddef.h>\n#include <string.h>\nint a = FROM_ITS_LIBC;\n"
+    compiling.put(tmp_path / "build/a.c", source + compiling.PRESSURE.read_text())
+    examples = collect(database(tmp_path, "tools/mycc -mcpu=cortex-a7 -O2 -c a.c"))
+    assert compiling.text(examples[0], "target").startswith("armv7")
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("a.cppm", "clang++ -std=c++20"), ("a.ixx", "g++ -fmodules-ts -x c++")],
+)
+def test_a_module_unit(collect, tmp_path, name, flags):
+    body = compiling.PRESSURE.read_text()
+    source = compiling.put(tmp_path / "build" / name, f"export module a;\n{body}")
+    path = database(tmp_path, f"{flags} -O2 -c {name}")
+    before = compiling.snapshot(tmp_path)
+    assert compiling.modules(collect(path)) == [name]
+    assert compiling.modules(collect(source)) == [name]
+    assert compiling.snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("made", "use"),
+    [
+        ("p/h.h.gch", "gcc -Ip -fpch-preprocess -include h.h"),
+        ("p/h.h.pch", "clang -include-pch p/h.h.pch"),
+        ("../h.h.pch", "clang -include ../h.h"),
+    ],
+)
+def test_another_compilers_precompiled_header(collect, tmp_path, made, use):
+    compiling.put(tmp_path / "h.h")
+    compiling.put(tmp_path / "build" / made, "CPCH of another version")
+    compiling.put(tmp_path / "build" / "a.c", "")
+    path = database(tmp_path, f"cc -o {made} -c ../h.h", f"{use} -O2 -c a.c")
+    assert compiling.modules(collect(path)) == ["a.c"]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -63,6 +172,7 @@ def test_the_same_file_twice_and_files_that_are_not_c(tmp_path, caplog):
         ([3], "entry 0: it needs"),
         ([{"directory": ".", "file": "a.c"}], "entry 0: it needs"),
         ([{"directory": ".", "file": "a.c", "arguments": [1]}], "entry 0: it needs"),
+        ([{"directory": ".", "file": "\ud800.c", "command": "cc"}], "all as text"),
     ],
 )
 def test_a_bad_database(tmp_path, content, message):

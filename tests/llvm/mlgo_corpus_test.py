@@ -42,6 +42,17 @@ def test_commands_and_the_override(collect, folder, capsys):
         assert overridden == examples or not same
 
 
+def test_flags_of_an_older_llvm_and_of_files_that_are_gone(collect, folder, capsys):
+    compiling.put(folder / DESCRIPTION, {"modules": ["lib/a.o"]})
+    expected = collect(folder)
+    stale = "-mllvm -gone", "-gone-option /value", "-fprofile-sample-use=gone.prof"
+    compiling.put(folder / "lib/a.o.cmd", "\0".join([*CC1, *" ".join(stale).split()]))
+    assert collect(folder) == expected
+    out, err = capsys.readouterr()
+    assert all(flag in out for flag in stale)
+    assert "warning: -fprofile-sample-use=gone.prof is left out" in err
+
+
 def test_thinlto(compiler, collect, folder, capsys):
     compiling.put(folder / DESCRIPTION, {"modules": ["lib/a.o"], "has_thinlto": True})
     assert collect(folder) is None
@@ -66,6 +77,11 @@ def test_thinlto(compiler, collect, folder, capsys):
         ([], 'needs "modules"'),
         ({"modules": ["a"], "has_thinlto": "no"}, "true or false"),
         ({"modules": ["a"], "global_command_override": []}, "not filled in"),
+        (
+            {"modules": ["a"], "global_command_override": ["<UNSPECIFIED>"]},
+            "not filled in",
+        ),
+        ({"modules": ["a\ud800"]}, "file names"),
     ],
 )
 def test_a_bad_description(tmp_path, content, message):

@@ -1,0 +1,152 @@
+"""Decides where a command may write: over nothing but an earlier output of its kind.
+
+The sources that a build reads cannot be listed, so a file is judged by what it holds.
+"""
+
+import dataclasses
+import json
+import os
+import pathlib
+import re
+from collections.abc import Callable, Iterable
+
+from compiler_opt.base import errors, files
+from compiler_opt.llvm import compile_commands, mlgo_corpus, sources
+from compiler_opt.runs import folders
+from compiler_opt.runtime import export_files, tuning_files
+from compiler_opt.schema import figures
+from compiler_opt.trace import records
+
+_START_BYTES = 1024
+_INPUT_NAMES = (compile_commands.FILE_NAME, mlgo_corpus.FILE_NAME)
+_INPUT_SUFFIXES = (*sources.SUFFIXES, ".h", ".hh", ".hpp", ".hxx", ".inc", ".gin")
+# By the file that marks a folder as ours, the others that belong to it.
+_COMPANIONS = {
+    export_files.MODEL: (export_files.METADATA, export_files.OUTPUT_SPEC, "encoder"),
+    tuning_files.FILE_NAME: (figures.TUNING_RESULT, tuning_files.PROFILE),
+    "search.json": (figures.TUNING_RESULT, tuning_files.PROFILE),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """`holds_one` is given a file that is not empty, and its first bytes."""
+
+    name: str
+    example: str
+    holds_one: Callable[[pathlib.Path, bytes], bool]
+
+
+def _json_with(*keys: str) -> Callable[[pathlib.Path, bytes], bool]:
+    def holds_one(path: pathlib.Path, start: bytes) -> bool:
+        if not start.lstrip().startswith(b"{"):
+            return _is_placeholder(path, start, ".json")
+        try:
+            stored = json.loads(files.read_text(path))
+        except (errors.UserError, RecursionError, ValueError):
+            return b'"format_version"' in start  # It was cut short.
+        return not stored or {"format_version", *keys} <= stored.keys()
+
+    return holds_one
+
+
+def _is_placeholder(path: pathlib.Path, start: bytes, *suffixes: str) -> bool:
+    """Tells a few plain words under an output's name, which no program reads."""
+    return path.name.endswith(suffixes) and bool(re.fullmatch(rb"[\w .'-]+\n?", start))
+
+
+def _holds_trace(path: pathlib.Path, start: bytes) -> bool:
+    return records.starts_as_one(path) or _is_placeholder(
+        path, start, ".gz", ".tfrecord"
+    )
+
+
+def _holds_predictions(path: pathlib.Path, start: bytes) -> bool:
+    header = rb"\W*module\W+function\W+step\W+label\W+prediction"
+    return bool(re.match(header, start)) or _is_placeholder(path, start, ".csv")
+
+
+def _holds_report(path: pathlib.Path, start: bytes) -> bool:
+    return b"<title>compiler-opt report" in start or _is_placeholder(
+        path, start, ".html"
+    )
+
+
+TRACE = Kind("a trace", "my.tfrecord.gz", _holds_trace)
+METRICS = Kind("evaluate's metrics", "metrics.json", _json_with("decisions", "loss"))
+PREDICTIONS = Kind("evaluate's predictions", "predictions.csv", _holds_predictions)
+SCORES = Kind("evaluate_policy's scores", "scores.json", _json_with("failed_modules"))
+COMPARISON = Kind("a comparison", "comparison.json", _json_with("same_output"))
+REPORT = Kind("a report", "report.html", _holds_report)
+VOCABULARY = Kind("a vocabulary", "vocab", _json_with("opcodes"))
+
+
+def file(
+    flag: str, text: str, kind: Kind, inputs: Iterable[object] = ()
+) -> pathlib.Path:
+    """Returns the file to write, or fails if that would lose something."""
+    path = through_link(files.local_path(text))
+    files.check_output_file(path)
+    is_json = path.suffix.lower() == ".json" and kind is TRACE
+    if is_json or path.name in _INPUT_NAMES or path.name.endswith(_INPUT_SUFFIXES):
+        problem = "is named like an input, which it would replace"
+    elif same := next((one for one in inputs if _is_same(path, one)), None):
+        problem = f"would replace {same}, which is an input"
+    elif root := owner(path):
+        problem = f"would replace a file that belongs to {root}"
+    elif not may_replace(path, kind):
+        problem = f"would replace a file that is not {kind.name}"
+    else:
+        return path
+    raise errors.UserError(
+        f"--{flag}={text} {problem}. Name another file, such as {kind.example}."
+    )
+
+
+def folder(flag: str, text: str) -> pathlib.Path:
+    """Returns the folder to write, unless it is a part of a run or a policy."""
+    path = through_link(files.local_path(text))
+    files.check_writable(path)
+    if root := owner(path):
+        raise errors.UserError(
+            f"{text} belongs to a run or a policy, {root}, which depends on it. Choose "
+            f"another --{flag}."
+        )
+    return path
+
+
+def through_link(path: pathlib.Path) -> pathlib.Path:
+    if not path.is_symlink():
+        return path
+    if (target := pathlib.Path(os.path.realpath(path))).is_symlink():
+        raise errors.UserError(f"{path} is a link that leads to itself. Remove it.")
+    return target
+
+
+def may_replace(path: pathlib.Path, kind: Kind) -> bool:
+    if not path.exists():
+        return True
+    with path.open("rb") as stream:
+        start = stream.read(_START_BYTES)
+    return not start or kind.holds_one(path, start)
+
+
+def owner(path: pathlib.Path) -> pathlib.Path | None:
+    """Returns the run, the policy or the export that has this path as its own."""
+    path = pathlib.Path(os.path.realpath(path))
+    for part in (path, *path.parents):
+        root = part.parent
+        runs = folders.RunFolder(root), folders.PolicyFolder(root)
+        if any(run.owns(part) for run in runs) or any(
+            part.name in (mark, *names) and os.path.isfile(root / mark)
+            for mark, names in _COMPANIONS.items()
+        ):
+            return root
+    return None
+
+
+def _is_same(path: pathlib.Path, other: object) -> bool:
+    try:
+        return path.samefile(os.path.expanduser(str(other)))
+    except (OSError, ValueError):
+        return False
