@@ -62,7 +62,7 @@ def define(
     flags.DEFINE_integer(
         "num_workers",
         None,
-        "How many compilers run at once. The default is one a core.",
+        "How many compilers run at once. The default is one for each core.",
         lower_bound=1,
         flag_values=values,
     )

@@ -12,7 +12,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer(
         "num_buckets",
         None,
-        "Quantiles a feature. The default is vocabulary.num_buckets, 1000.",
+        "How many quantiles each feature gets. The default is 1000.",
         lower_bound=2,
         flag_values=values,
     )

@@ -33,7 +33,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer(
         "num_workers",
         None,
-        "How many trials run at once. The default is one a core.",
+        "How many trials run at once. The default is one for each core.",
         lower_bound=1,
         flag_values=values,
     )
