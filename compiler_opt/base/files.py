@@ -79,16 +79,17 @@ def lasting_scratch() -> Iterator[pathlib.Path]:
 
 
 @contextlib.contextmanager
-def locked(path: pathlib.Path, wait: bool) -> Iterator[None]:
+def locked(path: pathlib.Path, wait: bool, seconds: float = -1) -> Iterator[None]:
     """Locks a file that is made for the purpose, and removed afterwards.
 
     Raises:
-        BlockingIOError: Another process holds it, and `wait` is false.
+        BlockingIOError: Another process holds it, and `wait` is false or the
+            `seconds` have passed.
     """
     import filelock  # Slow to import, and a build starts `cc` for every file.
 
     try:
-        held = filelock.FileLock(path, blocking=wait).acquire()
+        held = filelock.FileLock(path, seconds, blocking=wait).acquire()
     except filelock.Timeout:
         raise BlockingIOError from None
     with held:
@@ -146,7 +147,8 @@ def replacing_slowly(path: pathlib.Path) -> Iterator[pathlib.Path]:
         with writing(path):
             try:
                 mark = path.with_name(f".{path.name}{_WRITING}")
-                stack.enter_context(locked(mark, wait=False))
+                # One that tidies up as above holds it for a moment.
+                stack.enter_context(locked(mark, wait=True, seconds=3))
             except BlockingIOError:
                 raise errors.UserError(
                     f"another process is writing {path}. Wait for it to end, stop it, "

@@ -35,4 +35,4 @@ class DataSettings:
         checks.number("data.validation_fraction", self.validation_fraction, 0, 0.5)
         checks.integer("data.shuffle_buffer", self.shuffle_buffer)
         checks.integer("data.streak", self.streak)
-        checks.integer("data.row_kinds", self.row_kinds)
+        checks.size("data.row_kinds", self.row_kinds)

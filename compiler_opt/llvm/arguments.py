@@ -20,7 +20,7 @@ TAKE_VALUES = (
     *("-o", "-x", "-D", "-U", "-I", "-MF", "-MT", "-MQ", "-MJ", "-ccbin", "--sysroot"),
     *("-include", "-include-pch", "-imacros", "-isystem", "-iquote", "-idirafter"),
     *("-isysroot", "-main-file-name", "-target-feature", "-target", "-Xlinker"),
-    *("-Xclang", "-Xpreprocessor", "-Xassembler", "-mllvm"),
+    *("-Xclang", "-Xpreprocessor", "-Xassembler", "-mllvm", "-B", "-L", "-arch"),
 )
 
 # Flags of the driver and of -cc1 that name an output in the next argument. What

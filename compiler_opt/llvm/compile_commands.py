@@ -95,8 +95,8 @@ def load(path: pathlib.Path) -> module.Corpus:
 
 def _read(path: pathlib.Path) -> list[_Entry]:
     # Each fragment that clang -MJ writes ends with a comma.
-    text = files.read_text(path).strip()
-    text = f"[{text}]" if text.startswith("{") and text.endswith(",") else text
+    text = files.read_text(path).rstrip()
+    text = f"[{text}]" if re.match(r"\s*{", text) and text.endswith(",") else text
     inner = text.removesuffix("]").rstrip()
     text = f"{inner[:-1]}]" if text.endswith("]") and inner.endswith(",") else text
     try:

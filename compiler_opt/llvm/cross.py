@@ -16,7 +16,9 @@ _log = logging.getLogger(__name__)
 _SECONDS = 30
 _NAMES_TARGET = re.compile(r"--target(=.*)?|-target")
 # These choose among a compiler's libraries.
-_CHOOSES_HEADERS = re.compile(r"-m\w.*|--sysroot(=.*)?|-isysroot.*|--?specs=.*")
+_CHOOSES_HEADERS = re.compile(
+    r"-m\w.*|--sysroot(=.*)?|-isysroot.*|--?(specs|stdlib)=.*"
+)
 # One word before "-gcc" may be something else, as in musl-gcc and afl-clang.
 _ONE_WORD_TARGET = re.compile(
     r"avr|msp430|bpf\w*|hexagon|m68k|xtensa|ve|s390x|i[3-6]86|x86_64"

@@ -24,6 +24,14 @@ _ERROR = re.compile(
 _PROFILE = re.compile(
     r"-f(auto-profile|branch-probabilities|(memory-)?profile-(\w+-)?use(-path)?)\b.*"
 )
+# Errors that name neither a flag nor its value, and the flags that cause them.
+_TOPICS = {
+    "profile": _PROFILE.pattern,
+    "^: No such file": "-fprofile-instrument-use=",
+    "basic block sections": "-fbasic-block-sections=",
+    "Inlining Advisor": "-enable-ml-inliner",
+    "regalloc .*advisor": "-regalloc-enable-.*advisor",
+}
 # Without these, it would be another compilation.
 _ESSENTIAL = re.compile(
     r"--?target(=.*)?|-(triple|cc1|c|S|emit-obj|[xOD].*)|-fthinlto-index=.*"
@@ -67,10 +75,16 @@ def _named(error: str, flags: Sequence[Flag]) -> list[Flag]:
         by_option = [f for f in flags if quoted.rstrip("=") == _option(f)]
         if found := whole or by_both or by_value or by_option:
             return found
-    if "profile" in error:
-        profiles = [flag for flag in flags if is_profile(" ".join(flag))]
-        return [f for f in profiles if any(v in error for v in _values(f))] or profiles
-    return []
+    # Some errors name a file without quotes, before a colon.
+    named = [
+        flag
+        for flag in flags
+        if any(f" {v}: " in f" {error}" for v in _values(flag) if v)
+    ]
+    if named:
+        return named
+    topics = [pattern for topic, pattern in _TOPICS.items() if re.search(topic, error)]
+    return [f for f in flags if any(re.search(t, " ".join(f)) for t in topics)]
 
 
 def _spellings(flag: Flag) -> tuple[str, ...]:
@@ -85,7 +99,11 @@ def _option(flag: Flag) -> str:
 def _values(flag: Flag) -> list[str]:
     first, *rest = arguments_lib.bare(flag)
     joined = re.split("[=,]", first, maxsplit=1)[1:]
-    return [*rest, *joined, *(part for value in joined for part in value.split(","))]
+    return [
+        *rest,
+        *joined,
+        *(part for value in joined for part in re.split("[=,]", value)),
+    ]
 
 
 def _adds_private_headers(flag: Flag) -> bool:

@@ -89,6 +89,7 @@ class ColumnHead(keras.layers.Layer):
         checks.size("ColumnHead.rounds", rounds, minimum=0)
         checks.boolean("ColumnHead.sees_order", sees_order)
         self.sees_order = sees_order
+        checks.size("ColumnHead.hidden_units", max(hidden_units, default=1))
         widths = [Context.width(encoding_size, with_action), *hidden_units, outputs]
         hints = 3 * comparisons + rivals_lib.ORDER_WIDTH * sees_order
         with keras.name_scope(name):

@@ -129,7 +129,7 @@ class PolicyFolder(Folder):
         self.bundle = root / "bundle"
         self._parts += [self.version_1_checkpoint, self.trials, self.scores]
         self._parts += [self.saved_policy, self.imitation_policy, self.start_encoder]
-        self._parts += [self.excerpts, self.bundle]
+        self._parts += [self.bundle]
 
     def round_trials(self, number: int) -> pathlib.Path:
         return self.trials / f"round{number:04d}.npz"

@@ -82,6 +82,9 @@ class Reader:
         except parsing.BadRecordError as error:
             self._reject(f"{place}: {error.cause}", error.remedy)
             return None
+        except MemoryError:
+            self._reject(f"{place}: it does not fit in memory", "Allow more memory")
+            return None
         self.empty_records += parsed is None
         return parsed
 

@@ -46,6 +46,9 @@ def test_flags_of_an_older_llvm_and_of_files_that_are_gone(collect, folder, caps
     compiling.put(folder / DESCRIPTION, {"modules": ["lib/a.o"]})
     expected = collect(folder)
     stale = "-mllvm -gone", "-gone-option /value", "-fprofile-sample-use=gone.prof"
+    stale += "-fprofile-instrument-use=llvm", "-fprofile-instrument-use-path=gone"
+    stale += "-fbasic-block-sections=list=gone", "-mllvm -enable-ml-inliner=release"
+    stale += ("-mllvm -regalloc-enable-advisor=release",)
     compiling.put(folder / "lib/a.o.cmd", "\0".join([*CC1, *" ".join(stale).split()]))
     assert collect(folder) == expected
     out, err = capsys.readouterr()
