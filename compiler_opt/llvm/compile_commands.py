@@ -227,7 +227,7 @@ def _only_own_input(arguments: list[str], entry: _Entry) -> list[str]:
 
 
 def _as_module_unit(arguments: list[str]) -> list[str]:
-    """Gcc takes a unit as plain C++, in any standard, and clang lacks some suffixes."""
+    """A unit of gcc's is plain C++, and clang does not know all of the suffixes."""
     flags = arguments_lib.flags(arguments)
     kept = [word for flag in flags if not flag[0].startswith("-x") for word in flag]
     return ["-std=c++20", "-xc++-module", *kept]

@@ -18,7 +18,8 @@ LOST_PROFILE = (
 )
 
 _ERROR = re.compile(
-    r"^(?:(?:[^\s:]+: )?(?:fatal )?error:|.*\(LLVM option parsing\):) (.*)",
+    r"^(?:(?:[^\s:]+: )?(?:fatal )?error:|.*\(LLVM option parsing\):) "
+    r"(?!compiler-opt)(.*)",  # Our plugin's own errors are about the policy.
     re.MULTILINE,
 )
 _PROFILE = re.compile(
