@@ -1,15 +1,19 @@
-"""Hands an exporter the opcode table of a compiler."""
+"""Joins an exporter to a compiler's opcode table, and to a run's checkpoints."""
 
 import dataclasses
 import logging
+import pathlib
 
 import keras
 
 from compiler_opt.base import errors
 from compiler_opt.data import vocabulary as vocabulary_lib
+from compiler_opt.export import exporter as exporter_lib
 from compiler_opt.llvm import opcode_table
 from compiler_opt.model import encoder as encoder_lib
+from compiler_opt.runs import folders
 from compiler_opt.schema import opcodes
+from compiler_opt.training import checkpoints
 
 _log = logging.getLogger(__name__)
 _NAMES_SHOWN = 10
@@ -32,6 +36,17 @@ def with_all_opcodes(
         own,
     )
     return vocabulary
+
+
+def mend_best(
+    run: folders.RunFolder, model: keras.layers.Layer, exporter: exporter_lib.Exporter
+) -> None:
+    """`exporter` is that of the model's encoder."""
+    best = run.best_export
+    if isinstance(best, pathlib.Path) and not exporter_lib.is_whole(best):
+        _log.warning("%s is damaged or missing, so it is exported again.", best)
+        moment = checkpoints.restore(checkpoints.find(run, "best"), model)
+        exporter.export([best], moment.epoch, moment.step)
 
 
 def renumbered(

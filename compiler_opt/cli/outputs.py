@@ -109,8 +109,8 @@ def folder(flag: str, text: str) -> pathlib.Path:
     files.check_writable(path)
     if root := owner(path):
         raise errors.UserError(
-            f"{text} belongs to a run or a policy, {root}, which depends on it. Choose "
-            f"another --{flag}."
+            f"{text} belongs to a run or a policy, {root}, which depends on it. Give "
+            f"--{flag} a new folder."
         )
     return path
 

@@ -130,4 +130,6 @@ def _train(
         training.run.normalizer,
         training.run.sample,
     )
-    task.train(training, exporter.export, donor, log, started)
+    has_trained = task.train(training, exporter.export, donor, log, started)
+    if devices.team.is_chief and not has_trained:
+        exporting.mend_best(folder, training.local_model, exporter)

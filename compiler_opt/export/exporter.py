@@ -43,7 +43,7 @@ def is_whole(folder: pathlib.Path) -> bool:
     try:
         export_files.find(folder)
         for name in _MODELS:
-            tflite.Model(folder / name)
+            tflite.read(folder / name)
         files.read_json(folder / export_files.OUTPUT_SPEC, "")
     except errors.UserError:
         return False

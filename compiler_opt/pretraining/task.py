@@ -3,14 +3,12 @@
 import contextlib
 import logging
 import math
-import pathlib
 from collections.abc import Callable, Iterator, Sequence
 
 import gin
 
 from compiler_opt.base import archives, errors, files, urls
 from compiler_opt.data import pipeline
-from compiler_opt.export import exporter
 from compiler_opt.model import losses
 from compiler_opt.pretraining import findings, setup, warm_start
 from compiler_opt.pretraining import run as run_lib
@@ -117,8 +115,11 @@ def train(
     donor: warm_start.Donor | None,
     log: folders.RunLog,
     started: float,
-) -> None:
-    """Starts or resumes the run. Only the chief reads and writes its folder."""
+) -> bool:
+    """Starts or resumes the run, or returns False if it has finished.
+
+    Only the chief reads and writes its folder.
+    """
     run, step, team = training.run, training.step, training.devices.team
     if team.differs_from_chief(ascii(training.shared_identity()).encode()):
         raise errors.UserError(
@@ -140,9 +141,7 @@ def train(
     if limit := stopping.finished_by(training.settings, start.state):
         reason = stopping.explain(training.settings, limit)
         _log.info("Nothing to do in %s: %s", run.folder.root, reason)
-        if team.is_chief:
-            _mend_best_export(training, export)
-        return
+        return False
     trainer = loop.Loop(task, training.settings, start, run.folder, team, started)
 
     def begin() -> None:
@@ -155,16 +154,7 @@ def train(
     trainer.run(begin)
     if trainer.state.start and task.best:
         warm_start.say_whether_it_helped(trainer.state.start, task.best)
-
-
-def _mend_best_export(training: setup.Training, export: Export) -> None:
-    folder = training.run.folder
-    best = folder.best_export
-    if isinstance(best, pathlib.Path) and not exporter.is_whole(best):
-        _log.warning("%s is damaged or missing, so it is exported again.", best)
-        path = checkpoints.find(folder, "best")
-        moment = checkpoints.restore(path, training.local_model)
-        export([best], moment.epoch, moment.step)
+    return True
 
 
 def _first_checkpoint(
