@@ -52,10 +52,10 @@ _PRIVATE_FOLDER = re.compile(
 
 def is_text(value: object) -> bool:
     """Tells whether a value from JSON can be a path or an argument."""
-    # The other surrogates stand for bytes that are not UTF-8.
-    return isinstance(value, str) and not re.search(
-        "[\0\ud800-\udc7f\udd00-\udfff]", value
-    )
+    try:
+        return isinstance(value, str) and b"\0" not in os.fsencode(value)
+    except UnicodeEncodeError:  # A lone surrogate, or a letter that the locale lacks.
+        return False
 
 
 def flags(arguments: Sequence[str], guess: bool = False) -> list[Flag]:

@@ -114,7 +114,7 @@ def _read(path: pathlib.Path) -> list[_Entry]:
         if not command or not all(map(arguments_lib.is_text, texts)):
             raise errors.UserError(
                 f'{path}, entry {number}: it needs "directory", "file", and "command" '
-                f'or "arguments", all as text. {_REMEDY}.'
+                f'or "arguments", all as text that the locale can encode. {_REMEDY}.'
             )
         directory = path.absolute().parent / fields["directory"]
         source = pathlib.Path(os.path.normpath(directory / fields["file"]))
