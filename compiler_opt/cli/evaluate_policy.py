@@ -24,11 +24,11 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    output = None
-    if values.output:
-        output = outputs.file("output", values.output, outputs.SCORES, values.data_path)
     key_filter = corpus_flags.pattern(values, "key_filter")
-    policy = policy_flags.load(values)
+    policy, output = policy_flags.load(values), None
+    if values.output:
+        inputs = [*values.data_path, *policy.files]
+        output = outputs.file("output", values.output, outputs.SCORES, inputs)
     corpora = corpus_flags.load_corpora(values, values.data_path, values.project)
     compiler = corpus_flags.find_compiler(values)
     _log.info(

@@ -34,13 +34,14 @@ class Kind:
 
     name: str
     example: str
+    suffixes: tuple[str, ...]
     holds_one: Callable[[pathlib.Path, bytes], bool]
 
 
 def _json_with(*keys: str) -> Callable[[pathlib.Path, bytes], bool]:
     def holds_one(path: pathlib.Path, start: bytes) -> bool:
         if not start.lstrip().startswith(b"{"):
-            return _is_placeholder(path, start, ".json")
+            return False
         try:
             stored = json.loads(files.read_text(path))
         except (errors.UserError, RecursionError, ValueError):
@@ -50,35 +51,34 @@ def _json_with(*keys: str) -> Callable[[pathlib.Path, bytes], bool]:
     return holds_one
 
 
-def _is_placeholder(path: pathlib.Path, start: bytes, *suffixes: str) -> bool:
-    """Tells a few plain words under an output's name, which no program reads."""
-    return path.name.endswith(suffixes) and bool(re.fullmatch(rb"[\w .'-]+\n?", start))
+def _starting(pattern: bytes) -> Callable[[pathlib.Path, bytes], bool]:
+    return lambda _, start: bool(re.search(pattern, start))
 
 
-def _holds_trace(path: pathlib.Path, start: bytes) -> bool:
-    return records.starts_as_one(path) or _is_placeholder(
-        path, start, ".gz", ".tfrecord"
-    )
-
-
-def _holds_predictions(path: pathlib.Path, start: bytes) -> bool:
-    header = rb"\W*module\W+function\W+step\W+label\W+prediction"
-    return bool(re.match(header, start)) or _is_placeholder(path, start, ".csv")
-
-
-def _holds_report(path: pathlib.Path, start: bytes) -> bool:
-    return b"<title>compiler-opt report" in start or _is_placeholder(
-        path, start, ".html"
-    )
-
-
-TRACE = Kind("a trace", "my.tfrecord.gz", _holds_trace)
-METRICS = Kind("evaluate's metrics", "metrics.json", _json_with("decisions", "loss"))
-PREDICTIONS = Kind("evaluate's predictions", "predictions.csv", _holds_predictions)
-SCORES = Kind("evaluate_policy's scores", "scores.json", _json_with("failed_modules"))
-COMPARISON = Kind("a comparison", "comparison.json", _json_with("same_output"))
-REPORT = Kind("a report", "report.html", _holds_report)
-VOCABULARY = Kind("a vocabulary", "vocab", _json_with("opcodes"))
+_JSON = (".json",)
+TRACE = Kind(
+    "a trace",
+    "my.tfrecord.gz",
+    (".gz", ".tfrecord"),
+    lambda path, _: records.starts_as_one(path),
+)
+METRICS = Kind(
+    "evaluate's metrics", "metrics.json", _JSON, _json_with("decisions", "loss")
+)
+PREDICTIONS = Kind(
+    "evaluate's predictions",
+    "predictions.csv",
+    (".csv",),
+    _starting(rb"\A\W*module\W+function\W+step\W+label\W+prediction"),
+)
+SCORES = Kind(
+    "evaluate_policy's scores", "scores.json", _JSON, _json_with("failed_modules")
+)
+COMPARISON = Kind("a comparison", "comparison.json", _JSON, _json_with("same_output"))
+REPORT = Kind(
+    "a report", "report.html", (".html",), _starting(b"<title>compiler-opt report")
+)
+VOCABULARY = Kind("a vocabulary", "vocab", _JSON, _json_with("opcodes"))
 
 
 def file(
@@ -88,7 +88,11 @@ def file(
     path = through_link(files.local_path(text))
     files.check_output_file(path)
     is_json = path.suffix.lower() == ".json" and kind is TRACE
-    if is_json or path.name in _INPUT_NAMES or path.name.endswith(_INPUT_SUFFIXES):
+    if (
+        is_json
+        or path.name in _INPUT_NAMES
+        or path.name.lower().endswith(_INPUT_SUFFIXES)
+    ):
         problem = "is named like an input, which it would replace"
     elif same := next((one for one in inputs if _is_same(path, one)), None):
         problem = f"would replace {same}, which is an input"
@@ -128,6 +132,9 @@ def may_replace(path: pathlib.Path, kind: Kind) -> bool:
         return True
     with path.open("rb") as stream:
         start = stream.read(_START_BYTES)
+    # A few plain words under an output's name are a placeholder that no program reads.
+    if path.name.endswith(kind.suffixes) and re.fullmatch(rb"[\w .'-]+\n?", start):
+        return True
     return not start or kind.holds_one(path, start)
 
 

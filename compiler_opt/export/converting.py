@@ -4,6 +4,7 @@ import contextlib
 import pathlib
 import shutil
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.lite.tools import flatbuffer_utils
@@ -36,15 +37,14 @@ def staging(destinations: Sequence[urls.Path]) -> Iterator[pathlib.Path]:
             files.copy_folder(folder, destination)
 
 
-def has_saved_model(folder: pathlib.Path) -> bool:
-    """Tells whether its graph can be parsed, and its weights read."""
+def load_saved_model(folder: pathlib.Path) -> Any:
+    """Returns None if its graph cannot be parsed, or its weights cannot be read."""
     # TensorFlow reads a SavedModel's path as a glob, so a "[" would defeat it.
     with files.scratch() as scratch, native_logs.silenced():
         try:
-            tf.saved_model.load(shutil.copytree(folder, f"{scratch}/model"))
+            return tf.saved_model.load(shutil.copytree(folder, f"{scratch}/model"))
         except Exception:  # Protobuf, TensorFlow and Python each have theirs.
-            return False
-    return True
+            return None
 
 
 def convert(

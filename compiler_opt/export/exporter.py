@@ -47,7 +47,7 @@ def is_whole(folder: pathlib.Path) -> bool:
         files.read_json(folder / export_files.OUTPUT_SPEC, "")
     except errors.UserError:
         return False
-    return converting.has_saved_model(folder)
+    return converting.load_saved_model(folder) is not None
 
 
 class Exporter:

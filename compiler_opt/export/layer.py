@@ -1,14 +1,13 @@
 """An exported encoder as a Keras layer that can be trained further."""
 
 import pathlib
-import shutil
 from collections.abc import Mapping
 
 import keras
 import tensorflow as tf
 
-from compiler_opt.base import errors, files, native_logs
-from compiler_opt.export import serving
+from compiler_opt.base import errors
+from compiler_opt.export import converting, serving
 from compiler_opt.runtime import export_files
 from compiler_opt.schema import features
 
@@ -59,12 +58,9 @@ class EncoderLayer(keras.layers.Layer):
 
 
 def _load(folder: pathlib.Path) -> tf.Module:
-    # TensorFlow reads a SavedModel's path as a glob, so a "[" would defeat it.
-    with files.scratch() as scratch, native_logs.silenced():
-        try:
-            return tf.saved_model.load(shutil.copytree(folder, f"{scratch}/export"))
-        except Exception as error:  # Protobuf, TensorFlow and Python each have theirs.
-            raise errors.UserError(
-                f"the SavedModel in {folder} is damaged or missing. Restore it from a "
-                "copy, or make it again with export_encoder."
-            ) from error
+    if (loaded := converting.load_saved_model(folder)) is None:
+        raise errors.UserError(
+            f"the SavedModel in {folder} is damaged or missing. Restore it from a "
+            "copy, or make it again with export_encoder."
+        )
+    return loaded

@@ -16,11 +16,13 @@ LAUNCHERS = ("ccache", "sccache", "distcc", "icecc", "buildcache")
 Flag = tuple[str, ...]
 
 # Flags whose value is the next word, and may look like a flag, an input or a compiler.
-TAKE_VALUES = (
-    *("-o", "-x", "-D", "-U", "-I", "-MF", "-MT", "-MQ", "-MJ", "-ccbin", "--sysroot"),
-    *("-include", "-include-pch", "-imacros", "-isystem", "-iquote", "-idirafter"),
-    *("-isysroot", "-main-file-name", "-target-feature", "-target", "-Xlinker"),
-    *("-Xclang", "-Xpreprocessor", "-Xassembler", "-mllvm", "-B", "-L", "-arch"),
+TAKE_VALUES = frozenset(
+    shlex.split(
+        """-o -x -D -U -I -B -L -MF -MT -MQ -MJ -ccbin --sysroot -arch -target
+        -include -include-pch -imacros -isystem -iquote -idirafter -isysroot
+        -main-file-name -target-feature
+        -Xlinker -Xclang -Xpreprocessor -Xassembler -mllvm"""
+    )
 )
 
 # Flags of the driver and of -cc1 that name an output in the next argument. What

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from compiler_opt.llvm import arguments as arguments_lib
-from compiler_opt.llvm import sources
+from compiler_opt.llvm import sources, toolchain
 
 # As in arm-none-eabi-g++-12 or x86_64-w64-mingw32-gcc-posix.
 NAME = re.compile(
@@ -38,9 +38,8 @@ class Command(NamedTuple):
 
     @property
     def is_cl(self) -> bool:
-        return "--driver-mode=cl" in self.arguments or bool(
-            re.search(r"\bcl(-[\d.]+)?$", _program(self.compiler))
-        )
+        is_named = toolchain.is_named_cl(_program(self.compiler))
+        return is_named or "--driver-mode=cl" in self.arguments
 
 
 def _program(word: str) -> str:

@@ -44,8 +44,7 @@ class Clang:
 
     @property
     def is_cl(self) -> bool:
-        """Whether it takes the flags of Microsoft's compiler, as its name decides."""
-        return bool(re.search(r"\bcl(-[\d.]+)?$", os.path.basename(self.path)))
+        return is_named_cl(self.path)
 
     @property
     def release(self) -> str:
@@ -87,6 +86,11 @@ class Clang:
                 f"sudo apt-get install llvm-{self.version[0]}"
             )
         return str(self.folder / name)
+
+
+def is_named_cl(path: str) -> bool:
+    """A compiler's name decides whether it takes the flags of Microsoft's."""
+    return bool(re.search(r"\bcl(-[\d.]+)?$", os.path.basename(path)))
 
 
 def numbers(version: str) -> tuple[int, ...]:

@@ -66,7 +66,7 @@ def _needs_export(policy: pathlib.Path) -> bool:
         encoder = policy_files.find(policy).encoder
         if (
             (policy / export_files.METADATA).exists()
-            and converting.has_saved_model(policy)
+            and converting.load_saved_model(policy) is not None
             and (not encoder or encoder_exporter.is_whole(encoder.folder))
         ):
             return False

@@ -1,11 +1,9 @@
 """Gives a new policy the weights of an exported one."""
 
-import shutil
-
 import numpy as np
-import tensorflow as tf
 
-from compiler_opt.base import errors, files, native_logs
+from compiler_opt.base import errors
+from compiler_opt.export import converting
 from compiler_opt.policy import model
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.policy.ranges import network
@@ -46,13 +44,11 @@ def check(
 
 
 def weights(source: policy_files.SavedPolicy) -> list[np.ndarray]:
-    # TensorFlow reads a SavedModel's path as a glob, so a "[" would defeat it.
-    with files.scratch() as scratch, native_logs.silenced():
-        try:
-            copy = shutil.copytree(source.folder, f"{scratch}/policy")
-            return [weight.numpy() for weight in tf.saved_model.load(copy).weights]
-        except Exception as error:  # Protobuf, TensorFlow and Python each have theirs.
-            raise errors.UserError(
-                f"{source.folder} has no SavedModel that train_policy wrote, or it is "
-                "damaged. Give --warm_start a run of train_policy, or pretrained."
-            ) from error
+    loaded = converting.load_saved_model(source.folder)
+    try:
+        return [weight.numpy() for weight in loaded.weights]
+    except (AttributeError, TypeError) as error:  # It is None, or another program's.
+        raise errors.UserError(
+            f"{source.folder} has no SavedModel that train_policy wrote, or it is "
+            "damaged. Give --warm_start a run of train_policy, or pretrained."
+        ) from error

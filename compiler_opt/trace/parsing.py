@@ -10,6 +10,7 @@ import tensorflow as tf
 from google.protobuf import message
 
 from compiler_opt.schema import features, function, opcodes
+from compiler_opt.trace import records
 
 _DTYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
 _NOT_STATE = (
@@ -18,7 +19,6 @@ _NOT_STATE = (
     features.REWARD,
     features.INSTRUCTION_COUNT,
 )
-_COLLECT_AGAIN = "Collect or copy the trace again"
 _MOST_LISTS = 10_000
 _MOST_STEPS = 1_000_000
 _NO_KEYS = np.zeros(0, object)
@@ -27,7 +27,7 @@ _NO_KEYS = np.zeros(0, object)
 class BadRecordError(Exception):
     """A record that breaks the format."""
 
-    def __init__(self, cause: str, remedy: str = _COLLECT_AGAIN) -> None:
+    def __init__(self, cause: str, remedy: str = records.COLLECT_AGAIN) -> None:
         super().__init__(cause)
         self.cause = cause
         self.remedy = remedy

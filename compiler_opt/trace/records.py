@@ -16,6 +16,7 @@ import google_crc32c
 from compiler_opt.base import errors, memory, urls
 
 MAX_RECORD_BYTES = 2**29
+COLLECT_AGAIN = "Collect or copy the trace again"
 
 # Parsing takes up to this many times a record's size, as a byte may be an int64.
 _MEMORY_FACTOR = 40
@@ -33,7 +34,7 @@ class Damage:
 
     cause: str
     ends_file: bool = True
-    remedy: str = "Collect or copy the trace again"
+    remedy: str = COLLECT_AGAIN
 
 
 NOT_A_TFRECORD = Damage("it is not a TFRecord file (plain, GZIP or ZLIB)")
