@@ -100,6 +100,16 @@ def _edit(
     return field, number, shift or None
 
 
+def replacing(plan: tuning_files.Plan, other: tuning_files.Plan) -> list[Edit]:
+    """Returns the edits that turn `plan` into `other`."""
+    edits: list[Edit] = [
+        (field, key, getattr(other, field).get(key))
+        for field in _TABLES
+        for key in {**getattr(plan, field), **getattr(other, field)}
+    ]
+    return [*edits, ("callee_saved_cost", None, other.callee_saved_cost)]
+
+
 def applied(plan: tuning_files.Plan, edits: Sequence[Edit]) -> tuning_files.Plan:
     tables = {field: dict(getattr(plan, field)) for field in _TABLES}
     saved = plan.callee_saved_cost

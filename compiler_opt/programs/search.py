@@ -81,6 +81,7 @@ class Climber:
         self.default = self.current = self.best = default
         self.trials = 0
         self.proposals: list[tuning_files.Plan] = []
+        self._proposed = 0
         # What the function really executes, over what its profile says.
         self.scale = 1.0
         self._time_limit = 5 + 20 * seconds
@@ -124,10 +125,14 @@ class Climber:
             self.current = self.best = found
 
     def propose(self, style: moves.Style, draw: random.Random) -> list[moves.Edit]:
+        """The policy's proposals come first, each as a whole."""
         self._seconds += self._trial_seconds
+        now = self.current
+        if self._proposed < len(self.proposals):
+            self._proposed += 1
+            return moves.replacing(now.plan, self.proposals[self._proposed - 1])
         if self._overtaken:
             return self._overtaken.pop()
-        now = self.current
         return moves.propose(now.plan, now.sites, self.proposals, style, draw)
 
     def record(
@@ -169,8 +174,9 @@ def start(
     acts_on: str | None,
     workers: int,
 ) -> list[Climber]:
-    """Each function starts from the best of: no plan, its plan, and the policy's.
+    """Each function starts from the best of no plan, its own and an eviction policy's.
 
+    A range policy's proposals are left to the search, which spends few on cold code.
     `acts_on` is that of the policy in the parked compilers, or None to leave it aside.
     """
 
@@ -188,9 +194,8 @@ def start(
             answer = function.ask("proposals", _FIRST_TRIAL_SECONDS)
             if not answer:
                 _log.warning("The policy failed on %s.", function.name)
-            for proposal in answer["plans"] if answer else ():
-                climber.proposals.append(tuning_files.Plan.from_json(proposal))
-                climber.start_from(climber.attempt(climber.proposals[-1]))
+            plans_as_json = answer["plans"] if answer else ()
+            climber.proposals = list(map(tuning_files.Plan.from_json, plans_as_json))
         elif acts_on:
             outcome = function.attempt(empty.to_json(), _FIRST_TRIAL_SECONDS, True)
             if not outcome:
@@ -233,8 +238,6 @@ class Search:
     ) -> None:
         self._climbers = climbers
         self._done = done
-        if not done.trials:
-            done.trials = sum(len(climber.proposals) for climber in climbers)
         self._total_cost = total_cost
         self._style = style
         self._draw = random.Random(f"{seed} {done.trials}")

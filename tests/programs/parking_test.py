@@ -76,22 +76,32 @@ def test_a_models_choices_become_a_plan_that_gives_its_allocation(guided, flags,
 
 
 @pytest.mark.slow
-def test_a_guided_search_starts_from_the_best_proposal(guided, flags, run):
+def test_a_guided_search_tries_each_proposal_first(guided, flags, run):
+    style, draw = moves.Style(), random.Random(0)
     with parking.serving() as lot:
         run(*guided, *flags(), env=os.environ | lot.environment, check=True)
         climbers = search.start(lot.functions, {}, acts_on="ranges", workers=2)
+        # Nothing is tried before the search, which counts every trial.
+        assert climbers and not any(climber.gain for climber in climbers)
         for climber in climbers:
+            assert len(climber.proposals) == 9
             tried = [climber.attempt(plan, allowance=1e9) for plan in climber.proposals]
+            for proposal in climber.proposals:
+                base, edits = climber.current, climber.propose(style, draw)
+                assert moves.applied(base.plan, edits) == proposal
+                climber.record(base, edits, climber.attempt(proposal), 0.01, 0)
             most = climber.default.instructions * (1 + 1e-9)
             costs = [one.cost for one in tried if one and one.instructions <= most]
             assert climber.best.cost == pytest.approx(
                 min([climber.default.cost, *costs])
             )
     assert any(climber.gain > 0 for climber in climbers)
-    done = search.Progress()
-    search.Search(climbers, done, sum(c.default.cost for c in climbers), moves.Style())
-    # The proposals count as trials, or guidance would look free.
-    assert done.trials == 9 * len(climbers) and done.history[0][1] < 1
+
+
+def test_a_whole_plan_leaves_nothing_of_the_one_before():
+    old = tuning_files.Plan({0: 3, 1: 2}, {1: -5}, {(2, 0): 1}, callee_saved_cost=100)
+    for new in (tuning_files.Plan(), tuning_files.Plan({1: 1}, {4: 0.25}, {}, 50)):
+        assert moves.applied(old, moves.replacing(old, new)) == new
 
 
 @pytest.mark.slow
