@@ -24,7 +24,7 @@ _INPUT_SUFFIXES = (*sources.SUFFIXES, ".h", ".hh", ".hpp", ".hxx", ".inc", ".gin
 _COMPANIONS = {
     export_files.MODEL: (export_files.METADATA, export_files.OUTPUT_SPEC, "encoder"),
     tuning_files.FILE_NAME: (figures.TUNING_RESULT, tuning_files.PROFILE),
-    "search.json": (figures.TUNING_RESULT, tuning_files.PROFILE),
+    tuning_files.CHECKPOINT: (figures.TUNING_RESULT, tuning_files.PROFILE),
 }
 
 

@@ -96,6 +96,18 @@ def fit(
     return trainer.state.lines[-1]["train"]
 
 
+def _fit_round(
+    number: int,
+    method: Method,
+    settings: settings_lib.Settings,
+    folder: folders.PolicyFolder,
+    optimizer: Sequence[np.ndarray],
+) -> scorecard.Figures:
+    """Fits to the trials up to that round. The model has its starting weights."""
+    method.use([folder.round_trials(n + 1) for n in range(number)])
+    return fit(method.task, settings, optimizer)
+
+
 def export_best_again(
     method: Method,
     settings: settings_lib.Settings,
@@ -110,8 +122,7 @@ def export_best_again(
     if (number := best_round(rounds)["round"]) < len(rounds) - 1:
         checkpoints.set_weights(model, start.best)
         if number:
-            method.use([folder.round_trials(n + 1) for n in range(number)])
-            fit(method.task, settings, fresh)
+            _fit_round(number, method, settings, folder, fresh)
     method.export([folder.saved_policy], {"round": number})
     checkpoints.set_weights(model, weights)
     optimizer.set_weights(fresh)
@@ -253,10 +264,10 @@ class Improver:
                 yield hot + [rest[i] for i in part]
 
     def _fit(self, number: int) -> scorecard.Figures:
-        task = self.method.task
-        checkpoints.set_weights(task.step.model, self.start.best)
-        self.method.use([self.folder.round_trials(n + 1) for n in range(number)])
-        return fit(task, self.settings, self._fresh_optimizer)
+        checkpoints.set_weights(self.method.task.step.model, self.start.best)
+        return _fit_round(
+            number, self.method, self.settings, self.folder, self._fresh_optimizer
+        )
 
 
 def _scalars(metrics: scorecard.Figures) -> dict[str, float]:

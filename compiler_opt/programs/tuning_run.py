@@ -31,7 +31,7 @@ class Run:
 
     @property
     def _checkpoint(self) -> pathlib.Path:
-        return self.root / "search.json"
+        return self.root / tuning_files.CHECKPOINT
 
     @contextlib.contextmanager
     def taken(self) -> Iterator[search.Progress]:

@@ -13,6 +13,7 @@ from compiler_opt.base import errors, files
 FORMAT_VERSION = 1
 FILE_NAME = "tuning.json"
 PROFILE = "profile.profdata"
+CHECKPOINT = "search.json"
 
 MAX_SHIFT = 20
 # A shift is a multiple of this.
