@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
 INSTALLED := .venv/.installed
 INSTALLED_FOR_TESTS := .venv/.installed-for-tests
 
-.PHONY: install train lint check test benchmark suite tune-suite corpus traces pretrained
+.PHONY: install train lint check test clang benchmark suite tune-suite corpus traces pretrained
 
 install: $(INSTALLED)
 
@@ -27,9 +27,13 @@ lint: $(INSTALLED_FOR_TESTS)
 check: lint
 	$(PYTEST) -m 'not slow'
 
-test: lint
-	@sh scripts/install_clang.sh
+# On a new machine, apt and pip each take a minute or more and use one core.
+test:
+	@$(MAKE) --no-print-directory --jobs=2 lint clang
 	$(PYTEST)
+
+clang:
+	@sh scripts/install_clang.sh
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.train_speed
