@@ -1,6 +1,8 @@
 """Flags and start-up that several commands share."""
 
 import ctypes
+import gc
+import importlib
 import logging
 import os
 import pathlib
@@ -122,7 +124,7 @@ def keep_freed_memory() -> None:
 
 def start_tensorflow() -> None:
     """Imports TensorFlow, which takes seconds, without its start-up messages."""
-    if "tensorflow" not in sys.modules:
+    if is_first := "tensorflow" not in sys.modules:
         _log.info("Loading TensorFlow.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -131,9 +133,21 @@ def start_tensorflow() -> None:
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     keep_freed_memory()
     with native_logs.silenced():
+        if is_first:
+            _import_for_good("tensorflow")
         import tensorflow as tf
 
         tf.config.list_physical_devices()
+
+
+def _import_for_good(name: str) -> None:
+    """Spares the garbage collector the many objects of a module that never goes."""
+    gc.disable()
+    try:
+        importlib.import_module(name)
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def saved_config(

@@ -1,5 +1,7 @@
+import gc
 import os
 
+from compiler_opt.cli import shared
 from tests import helpers
 
 COUNT_FAULTS = """
@@ -20,3 +22,10 @@ def test_a_freed_block_is_used_again_without_page_faults():
         for more in ({}, {"MALLOC_ARENA_MAX": "2"})
     )
     assert ours < 10 < users
+
+
+def test_the_collector_runs_but_passes_over_tensorflows_objects():
+    assert gc.isenabled() and gc.get_freeze_count() > 100_000
+    frozen = gc.get_freeze_count()
+    shared.start_tensorflow()
+    assert gc.get_freeze_count() <= frozen
