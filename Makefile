@@ -21,7 +21,8 @@ train: $(INSTALLED)
 lint: $(INSTALLED_FOR_TESTS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror compiler_opt/llvm/plugin/* benchmarks/suite/drivers/*
+	$(BIN)/clang-format --dry-run --Werror compiler_opt/plugin/*.c* compiler_opt/plugin/*/*.h \
+	  benchmarks/suite/drivers/*
 	$(BIN)/mypy
 
 check: lint

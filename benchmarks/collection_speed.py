@@ -18,9 +18,10 @@ from collections.abc import Sequence
 
 from absl import app, flags
 
-from compiler_opt.driver import workers
-from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import corpus, module, processes
+from compiler_opt.base import processes, workers
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.clang import module
+from compiler_opt.corpus import loading
 
 _SOURCES = flags.DEFINE_string("sources", "corpus/sources", "A folder of projects.")
 _PROJECTS = flags.DEFINE_list("projects", [], "Only these; the default is all.")
@@ -81,7 +82,7 @@ def main(_: list[str]) -> None:
     # In turns, in case the machine's pace drifts.
     for name in names:
         print(name)
-        modules = corpus.load(root / name).modules
+        modules = loading.load(root / name).modules
         alone, seconds = _time_plain(clang, modules), _collect(modules)[0]
         print(
             f"  plain {alone:.1f} s, collecting {seconds:.1f} s: {seconds / alone:.2f}"
@@ -92,7 +93,7 @@ def main(_: list[str]) -> None:
         f"Collecting takes {collecting / plain:.2f} times the plain compile "
         f"({collecting:.0f} s and {plain:.0f} s); {worst:.2f} on the worst project."
     )
-    modules = corpus.load(root / _COPIED.value).modules
+    modules = loading.load(root / _COPIED.value).modules
     small, large = (_collect(modules, copies)[1] for copies in _COPIES)
     print(
         f"{_COPIES[1] // _COPIES[0]} times the corpus takes {large / small:.2f} times "

@@ -16,7 +16,8 @@ from absl import app, flags
 
 from compiler_opt import api
 from compiler_opt.cli import shared
-from compiler_opt.runtime import export_files, tflite
+from compiler_opt.formats import export_files
+from compiler_opt.runtime import tflite
 from compiler_opt.schema import features
 
 _ENCODER = flags.DEFINE_string("encoder", "pretrained", "An export, or its run.")

@@ -18,13 +18,14 @@ from collections.abc import Sequence
 import numpy as np
 from absl import flags
 
-from compiler_opt.base import errors, files
+from compiler_opt.base import errors, files, workers
+from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.cli import shared
-from compiler_opt.driver import excerpts, ratios, tables, workers
-from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import corpus
+from compiler_opt.corpus import loading
+from compiler_opt.formats import policy_files
+from compiler_opt.measure import ratios, tables
+from compiler_opt.policy import excerpts
 from compiler_opt.runs import folders
-from compiler_opt.runtime import policy_files
 from scripts import fetching, launching, projects, tracing
 
 if typing.TYPE_CHECKING:
@@ -66,12 +67,14 @@ def _fit(
             scratch / "new",
         )
         keras.utils.set_random_seed(seed)
-        model = fitting.Model(export, chosen)
-        task = fitting.Fit(model, chosen)
-        task.use(fitting.Examples(made, model))
+        model = fitting.RangeModel(export, chosen)
+        task = fitting.RangeFit(model, chosen)
+        task.use(fitting.EncodedTrials(made, model))
         fresh = [variable.numpy() for variable in task.step.optimizer.variables]
         improvement.fit(task, chosen, fresh)
-        exporting.Exporter(model, chosen.ranges).export([folder], made.numbering, {})
+        exporting.RangeExporter(model, chosen.ranges).export(
+            [folder], made.numbering, {}
+        )
     return folder
 
 
@@ -106,7 +109,7 @@ def main(arguments: list[str]) -> None:
         if project.split == _SPLIT.value:
             fetching.fetch(project, sources := project.sources(_ROOT))
             project.configure(sources)
-            corpora.append(corpus.load(sources))
+            corpora.append(loading.load(sources))
     compiler = compiler_lib.find(None, [], tracing.SECONDS_A_MODULE)
     runner = rollouts.Rollouts(compiler, workers.default_count())
     held_out = excerpts.prepare(corpora, compiler, run.excerpts, runner.num_workers)

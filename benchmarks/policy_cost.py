@@ -22,8 +22,8 @@ from collections.abc import Callable, Sequence
 from absl import flags
 
 from compiler_opt.base import errors
-from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import corpus
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.corpus import loading
 from scripts import launching, projects
 
 _POLICY = flags.DEFINE_string("policy_path", "pretrained", "The policy.")
@@ -96,7 +96,7 @@ def _builds(timer: _Timer, profiled: bool = False) -> None:
                 folder = projects.profiled(folder, project.split, "O2")
             times = [
                 timer.both_ways(module.arguments(), module.directory, _REPEATS.value)
-                for module in corpus.load(folder).modules
+                for module in loading.load(folder).modules
             ]
             totals += times
             _report(f"{project.name}, {len(times)} files", times)

@@ -15,12 +15,12 @@ import statistics
 from absl import flags
 
 from benchmarks.suite import programs
-from compiler_opt.base import errors
-from compiler_opt.driver import costs, policies, ratios, tables, workers
-from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import parking, toolchain
-from compiler_opt.programs import counting, moves, profiles, search, workspace
-from compiler_opt.runtime import policy_files, tuning_files
+from compiler_opt.base import errors, workers
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.clang import parking, policies, toolchain
+from compiler_opt.formats import policy_files, tuning_files
+from compiler_opt.measure import costs, counting, profiles, ratios, tables, workspace
+from compiler_opt.tune import moves, search
 from scripts import launching
 
 _USED = moves.Style()
@@ -45,7 +45,7 @@ _SECONDS = flags.DEFINE_float("seconds", 15, "For each way and program.")
 
 @dataclasses.dataclass(frozen=True)
 class _Found:
-    done: search.Progress
+    done: tuning_files.SearchState
     predicted_cost: float
     instructions: float
 
@@ -75,9 +75,9 @@ def _try_styles(
             acts_on = None if name == "unguided" else policy_files.RANGES
             climbers = search.start(lot.functions, {}, acts_on, cores)
             search.calibrate(climbers, profiled)
-            done = search.Progress()
+            done = tuning_files.SearchState()
             searching = search.Search(climbers, done, total, _STYLES[name])
-            searching.run(_SECONDS.value, cores, lambda _: None)
+            searching.run(_SECONDS.value, math.inf, cores, lambda: None)
             tuning = tuning_files.Tuning(space.folder, clang.release, done.plans, "")
             made = policies.Policy(None, tuning).write(
                 space.folder / "bundle", clang, plugin

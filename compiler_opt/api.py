@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from compiler_opt.base import native_logs
 from compiler_opt.base.errors import UserError
-from compiler_opt.runtime import export_files
-from compiler_opt.runtime.encoder import Encoder
+from compiler_opt.formats import export_files
+from compiler_opt.runtime.encoder import ExportedEncoder as Encoder
 from compiler_opt.schema.function import Function
 
 if typing.TYPE_CHECKING:

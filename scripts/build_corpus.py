@@ -12,7 +12,7 @@ import pathlib
 from absl import flags
 
 from compiler_opt.base import errors
-from compiler_opt.llvm import compiler as compiler_lib
+from compiler_opt.clang import compiler as compiler_lib
 from scripts import fetching, launching, projects, tracing
 
 _OUTPUT = flags.DEFINE_string("output_dir", "corpus", "The folder to write to.")

@@ -6,9 +6,9 @@ python -m scripts.bundle_pretrained runs
 import pathlib
 import shutil
 
-from compiler_opt.base import errors, files, pretrained
+from compiler_opt.base import errors, files
+from compiler_opt.formats import export_files, policy_files, pretrained
 from compiler_opt.runs import folders
-from compiler_opt.runtime import export_files, policy_files
 from scripts import launching
 
 

@@ -17,10 +17,12 @@ import tempfile
 import numpy as np
 from absl import app, flags
 
+from compiler_opt.base import processes, workers
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.clang import module
 from compiler_opt.cli import shared
-from compiler_opt.driver import collection, recording, workers
-from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import corpus, module, processes
+from compiler_opt.collect import collection, recording
+from compiler_opt.corpus import loading
 from compiler_opt.schema import function
 from scripts import launching, projects
 
@@ -73,7 +75,7 @@ def _check_lz4(root: pathlib.Path) -> bool:
         command = [compiler.clang.path, "-O2", "-emit-llvm", "-c", *map(str, sources)]
         subprocess.run(command, cwd=folder, check=True)
         recorder = recording.Recorder(compiler, "lz4")
-        collection.collect(corpus.load(folder).modules, recorder, folder / "trace", 1)
+        collection.collect(loading.load(folder).modules, recorder, folder / "trace", 1)
         ours = {
             f.name: _arrays(f) for f in index.read(index.build([f"{folder}/trace"]))
         }
@@ -111,7 +113,9 @@ def _check_objects(root: pathlib.Path) -> bool:
             print(f"{item.directory / item.name} differs.")
         return len(objects) == 1
 
-    modules = [m for p in projects.load() for m in corpus.load(p.sources(root)).modules]
+    modules = [
+        m for p in projects.load() for m in loading.load(p.sources(root)).modules
+    ]
     with workers.in_order(is_same, modules, workers.default_count()) as results:
         same = sum(results)
     print(f"{same} of {len(modules)} objects are byte-identical.")

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Sequence
 
 from compiler_opt.base import files
-from compiler_opt.llvm import compile_commands
+from compiler_opt.corpus import compile_commands
 
 SPLITS = ("train", "validation", "test")
 LEVELS = ("O2", "O3")

@@ -4,10 +4,10 @@ import pathlib
 
 from absl import flags
 
-from compiler_opt.base import errors
-from compiler_opt.driver import collection, recording, workers
-from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import corpus
+from compiler_opt.base import errors, workers
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.collect import collection, recording
+from compiler_opt.corpus import loading
 
 SECONDS_A_MODULE = 1800
 
@@ -22,7 +22,7 @@ def collect(
 ) -> int:
     """Returns how many decisions it has."""
     summary = collection.collect(
-        corpus.load(sources).modules,
+        loading.load(sources).modules,
         recording.Recorder(compiler, project, trials=_TRIALS.value),
         trace,
         workers.default_count(),

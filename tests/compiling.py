@@ -11,11 +11,13 @@ import shutil
 import subprocess
 
 import numpy as np
+import psutil
 import pytest
 
 from compiler_opt import api
-from compiler_opt.driver import policies
-from compiler_opt.llvm import bundle, corpus, plugin_log, processes
+from compiler_opt.base import processes
+from compiler_opt.clang import bundle, host, messages, policies
+from compiler_opt.corpus import loading
 from compiler_opt.runtime import tflite
 from tests import helpers
 
@@ -73,24 +75,32 @@ def snapshot(folder):
 
 def processes_naming(path):
     """Returns the running processes that have `path` on their command line."""
-    found = []
-    for file in pathlib.Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            found += [file.parent.name] if bytes(path) in file.read_bytes() else []
-        except OSError:
-            continue
-    return found
+    every = psutil.process_iter(["cmdline"])
+    return [p.pid for p in every if str(path) in " ".join(p.info["cmdline"] or ())]
 
 
 def build(compiler, folder, advisor=None, source=PRESSURE, **options):
     """Compiles one source, with `advisor` having the last word."""
-    (module,) = corpus.load(source).modules
+    (module,) = loading.load(source).modules
     folder.mkdir(exist_ok=True)
     return compiler.compile(module, folder, processes.Processes(), advisor, **options)
 
 
 def with_policy(compiler, policy):
     return policies.load(str(policy)).applied_by(compiler)
+
+
+class Scripted:
+    """An advisor that gives the answers in `script`, by function and step."""
+
+    def __init__(self, script=None):
+        self.script = script or {}
+        self.questions = []
+
+    def __call__(self, question):
+        self.questions.append(question)
+        key = question.function, question.step
+        return self.script.get(key, host.Answer(question.proposal))
 
 
 class Reference:
@@ -101,17 +111,17 @@ class Reference:
         self._run = self._run.get_signature_runner()
         self._encoder = api.load_encoder(folder / "encoder")
 
-    def decide(self, state, counts, instructions, numbering):
+    def decide(self, lists, numbering):
         """Returns the column and the logits."""
-        present = np.arange(64) < counts[:, None]
+        present = np.arange(64) < lists["instruction_count"][:, None]
         padded = {name: np.zeros(present.shape) for name in self._encoder.inputs}
         for name, values in padded.items():
-            values[present] = instructions[name][: present.sum()]
+            values[present] = lists[name][: present.sum()]
         encoding = self._encoder.encode(padded, numbering)
         outputs = self._run(
             **{
                 name: np.resize(
-                    encoding if name == "encoding" else state[name], spec["shape"]
+                    encoding if name == "encoding" else lists[name], spec["shape"]
                 ).astype(spec["dtype"])
                 for name, spec in self._run.get_input_details().items()
             }
@@ -156,9 +166,9 @@ def ccache_hits(variables):
 
 
 def logs(folder):
-    """Returns the readers of the logs in a folder, with their functions."""
-    readers = [plugin_log.Reader(io.BytesIO(p.read_bytes())) for p in folder.iterdir()]
-    return [(reader, list(reader)) for reader in readers]
+    """Returns the readers of the logs in a folder, with the functions that decided."""
+    readers = [messages.Log(io.BytesIO(p.read_bytes())) for p in folder.iterdir()]
+    return [(log, [f for f in log if f.results["decisions"]]) for log in readers]
 
 
 def sanitizing(clang, sanitizer, folder):

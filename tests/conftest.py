@@ -10,9 +10,9 @@ import hypothesis
 import pytest
 
 from compiler_opt.base import errors, files
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.clang import plugin, toolchain
 from compiler_opt.cli import shared
-from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import plugin, toolchain
 
 shared.start_tensorflow()
 

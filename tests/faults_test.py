@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from compiler_opt.pretraining import evaluation
-from compiler_opt.schema import figures as tables
+from compiler_opt.schema import metric_tables as metric_tables_lib
 from compiler_opt.schema import opcodes
 from tests import helpers
 
@@ -230,7 +230,7 @@ def test_10_every_accuracy_stands_beside_its_baseline(training, examples):
     commonest = np.bincount(numbers).max() / numbers.size
     assert figures["mlm_majority_accuracy"] == pytest.approx(commonest, abs=0.04)
 
-    rows = tables.table(figures).splitlines()
+    rows = metric_tables_lib.table(figures).splitlines()
     for head in ("action", "next_action", "mlm"):
         ours, trivial = (
             figures[f"{head}_accuracy"],

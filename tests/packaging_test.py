@@ -1,4 +1,6 @@
 import ast
+import collections
+import graphlib
 import importlib.metadata
 import os
 import re
@@ -14,24 +16,29 @@ LAYERS = {
     "base": set(),
     "schema": set(),
     "runs": {"trace"},
-    "runtime": {"schema", "runs"},
-    "llvm": {"schema"},
     "trace": {"schema"},
-    "driver": {"schema", "llvm", "trace", "runtime"},
-    "programs": {"schema", "llvm", "runtime", "driver"},
-    "report": {"schema", "trace", "runs", "runtime"},
+    "formats": {"schema", "runs"},
+    "runtime": {"schema", "formats"},
+    "clang": {"schema", "runs", "formats", "runtime"},
+    "corpus": {"clang"},
+    "collect": {"schema", "trace", "clang"},
+    "measure": {"formats", "clang"},
+    "tune": {"schema", "runs", "formats", "clang", "measure"},
+    "report": {"schema", "trace", "runs", "formats"},
     "data": {"schema", "trace"},
     "model": {"schema", "data"},
     "training": {"runs", "data", "model"},
-    "pretraining": {"schema", "trace", "runs", "data", "model", "training"},
-    "export": {"schema", "trace", "runs", "data", "model", "runtime"},
+    "pretraining": {"schema", "trace", "runs", "formats", "data", "model", "training"},
+    "export": {"schema", "formats", "runtime", "data", "model"},
+    "policy": {"schema", "trace", "runs", "formats", "runtime", "clang", "measure"}
+    | {"data", "model", "training", "export"},
 }
-LAYERS["policy"] = set(LAYERS)
+PACKAGE = helpers.ROOT / "compiler_opt"
 
 
-def imports(package):
+def imports(package, pattern="**/*.py"):
     names = set()
-    for path in (helpers.ROOT / "compiler_opt" / package).rglob("*.py"):
+    for path in (PACKAGE / package).glob(pattern):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 names |= {alias.name for alias in node.names}
@@ -43,7 +50,43 @@ def imports(package):
 @pytest.mark.parametrize("package", LAYERS)
 def test_imports_point_one_way(package):
     used = {n.split(".")[1] for n in imports(package) if n.startswith("compiler_opt.")}
-    assert used <= LAYERS[package] | {package, "base", "__version__"}
+    assert used - {package, "base", "__version__"} == LAYERS[package]
+
+
+def test_every_package_has_a_layer_and_none_leads_back_to_itself():
+    found = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert found == {*LAYERS, "cli"}
+    graphlib.TopologicalSorter(LAYERS).prepare()
+
+
+@pytest.mark.parametrize(
+    ("folder", "others"),
+    [
+        ("", ("evictions", "ranges")),
+        ("evictions", ("ranges",)),
+        ("ranges", ("evictions",)),
+    ],
+)
+def test_only_a_kind_of_policy_knows_of_itself(folder, others):
+    banned = tuple(f"compiler_opt.policy.{other}" for other in others)
+    assert [
+        n for n in imports(f"policy/{folder}", "*.py") if n.startswith(banned)
+    ] == []
+
+
+def test_the_plugins_core_knows_nothing_of_eviction():
+    for path in (PACKAGE / "plugin" / "Core").iterdir():
+        assert not re.search(r"(?i)evict|RegAlloc/|\.\./", path.read_text()), path
+
+
+def test_no_two_classes_have_one_name():
+    names = collections.Counter(
+        node.name
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 @pytest.mark.slow
@@ -102,7 +145,7 @@ def test_the_installed_command_trains_outside_the_checkout(tmp_path):
     assert f"weights of {site / 'compiler_opt/pretrained/run'}" in result.stderr
     assert (tmp_path / "run" / "encoder" / "epoch0" / "model.tflite").exists()
     shipped, written = (
-        sorted(path.name for path in (top / "compiler_opt/llvm/plugin").iterdir())
+        sorted(path.name for path in (top / "compiler_opt/plugin").rglob("*"))
         for top in (site, helpers.ROOT)
     )
     assert shipped == written

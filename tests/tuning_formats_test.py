@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from compiler_opt.runtime import tuning_files
+from compiler_opt.formats import tuning_files
 from tests import compiling, helpers, tuning
 
 RUN = helpers.FIXTURES / "tuning_v1"

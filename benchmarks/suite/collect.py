@@ -12,10 +12,10 @@ from absl import flags
 
 from benchmarks.suite import programs
 from compiler_opt.base import files
-from compiler_opt.driver import policies
-from compiler_opt.llvm import compile_commands
-from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.programs import profiles, workspace
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.clang import policies
+from compiler_opt.corpus import compile_commands
+from compiler_opt.measure import profiles, workspace
 from scripts import launching, projects, tracing
 
 _LEVELS = flags.DEFINE_list("levels", [*projects.LEVELS], "The optimisation levels.")

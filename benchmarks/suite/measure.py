@@ -18,10 +18,11 @@ import numpy as np
 from absl import flags
 
 from benchmarks.suite import programs, summary
-from compiler_opt.base import files
-from compiler_opt.driver import policies, workers
-from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.programs import comparing, contest, counting, profiles, workspace
+from compiler_opt.base import files, workers
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.clang import policies
+from compiler_opt.formats import results
+from compiler_opt.measure import comparison, counting, profiles, workspace
 from scripts import launching
 
 _POLICY = flags.DEFINE_string("policy_path", "pretrained", "The policy.")
@@ -36,9 +37,9 @@ _HOT, _CHANGED = 0.005, 0.001
 
 @dataclasses.dataclass(frozen=True)
 class _Counted:
-    baseline: contest.Baseline
+    baseline: comparison.Baseline
     built: workspace.Variant
-    metrics: contest.Metrics
+    metrics: results.Metrics
 
     def changes(self) -> list[list[float]]:
         """Returns the rows that `summary.prediction` takes."""
@@ -67,7 +68,7 @@ def _count(
     space.commands = program.commands("measure")
     found = []
     for guide in (None, profile):
-        baseline, built = comparing.build_both(space, plugin, policy, guide)
+        baseline, built = comparison.build_both(space, plugin, policy, guide)
         metrics = baseline.compare_counts(built, baseline.count(built))
         program.check(metrics)
         found.append(_Counted(baseline, built, metrics))
@@ -91,7 +92,7 @@ def main(_: list[str]) -> None:
             started.append(pool.submit(_count, program, space, compiler.plugin, policy))
         counted = [future.result() for future in started]
         # Only now, when nothing else runs.
-        measured: dict[str, dict[str, contest.Metrics]] = collections.defaultdict(dict)
+        measured: dict[str, dict[str, results.Metrics]] = collections.defaultdict(dict)
         for program, ways in zip(chosen, counted, strict=True):
             for way, one in zip(_WAYS, ways, strict=True):
                 times = one.baseline.compare_times(one.built, _ROUNDS.value)

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from absl import flags
 
 from benchmarks.suite import inputs
-from compiler_opt.base import errors, files
-from compiler_opt.driver import workers
-from compiler_opt.programs import contest, workspace
+from compiler_opt.base import errors, files, workers
+from compiler_opt.formats import results
+from compiler_opt.measure import workspace
 from scripts import fetching, projects
 
 _PROGRAMS = flags.DEFINE_list("programs", [], "Names of programs, or of splits.")
@@ -43,7 +43,7 @@ class Program:
             run=shlex.join(["./program", str(self.inputs[purpose])]),
         )
 
-    def check(self, metrics: contest.Metrics) -> None:
+    def check(self, metrics: results.Metrics) -> None:
         """Fails unless a comparison of its builds has all that the suite reports."""
         if metrics["uncounted"]:
             raise errors.UserError(f"{self.name}: {metrics['uncounted']}.")

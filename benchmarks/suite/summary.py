@@ -4,17 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from compiler_opt.driver import ratios, tables
-from compiler_opt.programs import contest
+from compiler_opt.formats import results
+from compiler_opt.measure import ratios, tables
 
 _RATIOS = ("instructions", "reads", "writes", "time", "control")
 
 
-def table(measured: Mapping[str, contest.Metrics]) -> str:
+def table(measured: Mapping[str, results.Metrics]) -> str:
     """A program's intervals are over its rounds, and the mean's over the programs."""
     rows = [["", *_RATIOS[:4], "95% interval", "control", "95% interval"]]
 
-    def add(name: str, metrics: contest.Metrics) -> None:
+    def add(name: str, metrics: results.Metrics) -> None:
         rows.append([name])
         for kind in _RATIOS:
             rows[-1].append(f"{metrics[f'{kind}_ratio']:.4f}")
@@ -23,7 +23,7 @@ def table(measured: Mapping[str, contest.Metrics]) -> str:
 
     for name, metrics in measured.items():
         add(name, metrics)
-    mean: contest.Metrics = {}
+    mean: results.Metrics = {}
     for kind in _RATIOS:
         every = [metrics[f"{kind}_ratio"] for metrics in measured.values()]
         mean[f"{kind}_ratio"] = ratios.geomean(every)

@@ -6,16 +6,18 @@ The measured build is made under -verify-machineinstrs, and its baseline has the
 profile. If it is stopped, the same command resumes. It needs valgrind.
 """
 
+import math
 import pathlib
 
 from absl import flags
 
 from benchmarks.suite import programs, summary
-from compiler_opt.base import files
-from compiler_opt.driver import policies, workers
-from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.programs import comparing, contest, timing, tuning, workspace
-from compiler_opt.schema import figures
+from compiler_opt.base import workers
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.clang import policies
+from compiler_opt.formats import results
+from compiler_opt.measure import comparison, timing, workspace
+from compiler_opt.tune import tuning
 from scripts import launching
 
 _ROOT = flags.DEFINE_string("root_dir", "runs/suite", "Gets a folder a program.")
@@ -27,9 +29,9 @@ _VERIFY = ("-mllvm", "-verify-machineinstrs")
 
 def _tune_and_measure(
     program: programs.Program, compiler: compiler_lib.Compiler, root: pathlib.Path
-) -> contest.Metrics:
+) -> results.Metrics:
     assert compiler.plugin
-    request = tuning.Request(
+    request = tuning.TuningRequest(
         commands=program.commands("profile"),
         root=root,
         profile=None,
@@ -37,13 +39,14 @@ def _tune_and_measure(
         guided=True,
         names=policies.Names(),
         max_seconds=_SECONDS.value,
+        max_trials=math.inf,
         workers=workers.default_count(),
         rounds=timing.MIN_ROUNDS,
     )
     tuned = tuning.tune(request, compiler.clang, compiler.plugin)
     policy = policies.load(str(root))
     with workspace.opened(program.commands("measure"), compiler.clang) as space:
-        baseline, built = comparing.build_both(
+        baseline, built = comparison.build_both(
             space, compiler.plugin, policy, policy.profile, _VERIFY
         )
         metrics = baseline.compare_counts(built, baseline.count(built))
@@ -65,9 +68,8 @@ def main(_: list[str]) -> None:
         root = pathlib.Path(_ROOT.value, program.name)
         path = root.with_suffix(".json")
         if not path.exists():
-            files.write_json(path, _tune_and_measure(program, compiler, root))
-        with files.reading_json(path, figures.COMPARISON_VERSION) as stored:
-            measured[program.name] = dict(stored)
+            results.COMPARISON.write(path, _tune_and_measure(program, compiler, root))
+        measured[program.name] = results.COMPARISON.read(path)
     print(summary.table(measured))
 
 

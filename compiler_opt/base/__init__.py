@@ -1,1 +1,1 @@
-"""Errors, files and progress, which every other package builds on."""
+"""Errors, files, processes and progress, which every other package builds on."""

@@ -50,13 +50,19 @@ def check_writable(folder: urls.Path) -> None:
         ) from error
 
 
-def check_output_file(path: pathlib.Path) -> None:
-    """Fails unless `replacing` could make this file, or replace a regular one."""
-    if path.exists() and not path.is_file():
-        raise errors.UserError(
-            f"cannot write {path}: it is a folder, a device or a pipe. Name a file."
-        )
-    check_writable(path.parent)
+def open_descriptor(path: pathlib.Path) -> int | None:
+    """Returns the one that a path such as /dev/stdout or /dev/fd/63 stands for."""
+    numbered = path.parent.name == "fd" and path.name.isdecimal()
+    for descriptor in [int(path.name)] if numbered else [1, 2]:
+        with contextlib.suppress(OSError, OverflowError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return None if path.samefile(os.devnull) else descriptor
+    return None
+
+
+def is_stream(path: pathlib.Path) -> bool:
+    """Tells what is written to as it is, and cannot be replaced."""
+    return path.is_char_device() or open_descriptor(path) is not None
 
 
 @contextlib.contextmanager
@@ -105,6 +111,8 @@ def writing(path: urls.Path) -> Iterator[None]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
+    except BrokenPipeError:  # Such as `| head`, which needs no message.
+        raise
     except OSError as error:
         raise errors.UserError(
             f"cannot write {path}: {error.strerror or error}. "
@@ -116,12 +124,12 @@ def writing(path: urls.Path) -> Iterator[None]:
 def replacing(path: urls.Path) -> Iterator[pathlib.Path]:
     """Yields a temporary local name; the file or folder made there becomes `path`.
 
-    That is atomic for a local `path`. A URL gets an upload.
+    That is atomic for a local file. A URL or a stream is sent the whole at the end.
     """
-    if isinstance(path, urls.Url):
+    if isinstance(path, urls.Url) or is_stream(path):
         with writing(path), scratch() as folder:
-            yield folder / "upload"
-            path.upload(folder / "upload")
+            yield folder / "whole"
+            _send(folder / "whole", path)
         return
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     previous = temporary.with_suffix(".old")
@@ -140,6 +148,10 @@ def replacing(path: urls.Path) -> Iterator[pathlib.Path]:
 @contextlib.contextmanager
 def replacing_slowly(path: pathlib.Path) -> Iterator[pathlib.Path]:
     """Is `replacing` for long work. It removes what killed ones left in the folder."""
+    if is_stream(path):
+        with replacing(path) as temporary:
+            yield temporary
+        return
     for mark in path.parent.glob(f".*{_WRITING}"):
         with contextlib.suppress(OSError), locked(mark, wait=False):
             remove_leftovers(path.parent, of=f"{mark.name[1 : -len(_WRITING)]}.")
@@ -155,6 +167,18 @@ def replacing_slowly(path: pathlib.Path) -> Iterator[pathlib.Path]:
                     "or name another file."
                 ) from None
         yield stack.enter_context(replacing(path))
+
+
+def _send(source: pathlib.Path, path: urls.Path) -> None:
+    if isinstance(path, urls.Url):
+        path.upload(source)
+        return
+    descriptor = open_descriptor(path)
+    with (
+        source.open("rb") as whole,
+        open(os.dup(descriptor) if descriptor is not None else path, "wb") as stream,
+    ):
+        shutil.copyfileobj(whole, stream)
 
 
 def _sync(path: pathlib.Path) -> None:
@@ -187,6 +211,21 @@ def copy_folder(source: pathlib.Path, target: urls.Path) -> None:
 
     with replacing(target) as temporary:
         copy(source, temporary)
+
+
+def copy_into(source: pathlib.Path, target: pathlib.Path) -> None:
+    """Replaces what `source` has in `target`, at once if `target` has nothing else."""
+    names = {path.name for path in source.iterdir()}
+    others = target.exists() and {path.name for path in target.iterdir()} - names
+    # A shell that is in the folder would be left in the one that is removed.
+    if not others and target.resolve() != pathlib.Path.cwd():
+        copy_folder(source, target)
+        return
+    for name in sorted(names):
+        if (source / name).is_dir():
+            copy_folder(source / name, target / name)
+        else:
+            write_bytes(target / name, (source / name).read_bytes())
 
 
 def append(path: urls.Path, data: bytes) -> None:
@@ -256,7 +295,7 @@ def reading_json(path: urls.Path, version: int) -> Iterator[Mapping[str, Any]]:
         content = json.loads(read_text(path))
         check_version(path, content["format_version"], version)
         yield content
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise errors.UserError(
             f"{path} is damaged ({type(error).__name__}: {error}). "
             "Restore it from a copy, or make it again."

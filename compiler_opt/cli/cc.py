@@ -1,22 +1,20 @@
-"""Runs a clang command of your build, with a policy making its evictions."""
+"""Runs a clang command of your build, with a policy in it."""
 
 from collections.abc import Sequence
 
-from absl import flags
-
-from compiler_opt.cli import policy_flags
-from compiler_opt.driver import launcher
+from compiler_opt.clang import launcher
+from compiler_opt.cli import options, policy_flags
 
 OPERANDS = "-- CLANG ARGUMENTS"
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    policy_flags.define(values, "The policy to compile with", required=True)
+def define_flags(flags: options.Options) -> None:
+    policy_flags.define(flags, "The policy to compile with", required=True)
 
 
-def run(values: flags.FlagValues, command: Sequence[str]) -> None:
+def run(values: options.Values, command: Sequence[str]) -> None:
     if not command:
-        raise flags.Error(
+        raise options.UsageError(
             "no compiler was given. Write its command after --, as in: compiler-opt cc "
             "--policy_path=P -- clang-22 -O2 -c a.c"
         )

@@ -1,34 +1,35 @@
 """Builds and runs your program by default and with a policy, and measures both."""
 
-from absl import flags
+import re
 
-from compiler_opt.base import errors, files
-from compiler_opt.cli import outputs, policy_flags, program_flags
-from compiler_opt.programs import comparing, verdict
+from compiler_opt.base import errors
+from compiler_opt.clang import plugin as plugin_lib
+from compiler_opt.cli import options, outputs, policy_flags, program_flags
+from compiler_opt.formats import results
+from compiler_opt.measure import comparison, verdict
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    policy_flags.define(values, "The policy to measure", required=True)
+def define_flags(flags: options.Options) -> None:
+    policy_flags.define(flags, "The policy to measure", required=True)
     program_flags.define(
-        values,
-        "A .profdata file that guides both builds. A run of tune brings its own.",
+        flags, "A .profdata file that guides both builds. A run of tune brings its own."
     )
-    flags.DEFINE_string(
-        "output",
-        None,
-        "A JSON file for the measurements, with those of each function.",
-        flag_values=values,
-    )
+    flags.text("output", "A JSON file for the measurements, with each function's.")
+    outputs.define_overwrite(flags)
 
 
-def run(values: flags.FlagValues) -> None:
+def run(values: options.Values) -> None:
     policy, profile = policy_flags.load(values), program_flags.profile(values)
     output = None
     if values.output:
-        inputs = [*policy.files, profile]
-        output = outputs.file("output", values.output, outputs.COMPARISON, inputs)
-    clang, plugin = program_flags.find_compiler(values)
-    metrics = comparing.compare(
+        words = re.split(r"""[\s'"<>|&;()]+""", f"{values.build} {values.run}")
+        inputs = [*policy.files, profile, *outputs.named_in(words)]
+        kind = results.COMPARISON
+        output = outputs.Output(
+            values, "output", kind.name, kind.read, lambda: inputs
+        ).file(compiles=True)
+    clang, plugin = plugin_lib.find(values.clang_path)
+    metrics = comparison.compare(
         commands=program_flags.commands(values),
         clang=clang,
         plugin=plugin,
@@ -37,7 +38,7 @@ def run(values: flags.FlagValues) -> None:
         rounds=values.rounds,
     )
     if output:
-        files.write_json(output, metrics)
+        results.COMPARISON.write(output, metrics)
     guided = "Both have the profile" if metrics["profiled"] else "Neither has a profile"
     print(f"The policy's build over the default; lower is better. {guided}.")
     print(verdict.text(metrics))

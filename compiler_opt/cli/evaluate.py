@@ -1,53 +1,54 @@
-"""Measures trained runs on traces, beside trivial baselines."""
+"""Measures trained encoders on traces, beside trivial baselines."""
 
-from absl import flags
+import os
+import pathlib
 
-from compiler_opt.base import errors, files
-from compiler_opt.cli import outputs, shared
+from compiler_opt.base import errors
+from compiler_opt.cli import options, outputs, shared
+from compiler_opt.formats import results
+from compiler_opt.trace import finding
 
-FORMAT_VERSION = 1
+_NOWHERE = pathlib.Path(os.devnull)
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_multi_string(
+def define_flags(flags: options.Options) -> None:
+    flags.texts(
         "root_dir",
-        None,
-        "The run's folder. Required; repeat it for several runs and their ensemble.",
-        flag_values=values,
-        required=True,
+        "The run's folder. With several, their ensemble is measured too.",
+        needs="a folder",
     )
-    shared.define_checkpoint(values, "evaluate")
-    shared.define_traces(values, "trace", "The traces to evaluate on")
-    flags.DEFINE_string(
-        "output", None, "A JSON file to write the metrics to.", flag_values=values
+    shared.define_checkpoint(flags, "evaluate")
+    shared.define_traces(flags, "trace", "The traces to evaluate on")
+    flags.text("output", "A JSON file to write the metrics to.")
+    flags.text(
+        "predictions", "A CSV file to write each decision's predicted action to."
     )
-    flags.DEFINE_string(
-        "predictions",
-        None,
-        "A CSV file to write each decision's predicted action to.",
-        flag_values=values,
-    )
+    outputs.define_overwrite(flags)
 
 
-def run(values: flags.FlagValues) -> None:
+def run(values: options.Values) -> None:
     folders = [
         shared.trained_run(text, lambda: shared.target_of_traces(values))
         for text in values.root_dir
     ]
     output, csv_path = (
-        outputs.file(flag, text, kind, values.trace) if text else None
-        for flag, text, kind in (
-            ("output", values.output, outputs.METRICS),
-            ("predictions", values.predictions, outputs.PREDICTIONS),
+        outputs.Output(
+            values, flag, kind, read, lambda: finding.find(values.trace)
+        ).file()
+        if values[flag].value
+        else None
+        for flag, kind, read in (
+            ("output", results.EVALUATION.name, results.EVALUATION.read),
+            ("predictions", "a file of predictions", results.check_predictions),
         )
     )
-    if output and csv_path and output.resolve() == csv_path.resolve():
+    if output and csv_path and output.resolve() == csv_path.resolve() != _NOWHERE:
         raise errors.UserError(
             f"--output and --predictions both name {output}. Name two."
         )
     shared.start_tensorflow()
-    from compiler_opt.pretraining import ensemble, predictions
-    from compiler_opt.schema import figures
+    from compiler_opt.pretraining import ensemble
+    from compiler_opt.schema import metric_tables
     from compiler_opt.trace import index
 
     members = [ensemble.Member.load(folder, values.checkpoint) for folder in folders]
@@ -58,10 +59,10 @@ def run(values: flags.FlagValues) -> None:
 
     what = f"The {values.checkpoint} checkpoint"
     where = f"on {result.together['decisions']:,} decisions:"
-    stored: dict[str, object] = {"format_version": FORMAT_VERSION}
+    stored: results.Metrics = {}
     if len(members) == 1:
         print(f"{what} (step {members[0].step}), {where}")
-        print(figures.table(result.together))
+        print(metric_tables.table(result.together))
         stored |= {"step": members[0].step, **result.together}
     else:
         runs = [{"root_dir": str(m.run.folder.root), "step": m.step} for m in members]
@@ -70,11 +71,13 @@ def run(values: flags.FlagValues) -> None:
         summaries = ensemble.mean_and_spread(result.apart)
         print(f"{what}s, {where}")
         print(
-            figures.comparison(result.apart, summaries | {"ensemble": result.together})
+            metric_tables.comparison(
+                result.apart, summaries | {"ensemble": result.together}
+            )
         )
         stored |= {**result.together, **summaries}
         stored["runs"] = [a | b for a, b in zip(runs, result.apart, strict=True)]
     if output:
-        files.write_json(output, stored)
+        results.EVALUATION.write(output, stored)
     if csv_path:
-        predictions.write(csv_path, entries, result.choices)
+        results.write_predictions(csv_path, result.choices.rows(entries))

@@ -2,49 +2,49 @@
 
 import logging
 
-from absl import flags
-
-from compiler_opt.base import errors, files
-from compiler_opt.cli import corpus_flags, outputs, policy_flags
-from compiler_opt.driver import comparison, scorecard, symbols
+from compiler_opt.base import errors, symbols
+from compiler_opt.cli import corpus_flags, options, outputs, policy_flags
+from compiler_opt.formats import results
+from compiler_opt.measure import estimates, scorecard
 
 _log = logging.getLogger(__name__)
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    policy_flags.define(values, "The policy to evaluate", required=True)
-    corpus_flags.define(values, several=True)
-    corpus_flags.define_naming(values)
-    flags.DEFINE_string(
-        "output",
-        None,
-        "A JSON file for the figures, with those of each function.",
-        flag_values=values,
-    )
+def define_flags(flags: options.Options) -> None:
+    policy_flags.define(flags, "The policy to evaluate", required=True)
+    corpus_flags.define(flags, several=True)
+    corpus_flags.define_naming(flags)
+    flags.text("output", "A JSON file for the metrics, with each function's.")
+    outputs.define_overwrite(flags)
 
 
-def run(values: flags.FlagValues) -> None:
+def run(values: options.Values) -> None:
     key_filter = corpus_flags.pattern(values, "key_filter")
     policy, output = policy_flags.load(values), None
-    if values.output:
-        inputs = [*values.data_path, *policy.files]
-        output = outputs.file("output", values.output, outputs.SCORES, inputs)
     corpora = corpus_flags.load_corpora(values, values.data_path, values.project)
+    if values.output:
+        output = outputs.Output(
+            values=values,
+            flag="output",
+            kind=results.SCORES.name,
+            read=results.SCORES.read,
+            inputs=lambda: [*policy.files, *corpus_flags.inputs(values, corpora)],
+        ).file(compiles=True)
     compiler = corpus_flags.find_compiler(values)
     _log.info(
         "Compiling %d module(s) three times with %s.",
         sum(len(corpus.modules) for corpus in corpora),
         compiler.clang.path,
     )
-    compared = comparison.compare(
-        corpora, compiler, [policy], corpus_flags.num_workers(values), key_filter
+    compared = estimates.compare(
+        corpora, compiler, policy, corpus_flags.num_workers(values), key_filter
     )
-    figures = scorecard.of(compared)
+    metrics = scorecard.of(compared)
     if output:
-        files.write_json(output, {"policy": policy.identity, **figures})
-    losers = [row["function"] for row in scorecard.hottest_losers(figures)]
-    print(scorecard.text(figures, symbols.demangled(compiler.clang, losers)))
-    if failed := figures["failed_modules"]:
+        results.SCORES.write(output, {"policy": policy.identity, **metrics})
+    losers = [row["function"] for row in scorecard.hottest_losers(metrics)]
+    print(scorecard.text(metrics, symbols.demangled(losers, compiler.clang.folder)))
+    if failed := metrics["failed_modules"]:
         print(f"{len(failed)} of {len(compared)} module(s) failed and are left out.")
     if broken := [one for one in compared if one.default and one.error]:
         raise errors.UserError(

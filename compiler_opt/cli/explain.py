@@ -2,34 +2,24 @@
 
 import logging
 
-from absl import flags
-
-from compiler_opt.cli import corpus_flags, policy_flags
-from compiler_opt.driver import explanation
+from compiler_opt.cli import corpus_flags, options, policy_flags
+from compiler_opt.measure import explanation
 
 _log = logging.getLogger(__name__)
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    policy_flags.define(values, "The policy to explain", required=True)
-    corpus_flags.define(values)
-    flags.DEFINE_string(
+def define_flags(flags: options.Options) -> None:
+    policy_flags.define(flags, "The policy to explain", required=True)
+    corpus_flags.define(flags)
+    flags.text(
         "key_filter",
-        None,
         "A regular expression that a function's symbol, or its C++ name, must start "
         "with. Without it, the functions that changed most are shown.",
-        flag_values=values,
     )
-    flags.DEFINE_integer(
-        "max_functions",
-        3,
-        "How many functions to show. The default is 3.",
-        lower_bound=1,
-        flag_values=values,
-    )
+    flags.integer("max_functions", "How many functions to show.", 3)
 
 
-def run(values: flags.FlagValues) -> None:
+def run(values: options.Values) -> None:
     key_filter = corpus_flags.pattern(values, "key_filter")
     policy = policy_flags.load(values)
     (corpus,) = corpus_flags.load_corpora(values, [values.data_path])

@@ -2,46 +2,40 @@
 
 import pathlib
 
-from absl import flags
-
-from compiler_opt.base import files
-from compiler_opt.cli import outputs, shared
-from compiler_opt.llvm import opcode_table, toolchain
-from compiler_opt.runtime import export_files
+from compiler_opt.base import errors, files, urls
+from compiler_opt.clang import opcode_table, toolchain
+from compiler_opt.cli import options, outputs, shared
+from compiler_opt.formats import export_files
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    shared.define_folder(values, "root_dir", "The run's folder.")
-    shared.define_checkpoint(values, "export")
-    shared.define_folder(
-        values, "output_dir", "A new or empty folder, or an export to replace."
+def define_flags(flags: options.Options) -> None:
+    flags.text("root_dir", "The run's folder.", needs="a folder")
+    shared.define_checkpoint(flags, "export")
+    flags.text(
+        "output_dir",
+        "A new or empty folder, or an export to replace.",
+        needs="a folder",
     )
-    flags.DEFINE_string(
+    outputs.define_overwrite(flags)
+    flags.text(
         "clang_path",
-        None,
         "The compiler whose opcode numbers the encoder will be given. The default is "
         "that of the training traces.",
-        flag_values=values,
     )
-    flags.DEFINE_string(
-        "target",
-        None,
-        "With --clang_path, the target triple. The default is the run's.",
-        flag_values=values,
+    flags.text(
+        "target", "With --clang_path, the target triple. The default is the run's."
     )
-    flags.DEFINE_boolean(
+    flags.switch(
         "quantize",
-        False,
         "Store the TFLite files' larger weights in 8 bits, and say what it costs.",
-        flag_values=values,
     )
 
 
-def run(values: flags.FlagValues) -> None:
+def run(values: options.Values) -> None:
     if values.target and not values.clang_path:
-        raise flags.Error("--target needs --clang_path, to look up its opcodes.")
+        raise options.UsageError("--target needs --clang_path, to look up its opcodes.")
     folder = shared.trained_run(values.root_dir, lambda: values.target or "")
-    output = outputs.folder("output_dir", values.output_dir)
+    output = _check_output(values)
     clang = toolchain.inspect(values.clang_path) if values.clang_path else None
     shared.start_tensorflow()
     from compiler_opt.cli import exporting
@@ -50,7 +44,6 @@ def run(values: flags.FlagValues) -> None:
     from compiler_opt.pretraining import run as run_lib
     from compiler_opt.training import checkpoints
 
-    exporter.check_destination(output)
     trained = run_lib.load(folder)
     model = trained.new_model()
     moment = checkpoints.restore(checkpoints.find(folder, values.checkpoint), model)
@@ -63,13 +56,32 @@ def run(values: flags.FlagValues) -> None:
     else:
         vocabulary = exporting.with_all_opcodes(vocabulary, model.encoder)
     writer = exporter.Exporter(model.encoder, vocabulary, trained.normalizer, sample)
-    writer.export([output], moment.epoch, moment.step, values.quantize)
+    with files.scratch() as scratch:
+        writer.export([scratch / "export"], moment.epoch, moment.step, values.quantize)
+        files.copy_into(scratch / "export", output)
     print(
         f"Wrote the encoder of step {moment.step} to {output}, for the opcode numbers "
         f"of {vocabulary.opcodes.numbering}."
     )
     if values.quantize:
         _say_cost(output)
+
+
+def _check_output(values: options.Values) -> pathlib.Path:
+    def read(folder: pathlib.Path) -> None:
+        if export_files.find(folder).folder != folder:
+            raise errors.UserError(f"{folder} is a run.")
+
+    named = outputs.Output(values, "output_dir", "a part of an export", read, list)
+    folder = named.folder()
+    named.check_parts(folder, export_files.PARTS)
+    others = sorted({p.name for p in urls.children(folder)} - {*export_files.PARTS})
+    if others and not values.overwrite:
+        raise errors.UserError(
+            f"{folder} holds {others[0]}, which is not an export's. Give --output_dir "
+            "a new folder, or add --overwrite to export beside it."
+        )
+    return folder
 
 
 def _say_cost(output: pathlib.Path) -> None:

@@ -7,9 +7,9 @@ import pathlib
 import keras
 
 from compiler_opt.base import errors
+from compiler_opt.clang import opcode_table
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.export import exporter as exporter_lib
-from compiler_opt.llvm import opcode_table
 from compiler_opt.model import encoder as encoder_lib
 from compiler_opt.runs import folders
 from compiler_opt.schema import opcodes

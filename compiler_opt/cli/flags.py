@@ -5,34 +5,28 @@ import os
 import shlex
 import sys
 
-from absl import flags
-
 from compiler_opt.base import errors
-from compiler_opt.cli import policy_flags
-from compiler_opt.llvm import bundle, plugin, toolchain
+from compiler_opt.clang import bundle, plugin, toolchain
+from compiler_opt.cli import options, policy_flags
 
 _log = logging.getLogger(__name__)
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    policy_flags.define(values, "The policy to compile with", required=True)
-    flags.DEFINE_string(
+def define_flags(flags: options.Options) -> None:
+    policy_flags.define(flags, "The policy to compile with", required=True)
+    flags.text(
         "clang_path",
-        None,
         "The compiler that the build uses. The default is the newest suitable one on "
         "PATH.",
-        flag_values=values,
     )
-    flags.DEFINE_bool(
+    flags.switch(
         "link",
-        False,
         "Print the flags for the link of a build with -flto, which is where its "
         "registers are allocated. They select lld.",
-        flag_values=values,
     )
 
 
-def run(values: flags.FlagValues) -> None:
+def run(values: options.Values) -> None:
     policy = policy_flags.load(values)
     clang, built = toolchain.choose(
         values.clang_path, lambda clang: (clang, plugin.for_clang(clang))

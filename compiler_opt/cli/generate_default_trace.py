@@ -1,53 +1,51 @@
 """Compiles your code, and records the eviction decisions as a trace."""
 
+import itertools
 import logging
+import pathlib
 
-from absl import flags
-
-from compiler_opt.cli import corpus_flags, outputs, policy_flags
-from compiler_opt.driver import collection, recording
+from compiler_opt.base import errors
+from compiler_opt.cli import corpus_flags, options, outputs, policy_flags, shared
+from compiler_opt.collect import collection, recording
 from compiler_opt.trace import writing
 
 _log = logging.getLogger(__name__)
 _MOST_TRIALS = 1_000_000
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    corpus_flags.define(values)
-    flags.DEFINE_string(
+def define_flags(flags: options.Options) -> None:
+    corpus_flags.define(flags)
+    flags.text(
         "output_path",
-        None,
-        "The trace to write, compressed if its name ends in .gz. Required.",
-        flag_values=values,
+        "The trace to write, compressed if its name ends in .gz.",
+        needs="a file",
     )
-    flags.register_validator("output_path", bool, "a file is required", values)
-    corpus_flags.define_naming(values)
-    flags.DEFINE_enum(
-        "layout",
-        "compact",
-        writing.LAYOUTS,
-        "How instructions are stored; the default is compact.",
-        flag_values=values,
-    )
-    flags.DEFINE_integer(
+    outputs.define_overwrite(flags)
+    corpus_flags.define_naming(flags)
+    flags.choice("layout", "How instructions are stored.", writing.LAYOUTS)
+    flags.integer(
         "trials",
-        0,
         "How many other choices to try in each function, to record what they cost. "
-        "They train the reward head. The default is none.",
-        lower_bound=0,
-        upper_bound=_MOST_TRIALS,
-        flag_values=values,
+        "They train the reward head.",
+        default=0,
+        low=0,
+        high=_MOST_TRIALS,
     )
-    policy_flags.define(values, "A policy to decide instead of LLVM", required=False)
+    policy_flags.define(flags, "A policy to decide instead of LLVM", required=False)
 
 
-def run(values: flags.FlagValues) -> None:
-    output = outputs.file(
-        "output_path", values.output_path, outputs.TRACE, [values.data_path]
-    )
+def run(values: options.Values) -> None:
     key_filter = corpus_flags.pattern(values, "key_filter")
     policy = policy_flags.load(values) if values.policy_path else None
     (corpus,) = corpus_flags.load_corpora(values, [values.data_path], values.project)
+    own = policy.files if policy else []
+    output = outputs.Output(
+        values=values,
+        flag="output_path",
+        kind="a trace",
+        read=_read_trace,
+        inputs=lambda: itertools.chain(own, corpus_flags.inputs(values, [corpus])),
+    ).file(compiles=True)
     compiler = corpus_flags.find_compiler(values)
     recorder = recording.Recorder(
         compiler=policy.applied_by(compiler) if policy else compiler,
@@ -73,3 +71,13 @@ def run(values: flags.FlagValues) -> None:
     if values.trials:
         print(f"It has the outcomes of {summary.totals['trials']:,} trial(s).")
     print(f"{summary.modules()}.", *summary.remarks(), sep="\n")
+
+
+def _read_trace(path: pathlib.Path) -> None:
+    shared.start_tensorflow()
+    from compiler_opt.trace import reading
+
+    for _ in (reader := reading.Reader([path], skip_bad_records=False)):
+        pass
+    if reader.empty_records:  # A tf.train.Example reads as one, and we write none.
+        raise errors.UserError(f"{path} holds other records too.")

@@ -1,37 +1,44 @@
 """Writes the quantiles and the opcode vocabulary of traces."""
 
-from absl import flags
+import os
+import pathlib
 
-from compiler_opt.base import errors
-from compiler_opt.cli import outputs, shared
+from compiler_opt.base import errors, files, urls
+from compiler_opt.cli import options, outputs, shared
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    shared.define_traces(values, "input", "The traces to count, with none held out")
-    shared.define_folder(values, "output_dir", "The folder to write to.")
-    flags.DEFINE_integer(
+def define_flags(flags: options.Options) -> None:
+    shared.define_traces(flags, "input", "The traces to count, with none held out")
+    flags.text("output_dir", "The folder to write to.", needs="a folder")
+    outputs.define_overwrite(flags)
+    flags.integer(
         "num_buckets",
-        None,
         "How many quantiles each feature gets. The default is 1000.",
-        lower_bound=2,
-        flag_values=values,
+        low=2,
     )
-    shared.define_gin(values)
+    shared.define_gin(flags)
 
 
-def run(values: flags.FlagValues) -> None:
-    folder = outputs.folder("output_dir", values.output_dir)
+def run(values: options.Values) -> None:
     shared.start_tensorflow()
     from compiler_opt.data import selection, settings, statistics, vocabulary_builder
     from compiler_opt.data import vocabulary as vocabulary_lib
-    from compiler_opt.trace import index
+    from compiler_opt.trace import finding, index
 
-    description = folder / vocabulary_lib.DESCRIPTION
-    if not outputs.may_replace(description, outputs.VOCABULARY):
-        raise errors.UserError(
-            f"{description} would be replaced, and is not a vocabulary of ours. Choose "
-            "another --output_dir."
-        )
+    def inputs() -> list[object]:
+        given = urls.children(files.any_path(builder.directory or os.devnull))
+        return [*finding.find(values.input), *values.gin_files, *given]
+
+    def read(folder: pathlib.Path) -> None:
+        # Quantiles beside our own may be ml-compiler-opt's.
+        own = vocabulary_lib.file_names(vocabulary_lib.load(folder))
+        if any((folder / n).exists() for n in names if n not in own):
+            raise errors.UserError(f"{folder} holds other quantiles too.")
+
+    output = outputs.Output(
+        values, "output_dir", "a part of a vocabulary of ours", read, inputs
+    )
+    folder = output.folder()
     buckets = values.num_buckets
     shared.parse_gin(values, [f"vocabulary.num_buckets = {buckets}"] if buckets else [])
     builder, data = vocabulary_builder.VocabularyBuilder(), settings.DataSettings()
@@ -39,6 +46,8 @@ def run(values: flags.FlagValues) -> None:
     counted = statistics.Statistics(entries, selection.choose_schema(entries, data))
     selection.announce_numbering(entries, counted.numbering)
     vocabulary = builder.build(counted)
+    names = vocabulary_lib.file_names(vocabulary)
+    output.check_parts(folder, names)
     vocabulary_lib.save(vocabulary, folder)
     print(
         f"Wrote the quantiles of {len(vocabulary.quantiles)} features, and "

@@ -1,22 +1,18 @@
 """Shows what traces hold, or one decision from them."""
 
-from absl import flags
-
-from compiler_opt.cli import shared
+from compiler_opt.cli import options, shared
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    shared.define_traces(values, "trace", "The traces to inspect")
-    flags.DEFINE_integer(
+def define_flags(flags: options.Options) -> None:
+    shared.define_traces(flags, "trace", "The traces to inspect")
+    flags.integer(
         "decision",
-        None,
         "Print this decision instead of the summary. They count from 0.",
-        lower_bound=0,
-        flag_values=values,
+        low=0,
     )
 
 
-def run(values: flags.FlagValues) -> None:
+def run(values: options.Values) -> None:
     shared.start_tensorflow()
     from compiler_opt.trace import finding, inspection, listing
 

@@ -15,26 +15,35 @@ from absl import flags
 
 from compiler_opt import __version__
 from compiler_opt.base import errors
+from compiler_opt.cli import options
 
-# Each is a module with define_flags(values) and run(values). One that has OPERANDS
+# Each is a module with define_flags(flags) and run(values). One that has OPERANDS
 # also gets what follows "--". Only the one that runs is imported: a build starts
 # `cc` for every file.
-_COMMANDS = (
-    "tune",
-    "compare",
-    "explain",
-    "generate_default_trace",
-    "train_semisupervised",
-    "evaluate",
-    "export_encoder",
-    "train_policy",
-    "evaluate_policy",
-    "flags",
-    "cc",
-    "report",
-    "inspect_trace",
-    "generate_vocab",
-)
+_GROUPS = {
+    "Pretrain an encoder": (
+        "generate_default_trace",
+        "train_semisupervised",
+        "evaluate",
+        "export_encoder",
+        "report",
+        "inspect_trace",
+        "generate_vocab",
+    ),
+    "Put it in the compiler": ("train_policy", "evaluate_policy", "flags", "cc"),
+    "Tune and measure one program": ("tune", "compare", "explain"),
+}
+_INTRODUCTION = """\
+usage: compiler-opt COMMAND FLAGS
+
+Pretrains an instruction encoder for LLVM's register allocator. The encoder is a
+small transformer that turns the instructions of a live range into a vector. It
+learns by predicting masked opcodes, and the allocator's state and choices.
+
+  compiler-opt generate_default_trace --data_path=build --output_path=my.tfrecord.gz
+  compiler-opt train_semisupervised --trace=my.tfrecord.gz --root_dir=runs/mine
+
+In Python, compiler_opt.api.load_encoder("runs/mine") then loads the result."""
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 _TF_MEMORY = "ResourceExhaustedError"
@@ -68,7 +77,8 @@ def _fill_closed_streams() -> None:
 def main(arguments: Sequence[str]) -> int:
     """Runs `compiler-opt` with these arguments, and returns its exit status."""
     try:
-        with _messages_to_stderr():
+        # An output that is standard output sends all that is printed elsewhere.
+        with _messages_to_stderr(), contextlib.redirect_stdout(sys.stdout):
             _dispatch(arguments)
     except flags.Error as error:
         return _fail(str(error), _MISUSED)
@@ -108,7 +118,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if name in _HELP or name == "--version":
         print(_usage() if name in _HELP else f"compiler-opt {__version__}")
         return
-    if name not in _COMMANDS:
+    if not any(name in names for names in _GROUPS.values()):
         problem = f"there is no command {name!r}" if name else "no command was given"
         raise flags.Error(f"{problem}.\n\n{_usage()}")
 
@@ -118,12 +128,10 @@ def _dispatch(arguments: Sequence[str]) -> None:
         usage += f" {command.OPERANDS}"
         end = [*arguments, "--"].index("--")
         arguments, operands = arguments[:end], [list(arguments[end + 1 :])]
-    values = flags.FlagValues()
-    command.define_flags(values)
+    command.define_flags(defined := options.Options())
+    values = defined.values
     if _HELP.intersection(arguments):
-        print(f"usage: {usage}\n\n{command.__doc__}\n")
-        for flag in values:
-            print(_help(values[flag]))
+        print(f"usage: {usage}\n\n{command.__doc__}\n", *defined.help, sep="\n")
         return
     try:
         _, *rest = values(list(arguments))
@@ -141,29 +149,16 @@ def _dispatch(arguments: Sequence[str]) -> None:
     command.run(values, *operands)
 
 
-def _help(flag: flags.Flag) -> str:
-    """Leaves out absl's note on repeating, and puts its list of choices by the name."""
-    text, choices = flag.help.partition(";\n")[0], ""
-    if isinstance(flag, flags.EnumFlag):
-        choices, _, text = f"={text[1:]}".partition(">: ")
-    return f"  --{flag.name}{choices}\n{flags.text_wrap(text, 80, ' ' * 6)}"
-
-
 def _load(name: str) -> types.ModuleType:
     return importlib.import_module(f"compiler_opt.cli.{name}")
 
 
 def _usage() -> str:
-    lines = [f"  {name:24}{_load(name).__doc__}" for name in _COMMANDS]
-    return "\n".join(
-        [
-            "usage: compiler-opt COMMAND FLAGS",
-            "",
-            *lines,
-            "",
-            "COMMAND --help lists its flags.",
-        ]
-    )
+    groups = [
+        f"{title}:" + "".join(f"\n  {name:24}{_load(name).__doc__}" for name in names)
+        for title, names in _GROUPS.items()
+    ]
+    return "\n\n".join([_INTRODUCTION, *groups, "COMMAND --help lists its flags."])
 
 
 class _Formatter(logging.Formatter):

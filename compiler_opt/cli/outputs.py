@@ -1,125 +1,132 @@
-"""Decides where a command may write: over nothing but an earlier output of its kind.
+"""The one rule for what a command may write over.
 
-The sources that a build reads cannot be listed, so a file is judged by what it holds.
+An output replaces an empty file, or one that our own reader takes as the same kind.
+Anything else needs --overwrite, which still never replaces an input or a part of a run.
 """
 
+import contextlib
 import dataclasses
-import json
 import os
 import pathlib
-import re
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
 
 from compiler_opt.base import errors, files
-from compiler_opt.llvm import compile_commands, mlgo_corpus, sources
+from compiler_opt.clang import module
+from compiler_opt.cli import options
+from compiler_opt.corpus import compile_commands, mlgo_corpus
+from compiler_opt.formats import export_files
 from compiler_opt.runs import folders
-from compiler_opt.runtime import export_files, tuning_files
-from compiler_opt.schema import figures
-from compiler_opt.trace import records
 
-_START_BYTES = 1024
-_INPUT_NAMES = (compile_commands.FILE_NAME, mlgo_corpus.FILE_NAME)
-_INPUT_SUFFIXES = (*sources.SUFFIXES, ".h", ".hh", ".hpp", ".hxx", ".inc", ".gin")
-# By the file that marks a folder as ours, the others that belong to it.
-_COMPANIONS = {
-    export_files.MODEL: (export_files.METADATA, export_files.OUTPUT_SPEC, "encoder"),
-    tuning_files.FILE_NAME: (figures.TUNING_RESULT, tuning_files.PROFILE),
-    tuning_files.CHECKPOINT: (figures.TUNING_RESULT, tuning_files.PROFILE),
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Kind:
-    """`holds_one` is given a file that is not empty, and its first bytes."""
-
-    name: str
-    example: str
-    suffixes: tuple[str, ...]
-    holds_one: Callable[[pathlib.Path, bytes], bool]
-
-
-def _json_with(*keys: str) -> Callable[[pathlib.Path, bytes], bool]:
-    def holds_one(path: pathlib.Path, start: bytes) -> bool:
-        if not start.lstrip().startswith(b"{"):
-            return False
-        try:
-            stored = json.loads(files.read_text(path))
-        except (errors.UserError, RecursionError, ValueError):
-            return b'"format_version"' in start  # It was cut short.
-        return not stored or {"format_version", *keys} <= stored.keys()
-
-    return holds_one
-
-
-def _starting(pattern: bytes) -> Callable[[pathlib.Path, bytes], bool]:
-    return lambda _, start: bool(re.search(pattern, start))
-
-
-_JSON = (".json",)
-TRACE = Kind(
-    "a trace",
-    "my.tfrecord.gz",
-    (".gz", ".tfrecord"),
-    lambda path, _: records.starts_as_one(path),
+# The headers that a build reads cannot be listed, so they are known by their names.
+_OF_A_BUILD = (
+    *module.SUFFIXES,
+    *(".h", ".hh", ".hpp", ".hxx", ".h++", ".inc", ".inl", ".ipp", ".tcc", ".def"),
+    f"/{compile_commands.FILE_NAME}",
+    f"/{mlgo_corpus.FILE_NAME}",
 )
-METRICS = Kind(
-    "evaluate's metrics", "metrics.json", _JSON, _json_with("decisions", "loss")
-)
-PREDICTIONS = Kind(
-    "evaluate's predictions",
-    "predictions.csv",
-    (".csv",),
-    _starting(rb"\A\W*module\W+function\W+step\W+label\W+prediction"),
-)
-SCORES = Kind(
-    "evaluate_policy's scores", "scores.json", _JSON, _json_with("failed_modules")
-)
-COMPARISON = Kind("a comparison", "comparison.json", _JSON, _json_with("same_output"))
-REPORT = Kind(
-    "a report", "report.html", (".html",), _starting(b"<title>compiler-opt report")
-)
-VOCABULARY = Kind("a vocabulary", "vocab", _JSON, _json_with("opcodes"))
 
 
-def file(
-    flag: str, text: str, kind: Kind, inputs: Iterable[object] = ()
-) -> pathlib.Path:
-    """Returns the file to write, or fails if that would lose something."""
-    path = through_link(files.local_path(text))
-    files.check_output_file(path)
-    is_json = path.suffix.lower() == ".json" and kind is TRACE
-    if (
-        is_json
-        or path.name in _INPUT_NAMES
-        or path.name.lower().endswith(_INPUT_SUFFIXES)
-    ):
-        problem = "is named like an input, which it would replace"
-    elif same := next((one for one in inputs if _is_same(path, one)), None):
-        problem = f"would replace {same}, which is an input"
-    elif root := owner(path):
-        problem = f"would replace a file that belongs to {root}"
-    elif not may_replace(path, kind):
-        problem = f"would replace a file that is not {kind.name}"
-    else:
-        return path
-    raise errors.UserError(
-        f"--{flag}={text} {problem}. Name another file, such as {kind.example}."
+def define_overwrite(flags: options.Options) -> None:
+    flags.switch(
+        "overwrite",
+        "Replace a file that is not an earlier output of the same kind. An input or a "
+        "part of a run is never replaced.",
     )
 
 
-def folder(flag: str, text: str) -> pathlib.Path:
-    """Returns the folder to write, unless it is a part of a run or a policy."""
-    path = through_link(files.local_path(text))
-    files.check_writable(path)
-    if root := owner(path):
-        raise errors.UserError(
-            f"{text} belongs to a run or a policy, {root}, which depends on it. Give "
-            f"--{flag} a new folder."
+@dataclasses.dataclass
+class Output:
+    """A flag that names an output.
+
+    Attributes:
+        values: The command's flags.
+        flag: This one's name.
+        kind: What it writes, such as "a trace".
+        read: Our reader of that. It raises UserError on anything else.
+        inputs: Returns the paths that the command reads.
+    """
+
+    values: options.Values
+    flag: str
+    kind: str
+    read: Callable[[pathlib.Path], object]
+    inputs: Callable[[], Iterable[object]]
+
+    def file(self, compiles: bool = False) -> pathlib.Path:
+        """Returns the file to write, or fails if that would lose something."""
+        path = files.local_path(self.values[self.flag].value)
+        if files.is_stream(path):
+            if files.open_descriptor(path) == 1:
+                sys.stdout = sys.stderr  # What the command says must stay out of it.
+            return path
+        path = _through_link(path)
+        if path.exists() and not path.is_file():
+            raise self._refusal("cannot be written: it is a folder or a named pipe")
+        if compiles and str(path.absolute()).endswith(_OF_A_BUILD):
+            raise self._refusal("is named like an input, which it would replace")
+        files.check_writable(path.parent)
+        self._check(path, [path], owned=[path])
+        return path
+
+    def folder(self) -> pathlib.Path:
+        """Returns the folder to write in. Call `check_parts` before writing."""
+        path = _through_link(files.local_path(self.values[self.flag].value))
+        files.check_writable(path)
+        if root := _owner(path):
+            raise self._refusal(f"belongs to a run or a policy, {root}", "folder")
+        return path
+
+    def check_parts(self, folder: pathlib.Path, names: Iterable[str]) -> None:
+        """Fails if to write these in the folder would lose something."""
+        parts = [folder / name for name in names]
+        self._check(folder, parts, owned=() if self._is_ours(folder) else parts)
+
+    def _check(
+        self,
+        path: pathlib.Path,
+        parts: list[pathlib.Path],
+        owned: Iterable[pathlib.Path],
+    ) -> None:
+        what = "folder" if path.is_dir() else "file"
+        if root := next(filter(None, map(_owner, owned)), None):
+            raise self._refusal(f"would replace a file that belongs to {root}", what)
+        held = [f for part in parts for f in (part, *part.rglob("*")) if f.is_file()]
+        for given in self.inputs() if held else ():
+            if any(_is_same(one, given) for one in held):
+                raise self._refusal(f"would replace {given}, which is an input", what)
+        full = next((one for one in held if one.stat().st_size), None)
+        if full and not self.values.overwrite and not self._is_ours(path):
+            cause = f"would replace {full}, which is not {self.kind}, or is damaged"
+            raise self._refusal(cause, f"{what}, or add --overwrite")
+
+    def _is_ours(self, path: pathlib.Path) -> bool:
+        with contextlib.suppress(errors.UserError):
+            self.read(path)
+            return True
+        return False
+
+    def _refusal(self, cause: str, other: str = "file") -> errors.UserError:
+        given = self.values[self.flag].value
+        return errors.UserError(
+            f"--{self.flag}={given} {cause}. Give --{self.flag} a new {other}."
         )
-    return path
 
 
-def through_link(path: pathlib.Path) -> pathlib.Path:
+def read_by(corpora: Iterable[module.Corpus]) -> Iterator[pathlib.Path]:
+    """Yields each path that a module's command may name."""
+    for one in (one for corpus in corpora for one in corpus.modules):
+        with contextlib.suppress(module.ModuleError):  # Reported when it is compiled.
+            yield from (one.directory / path for path in named_in(one.arguments()))
+
+
+def named_in(words: Iterable[str]) -> Iterator[str]:
+    """Yields the words of a command, and the values of its flags."""
+    for word in words:
+        yield from (word.lstrip("@<"), word.rpartition("=")[2])
+
+
+def _through_link(path: pathlib.Path) -> pathlib.Path:
     if not path.is_symlink():
         return path
     if (target := pathlib.Path(os.path.realpath(path))).is_symlink():
@@ -127,28 +134,15 @@ def through_link(path: pathlib.Path) -> pathlib.Path:
     return target
 
 
-def may_replace(path: pathlib.Path, kind: Kind) -> bool:
-    if not path.exists():
-        return True
-    with path.open("rb") as stream:
-        start = stream.read(_START_BYTES)
-    # A few plain words under an output's name are a placeholder that no program reads.
-    if path.name.endswith(kind.suffixes) and re.fullmatch(rb"[\w .'-]+\n?", start):
-        return True
-    return not start or kind.holds_one(path, start)
-
-
-def owner(path: pathlib.Path) -> pathlib.Path | None:
+def _owner(path: pathlib.Path) -> pathlib.Path | None:
     """Returns the run, the policy or the export that has this path as its own."""
     path = pathlib.Path(os.path.realpath(path))
+    kinds = folders.RunFolder, folders.PolicyFolder, folders.TuningFolder
     for part in (path, *path.parents):
-        root = part.parent
-        runs = folders.RunFolder(root), folders.PolicyFolder(root)
-        if any(run.owns(part) for run in runs) or any(
-            part.name in (mark, *names) and os.path.isfile(root / mark)
-            for mark, names in _COMPANIONS.items()
+        if export_files.owns(part) or any(
+            kind(part.parent).owns(part) for kind in kinds
         ):
-            return root
+            return part.parent
     return None
 
 

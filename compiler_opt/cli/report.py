@@ -3,52 +3,51 @@
 import dataclasses
 import typing
 
-from absl import flags
-
 from compiler_opt.base import files
-from compiler_opt.cli import outputs, shared
+from compiler_opt.cli import options, outputs, shared
+from compiler_opt.trace import finding
 
 if typing.TYPE_CHECKING:
     from compiler_opt.report import reading
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    for name, purpose in {
-        "root_dir": "The folder of a run of train_semisupervised, train_policy or "
-        "tune, or the word pretrained",
-        "scores": "A JSON file from evaluate_policy or compare",
-        "trace": "Traces to measure pretraining runs on, in place of their validation",
-    }.items():
-        flags.DEFINE_multi_string(
-            name, [], f"{purpose}. May be repeated.", flag_values=values
-        )
-    flags.DEFINE_string(
-        "output", None, "The HTML file to write. Required.", flag_values=values
+def define_flags(flags: options.Options) -> None:
+    flags.texts(
+        "root_dir",
+        "The folder of a run of train_semisupervised, train_policy or tune, or the "
+        "word pretrained.",
     )
-    flags.register_validator(
-        "output",
-        lambda name: bool(name) and name.lower().endswith((".html", ".htm")),
-        "name a file such as report.html",
-        flag_values=values,
+    flags.texts("scores", "A JSON file from evaluate_policy or compare.")
+    flags.texts(
+        "trace", "Traces to measure pretraining runs on, in place of their validation."
     )
+    flags.text("output", "The HTML file to write.", needs="a file such as report.html")
+    outputs.define_overwrite(flags)
 
 
-def run(values: flags.FlagValues) -> None:
+def run(values: options.Values) -> None:
     if not values.root_dir and not values.scores:
-        raise flags.Error("there is nothing to report. Give --root_dir or --scores.")
-    inputs = [*values.scores, *values.trace]
-    output = outputs.file("output", values.output, outputs.REPORT, inputs)
-    print(f"Making {output}.", flush=True)
+        raise options.UsageError(
+            "there is nothing to report. Give --root_dir or --scores."
+        )
     from compiler_opt.report import page, reading
 
+    output = outputs.Output(
+        values=values,
+        flag="output",
+        kind="a report",
+        read=page.check,
+        inputs=lambda: [*values.scores, *finding.find(values.trace)],
+    ).file()
+    print(f"Making {output}.", flush=True)
     found = [reading.run(text) for text in values.root_dir]
     found += [reading.scores(files.local_path(text)) for text in values.scores]
     runs = [one for one in found if isinstance(one, reading.Pretraining)]
     if values.trace and not runs:
-        raise flags.Error("--trace needs the --root_dir of a pretraining run.")
+        raise options.UsageError("--trace needs the --root_dir of a pretraining run.")
     if values.trace:
         runs = _measure(runs, values.trace)
-    policies = [one for one in found if isinstance(one, reading.Policy)]
+    policies = [one for one in found if isinstance(one, reading.Scored)]
     programs = [one for one in found if isinstance(one, reading.Measured)]
     files.write_bytes(output, page.render(runs, policies, programs))
     print(f"Wrote {output}.")
@@ -70,11 +69,11 @@ def _measure(
         selection.check_schema(entries, vocabulary.schema)
         selection.announce_numbering(entries, vocabulary.opcodes.numbering)
         seen = findings.Findings(vocabulary.opcodes, member.step)
-        figures, _ = evaluation.Evaluator(member.run, member.model, entries)(seen.add)
+        metrics, _ = evaluation.Evaluator(member.run, member.model, entries)(seen.add)
         measured.append(
             dataclasses.replace(
                 one,
-                figures=figures,
+                metrics=metrics,
                 measured_on=f"step {member.step}, on {', '.join(traces)}",
                 findings=seen.to_json(),
             )

@@ -12,9 +12,9 @@ import sys
 import typing
 from collections.abc import Sequence
 
-from absl import flags
-
-from compiler_opt.base import files, native_logs, pretrained
+from compiler_opt.base import files, native_logs
+from compiler_opt.cli import options
+from compiler_opt.formats import pretrained
 from compiler_opt.runs import folders
 
 if typing.TYPE_CHECKING:
@@ -27,36 +27,27 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
 
 
 def define_traces(
-    values: flags.FlagValues, name: str, purpose: str, required: bool = True
+    flags: options.Options, name: str, purpose: str, required: bool = True
 ) -> None:
-    flags.DEFINE_multi_string(
-        name,
-        None,
-        f"{purpose}: a file, a folder or a quoted glob. "
-        + ("Required; may be repeated." if required else "May be repeated."),
-        flag_values=values,
-        required=required,
+    flags.texts(
+        name, f"{purpose}: a file, a folder or a quoted glob." + " Required." * required
     )
-    flags.DEFINE_boolean(
+    flags.check(name, lambda given: bool(given) or not required, "a trace is required")
+    flags.switch(
         "skip_bad_records",
-        False,
         "Go on past records that are damaged or invalid, and report how many.",
-        flag_values=values,
     )
 
 
-def define_eval_trace(values: flags.FlagValues) -> None:
-    flags.DEFINE_multi_string(
+def define_training(flags: options.Options, config: str) -> None:
+    flags.texts(
         "eval_trace",
-        [],
         "The traces to validate on. Without it, about a tenth of --trace is held out.",
-        flag_values=values,
     )
-
-
-def define_folder(values: flags.FlagValues, name: str, purpose: str) -> None:
-    flags.DEFINE_string(name, None, f"{purpose} Required.", flag_values=values)
-    flags.register_validator(name, bool, "a folder is required", flag_values=values)
+    flags.text(
+        "root_dir", "The run's folder: a new one, or one to resume.", needs="a folder"
+    )
+    define_gin(flags, config)
 
 
 def trained_run(text: str, target: pretrained.Target = str) -> folders.RunFolder:
@@ -64,7 +55,7 @@ def trained_run(text: str, target: pretrained.Target = str) -> folders.RunFolder
     return folders.RunFolder(files.any_path(pretrained.run(text, target)))
 
 
-def target_of_traces(values: flags.FlagValues) -> str:
+def target_of_traces(values: options.Values) -> str:
     """Returns that of the first function in --trace, if it has one."""
     start_tensorflow()
     from compiler_opt.trace import finding, reading
@@ -74,29 +65,19 @@ def target_of_traces(values: flags.FlagValues) -> str:
     return first.numbering.target
 
 
-def define_checkpoint(values: flags.FlagValues, verb: str) -> None:
-    flags.DEFINE_enum(
-        "checkpoint",
-        "best",
-        ["best", "last"],
-        f"Which weights to {verb}; the default is best.",
-        flag_values=values,
-    )
+def define_checkpoint(flags: options.Options, verb: str) -> None:
+    flags.choice("checkpoint", f"Which weights to {verb}.", ["best", "last"])
 
 
-def define_gin(values: flags.FlagValues, default: str = "default.gin") -> None:
-    flags.DEFINE_multi_string(
+def define_gin(flags: options.Options, default: str = "default.gin") -> None:
+    flags.texts(
         "gin_files",
+        "A gin file: a path, or the name of a bundled one. The default is "
+        f"{default}, or for a run that is resumed its own config.gin.",
         [default],
-        "A gin file: a path, or the name of a bundled one. May be repeated. The "
-        f"default is {default}, or for a run that is resumed its own config.gin.",
-        flag_values=values,
     )
-    flags.DEFINE_multi_string(
-        "gin_bindings",
-        [],
-        "A setting that overrides the files, such as train.epochs=2. May be repeated.",
-        flag_values=values,
+    flags.texts(
+        "gin_bindings", "A setting that overrides the files, such as train.epochs=2."
     )
 
 
@@ -151,7 +132,7 @@ def _import_for_good(name: str) -> None:
 
 
 def saved_config(
-    values: flags.FlagValues, folder: folders.Folder
+    values: options.Values, folder: folders.TrainingFolder
 ) -> "config.Inherited | None":
     """Returns what a resume takes over, or None if the folder holds no run yet."""
     from compiler_opt.runs import config
@@ -161,7 +142,7 @@ def saved_config(
 
 
 def parse_gin(
-    values: flags.FlagValues,
+    values: options.Values,
     bindings: Sequence[str] = (),
     inherited: "config.Inherited | None" = None,
     resumes: bool = False,

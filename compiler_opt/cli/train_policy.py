@@ -1,59 +1,50 @@
-"""Trains a policy on what its choices cost in the compiler."""
+"""Trains an allocation policy on what its choices cost in the compiler."""
 
 import signal
 import time
 import typing
 
-from absl import flags
-
 from compiler_opt.base import errors, files
-from compiler_opt.cli import corpus_flags, shared
+from compiler_opt.cli import corpus_flags, options, shared
+from compiler_opt.formats import export_files, policy_files
 from compiler_opt.runs import folders
-from compiler_opt.runtime import export_files, policy_files
 
 if typing.TYPE_CHECKING:
     from compiler_opt.training import checkpoints
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
+def define_flags(flags: options.Options) -> None:
+    flags.text(
         "encoder",
-        policy_files.NO_ENCODER,
         "The encoder that the policy reads: an export or its run's folder, or the "
         "word pretrained, untrained or none. The default is none, or the one that "
         "--warm_start reads.",
-        flag_values=values,
+        policy_files.NO_ENCODER,
     )
-    flags.register_validator("encoder", bool, "give a folder, or none", values)
-    flags.DEFINE_string(
+    flags.check("encoder", bool, "give a folder, or none")
+    flags.text(
         "warm_start",
-        None,
         "A policy, its run, or the word pretrained, whose weights a new run starts "
         "from. The run is then of the same kind.",
-        flag_values=values,
     )
-    flags.register_validator("warm_start", lambda v: v != "", "give a folder", values)
+    flags.check("warm_start", lambda text: text != "", "give a folder")
     shared.define_traces(
-        values, "trace", "The traces that an eviction policy imitates", required=False
+        flags, "trace", "The traces that an eviction policy imitates", required=False
     )
-    shared.define_eval_trace(values)
-    shared.define_folder(
-        values, "root_dir", "The run's folder: a new one, or one to resume."
-    )
-    shared.define_gin(values, "policy.gin")
-    corpus_flags.define(values, several=True, required=False)
-    flags.DEFINE_multi_string(
+    shared.define_training(flags, "policy.gin")
+    corpus_flags.define(flags, several=True, required=False)
+    flags.texts(
         "eval_data_path",
-        [],
         "The projects that choose the best policy. Without it, about a tenth of "
         "--data_path is held out.",
-        flag_values=values,
     )
 
 
-def run(values: flags.FlagValues) -> None:
+def run(values: options.Values) -> None:
     if values.eval_data_path and not values.data_path:
-        raise flags.Error("--eval_data_path needs --data_path, the code to improve on.")
+        raise options.UsageError(
+            "--eval_data_path needs --data_path, the code to improve on."
+        )
     started = time.monotonic()
     folder = folders.PolicyFolder(files.local_path(values.root_dir))
     source = policy_files.named(values.warm_start) if values.warm_start else None
@@ -65,7 +56,7 @@ def run(values: flags.FlagValues) -> None:
     if source and source.acts_on == policy_files.RANGES:
         values.set_default("gin_files", ["ranges.gin"])
     with folder.taken(), folders.recording() as log:
-        training = corpus_flags.load_corpora(values, values.data_path or [])
+        training = corpus_flags.load_corpora(values, values.data_path)
         validation = corpus_flags.load_corpora(values, values.eval_data_path)
         compiler = corpus_flags.find_compiler(values) if training else None
         shared.start_tensorflow()
@@ -73,6 +64,8 @@ def run(values: flags.FlagValues) -> None:
         from compiler_opt.policy import code as code_lib
         from compiler_opt.policy import rollouts
         from compiler_opt.policy import run as run_lib
+        from compiler_opt.policy.evictions import method as evictions
+        from compiler_opt.policy.ranges import method as ranges
         from compiler_opt.training import devices
 
         devices.warn_of_idle_gpus()
@@ -82,17 +75,18 @@ def run(values: flags.FlagValues) -> None:
         if compiler:
             runner = rollouts.Rollouts(compiler, corpus_flags.num_workers(values))
             code = code_lib.Code(training, validation, runner)
-        request = run_lib.Request(
+        request = run_lib.PolicyRequest(
             encoder=encoder,
             warm_start=source,
             traces=split.Traces(
-                values.trace or [], values.eval_trace, values.skip_bad_records
+                values.trace, values.eval_trace, values.skip_bad_records
             ),
             code=code,
             started=started,
         )
         try:
-            state = run_lib.train(folder, request, log)
+            run = run_lib.PolicyRun(folder, request, log)
+            state = (ranges if run.settings.ranges else evictions).train(run)
         except KeyboardInterrupt:
             raise errors.StoppedError(
                 "Stopped. The same command resumes the run.", signal.SIGINT

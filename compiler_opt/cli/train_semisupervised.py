@@ -5,10 +5,8 @@ import json
 import time
 import typing
 
-from absl import flags
-
 from compiler_opt.base import files, urls
-from compiler_opt.cli import shared
+from compiler_opt.cli import options, shared
 from compiler_opt.runs import folders
 from compiler_opt.training import tf_config
 
@@ -16,58 +14,40 @@ if typing.TYPE_CHECKING:
     from compiler_opt.training import devices as devices_lib
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    shared.define_traces(values, "trace", "The traces to train on")
-    shared.define_eval_trace(values)
-    shared.define_folder(
-        values, "root_dir", "The run's folder: a new one, or one to resume."
-    )
-    shared.define_gin(values)
-    flags.DEFINE_string(
-        "vocab_dir",
-        None,
-        "A folder of .buckets files, from generate_vocab or ml-compiler-opt, to use "
-        "instead of the training split's quantiles.",
-        flag_values=values,
-    )
-    flags.DEFINE_string(
-        "tpu",
-        None,
-        "The TPU to train on: local, grpc://host:port or a Cloud TPU's name.",
-        flag_values=values,
-    )
-    flags.DEFINE_integer(
-        "num_devices",
-        None,
-        "How many local devices share each batch. The default is all GPUs, or a CPU.",
-        lower_bound=1,
-        upper_bound=256,
-        flag_values=values,
-    )
-    flags.DEFINE_integer(
-        "join_timeout",
-        60,
-        "The seconds to wait for the other workers in TF_CONFIG. The default is 60.",
-        lower_bound=1,
-        upper_bound=10**6,
-        flag_values=values,
-    )
-    flags.DEFINE_string(
+def define_flags(flags: options.Options) -> None:
+    shared.define_traces(flags, "trace", "The traces to train on")
+    shared.define_training(flags, "default.gin")
+    flags.text(
         "warm_start",
-        None,
         "Another run's folder, or the word pretrained, whose best weights a new run "
         "starts from.",
-        flag_values=values,
     )
-    flags.DEFINE_string(
+    flags.text(
+        "vocab_dir",
+        "A folder of .buckets files, from generate_vocab or ml-compiler-opt, to use "
+        "instead of the training split's quantiles.",
+    )
+    flags.text(
         "cache_dir",
-        None,
         "A folder that keeps the checked and prepared traces, for later runs.",
-        flag_values=values,
+    )
+    flags.integer(
+        "num_devices",
+        "How many local devices share each batch. The default is all GPUs, or a CPU.",
+        high=256,
+    )
+    flags.text(
+        "tpu", "The TPU to train on: local, grpc://host:port or a Cloud TPU's name."
+    )
+    flags.integer(
+        "join_timeout",
+        "The seconds to wait for the other workers in TF_CONFIG.",
+        default=60,
+        high=10**6,
     )
 
 
-def run(values: flags.FlagValues) -> None:
+def run(values: options.Values) -> None:
     started = time.monotonic()
     folder = folders.RunFolder(files.any_path(values.root_dir))
     workers = tf_config.read()
@@ -90,7 +70,7 @@ def run(values: flags.FlagValues) -> None:
 
 
 def _train(
-    values: flags.FlagValues,
+    values: options.Values,
     folder: folders.RunFolder,
     devices: "devices_lib.Devices",
     log: folders.RunLog,

@@ -1,57 +1,60 @@
 """Searches for a leaner allocation of your program's hot functions."""
 
+import math
 import shlex
 
-from absl import flags
-
 from compiler_opt.base import files
-from compiler_opt.cli import corpus_flags, policy_flags, program_flags
-from compiler_opt.programs import tuning, verdict
+from compiler_opt.clang import plugin
+from compiler_opt.cli import corpus_flags, options, policy_flags, program_flags
+from compiler_opt.measure import verdict
+from compiler_opt.tune import tuning
 
 
-def define_flags(values: flags.FlagValues) -> None:
+def define_flags(flags: options.Options) -> None:
     program_flags.define(
-        values, "A .profdata file of your own. By default one is made with --run."
+        flags, "A .profdata file of your own. By default one is made with --run."
     )
-    flags.DEFINE_string(
+    flags.text(
         "root_dir",
-        None,
-        "The folder for the result, which --policy_path then takes. Required.",
-        flag_values=values,
+        "The folder for the result, which --policy_path then takes.",
+        needs="a folder",
     )
-    flags.register_validator("root_dir", bool, "a folder is required", values)
-    policy_flags.define(values, "A policy to start from", required=False)
-    flags.DEFINE_boolean(
+    policy_flags.define(flags, "A policy to start from", required=False)
+    flags.switch(
         "guided",
-        True,
         "Let the pretrained policy propose plans, unless --policy_path is a policy.",
-        flag_values=values,
+        default=True,
     )
-    program_flags.define_seconds(
-        values, "max_seconds", 120, "the search may take, beside the builds"
+    flags.positive(
+        "max_seconds", "The seconds that the search may take, beside the builds.", 120
     )
-    flags.DEFINE_integer(
-        "num_workers",
-        None,
-        "How many trials run at once. The default is one for each core.",
-        lower_bound=1,
-        flag_values=values,
+    flags.integer(
+        "max_trials",
+        "The trials that the search may make. It then has no time limit, unless you "
+        "give --max_seconds too.",
+        low=0,
+    )
+    flags.integer(
+        "num_workers", "How many trials run at once. The default is one for each core."
     )
 
 
-def run(values: flags.FlagValues) -> None:
-    request = tuning.Request(
+def run(values: options.Values) -> None:
+    by_trials = values.max_trials is not None
+    by_time = values["max_seconds"].present or not by_trials
+    request = tuning.TuningRequest(
         commands=program_flags.commands(values),
         root=files.local_path(values.root_dir),
         profile=program_flags.profile(values),
         start=policy_flags.load(values) if values.policy_path else None,
         guided=values.guided,
         names=policy_flags.names(values),
-        max_seconds=values.max_seconds,
+        max_seconds=values.max_seconds if by_time else math.inf,
+        max_trials=values.max_trials if by_trials else math.inf,
         workers=corpus_flags.num_workers(values),
         rounds=values.rounds,
     )
-    metrics = tuning.tune(request, *program_flags.find_compiler(values))
+    metrics = tuning.tune(request, *plugin.find(values.clang_path))
     flag = shlex.quote(f"--policy_path={request.root}")
     if not metrics["tuned_functions"]:
         print(

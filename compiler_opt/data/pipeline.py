@@ -30,7 +30,7 @@ _DAMAGE = (
 )
 
 
-class Place(NamedTuple):
+class WorkerPlace(NamedTuple):
     """This process's place among those that train. Worker 0 is the chief."""
 
     worker: int = 0
@@ -62,7 +62,7 @@ class Pipeline:
         batch_size: int,
         settings: settings_lib.DataSettings,
         shuffle: bool,
-        place: Place = Place(),  # noqa: B008
+        place: WorkerPlace = WorkerPlace(),  # noqa: B008
         cache_dir: pathlib.Path | None = None,
         lists: Sequence[str] = (),
     ) -> None:
@@ -178,7 +178,7 @@ class Pipeline:
             groups = groups.flat_map(self._split_to_fit)
         return groups.map(lambda group: (group, seed))
 
-    def _split_to_fit(self, group: streaks.Rows) -> tf.data.Dataset:
+    def _split_to_fit(self, group: streaks.DecisionRows) -> tf.data.Dataset:
         """Returns parts, mostly just one, that fit the static shape everywhere."""
         shape = self._batcher.static_shape
         assert shape
@@ -194,7 +194,7 @@ class Pipeline:
             tf.ensure_shape(parts, [None, 2])
         ).map(lambda part: group.take(tf.range(part[0], part[1])))
 
-    def _input(self, group: streaks.Rows, seed: tf.Tensor) -> Input:
+    def _input(self, group: streaks.DecisionRows, seed: tf.Tensor) -> Input:
         own = tf.where(group.worker == self._place.worker)[:, 0]
         size = (tf.size(own) - 1) // self._place.replicas + 1
         batches = tuple(

@@ -34,7 +34,7 @@ _BODY = {
 }
 
 
-class Rows(NamedTuple):
+class DecisionRows(NamedTuple):
     """B decisions before parsing. Those of a streak are adjacent."""
 
     body: tf.Tensor  # string [B], of the decision's streak.
@@ -42,8 +42,8 @@ class Rows(NamedTuple):
     worker: tf.Tensor  # int32 [B].
     counts: tf.Tensor  # int32 [B, C].
 
-    def take(self, indices: tf.Tensor) -> "Rows":
-        return Rows._make(tf.gather(values, indices) for values in self)
+    def take(self, indices: tf.Tensor) -> "DecisionRows":
+        return DecisionRows._make(tf.gather(values, indices) for values in self)
 
 
 class Labels(NamedTuple):
@@ -153,21 +153,21 @@ class Format:
             words.view(np.float32)[:, channel] = parsed.instructions[name]
         return words
 
-    def rows(self, records: tf.Tensor) -> Rows:
+    def rows(self, records: tf.Tensor) -> DecisionRows:
         """Gives each decision of some records a row."""
         width = self.vocabulary.schema.columns
         fields = _fields(records, ("worker", "counts", "body"))
         lengths = _sizes(fields["counts"], tf.int32) // width
         rows = tf.ragged.range(lengths)
         streaks = rows.value_rowids()
-        return Rows(
+        return DecisionRows(
             body=tf.gather(fields["body"], streaks),
             row=rows.values,
             worker=tf.gather(_joined(fields["worker"], tf.int32), streaks),
             counts=tf.reshape(_joined(fields["counts"], tf.int32), [-1, width]),
         )
 
-    def parse(self, rows: Rows) -> Decisions:
+    def parse(self, rows: DecisionRows) -> Decisions:
         """Parses each streak once, and gives each decision its successor's targets."""
         schema = self.vocabulary.schema
         begins = (rows.row == 0) | (tf.range(tf.size(rows.row)) == 0)

@@ -5,6 +5,7 @@ ml-compiler-opt, and `vocabulary.json` with the features and the opcodes.
 """
 
 import dataclasses
+import pathlib
 import urllib.parse
 from collections.abc import Mapping
 
@@ -54,6 +55,14 @@ class Vocabulary:
 def buckets_path(folder: urls.Path, feature: str) -> urls.Path:
     # A feature's name comes from a trace, and must not lead out of the folder.
     return folder / f"{urllib.parse.quote(feature, safe='')}.buckets"
+
+
+def file_names(vocabulary: Vocabulary) -> list[str]:
+    here = pathlib.Path()
+    return [
+        DESCRIPTION,
+        *(buckets_path(here, name).name for name in vocabulary.quantiles),
+    ]
 
 
 def read_buckets(path: urls.Path) -> np.ndarray:

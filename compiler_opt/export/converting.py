@@ -10,7 +10,8 @@ import tensorflow as tf
 from tensorflow.lite.tools import flatbuffer_utils
 
 from compiler_opt.base import errors, files, native_logs, urls
-from compiler_opt.runtime import export_files, tflite
+from compiler_opt.formats import export_files
+from compiler_opt.runtime import tflite
 
 _LLVM_TYPES = {"float32": "float", "int64": "int64_t"}
 

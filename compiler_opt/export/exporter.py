@@ -12,31 +12,11 @@ from compiler_opt.data import normalization
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.export import converting, llvm_rules, parity, serving
+from compiler_opt.formats import export_files
 from compiler_opt.model import encoder as encoder_lib
-from compiler_opt.runtime import export_files, tflite
+from compiler_opt.runtime import tflite
 
 _MODELS = (export_files.MODEL, export_files.COLUMNS_MODEL)
-_CONTENTS = {
-    *_MODELS,
-    export_files.OUTPUT_SPEC,
-    export_files.METADATA,
-    "saved_model.pb",
-    "fingerprint.pb",
-    "variables",
-    "assets",
-}
-
-
-def check_destination(folder: pathlib.Path) -> None:
-    """Fails unless an export, which replaces its whole folder, would lose nothing."""
-    held = {path.name for path in folder.iterdir()} if folder.exists() else set()
-    if held and not (held <= _CONTENTS and export_files.COLUMNS_MODEL in held):
-        problem = "holds files that are not an export's"
-    elif folder.resolve() == pathlib.Path.cwd():
-        problem = "is the working directory"
-    else:
-        return
-    raise errors.UserError(f"{folder} {problem}. Give --output_dir a new folder.")
 
 
 def is_whole(folder: pathlib.Path) -> bool:

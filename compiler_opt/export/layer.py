@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from compiler_opt.base import errors
 from compiler_opt.export import converting, serving
-from compiler_opt.runtime import export_files
+from compiler_opt.formats import export_files
 from compiler_opt.schema import features
 
 

@@ -10,8 +10,8 @@ import pathlib
 
 from ai_edge_litert import schema_py_generated as flatbuffer
 
-from compiler_opt.runtime import policy_files
-from compiler_opt.runtime.export_files import MODEL, OUTPUT_SPEC
+from compiler_opt.formats import policy_files
+from compiler_opt.formats.export_files import MODEL, OUTPUT_SPEC
 from compiler_opt.schema import features
 
 _TYPES = {

@@ -5,9 +5,10 @@ import numpy as np
 from compiler_opt.data import normalization
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
+from compiler_opt.formats import export_files
 from compiler_opt.model import encoder as encoder_lib
 from compiler_opt.model import layouts
-from compiler_opt.runtime import export_files, tflite
+from compiler_opt.runtime import tflite
 from compiler_opt.schema import features, opcodes
 
 TOLERANCE = 1e-4

@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from compiler_opt.data import normalization
 from compiler_opt.data import vocabulary as vocabulary_lib
+from compiler_opt.formats import export_files
 from compiler_opt.model import encoder as encoder_lib
 from compiler_opt.model import layouts
-from compiler_opt.runtime import export_files, tflite
+from compiler_opt.runtime import tflite
 from compiler_opt.schema import features, opcodes
 
 COLUMNS_SIGNATURE = "columns"

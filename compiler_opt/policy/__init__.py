@@ -1,1 +1,1 @@
-"""Eviction policies: the network, imitation, and improvement in the compiler."""
+"""Training a policy in rounds of trials, and what its two kinds share."""

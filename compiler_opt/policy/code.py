@@ -5,10 +5,10 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
-from compiler_opt.base import files, hashing
+from compiler_opt.base import files, hashing, processes
+from compiler_opt.clang import jobs, module
 from compiler_opt.data import split
-from compiler_opt.driver import excerpts
-from compiler_opt.llvm import jobs, module, processes
+from compiler_opt.policy import excerpts
 from compiler_opt.policy import rollouts as rollouts_lib
 from compiler_opt.runs import folders
 

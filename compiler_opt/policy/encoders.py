@@ -16,8 +16,8 @@ from compiler_opt.data import (
 )
 from compiler_opt.data import settings as data_settings
 from compiler_opt.export import exporter
+from compiler_opt.formats import export_files, policy_files
 from compiler_opt.model import pretraining
-from compiler_opt.runtime import export_files, policy_files
 from compiler_opt.trace import index
 
 

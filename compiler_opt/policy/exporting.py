@@ -1,24 +1,16 @@
-"""Writes a policy's files. docs/policy.md describes them."""
+"""Writes the files that every policy has. docs/policy.md describes them."""
 
 import json
 import pathlib
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from compiler_opt import __version__
 from compiler_opt.base import errors, files, urls
-from compiler_opt.export import converting, exporter, layer, llvm_rules
-from compiler_opt.policy import batches, examples
-from compiler_opt.policy import model as model_lib
-from compiler_opt.runtime import encoder as encoder_lib
-from compiler_opt.runtime import export_files, policy_files, tflite
-from compiler_opt.schema import features, opcodes
-
-# Of a logit, relative to the largest. Steep inputs magnify rounding.
-_TOLERANCE = 1e-2
-_CHECKED = 16
+from compiler_opt.export import converting, exporter, layer
+from compiler_opt.formats import export_files, policy_files
+from compiler_opt.schema import opcodes
 
 
 def save(
@@ -68,109 +60,3 @@ def write_metadata(
         "sha256": policy_files.checksums(folder),
     }
     files.write_json(folder / export_files.METADATA, {**details, **metadata})
-
-
-class Exporter:
-    """Exports one policy, with the weights that it has at each call."""
-
-    def __init__(
-        self,
-        model: model_lib.Model,
-        numbering: opcodes.Numbering,
-        sample: examples.Examples,
-        logits: bool = True,
-    ) -> None:
-        """Every export is compared with Keras on some decisions of `sample`."""
-        self._logits = logits
-        self._model = model
-        self._numbering = numbering
-        self._sample = sample
-        self._columns = columns = sample.legal.shape[1]
-        self._specs = {
-            name: tf.TensorSpec(
-                [1] if name == "progress" else [1, columns],
-                tf.int64 if name in features.INTEGER_STATE else tf.float32,
-                name,
-            )
-            for name in (features.MASK, *features.STATE)
-        }
-        if model.export:
-            name, size = policy_files.ENCODING, model.export.encoding_size
-            self._specs[name] = tf.TensorSpec([1, columns, size], name=name)
-        self._module = tf.Module()
-        self._module.weights = [weight.value for weight in model.network.weights]
-        traced = tf.function(self._action, autograph=False)
-        self._signature = traced.get_concrete_function(**self._specs)
-
-    def _action(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        shape = [1, self._columns]
-        state = [
-            tf.cast(inputs[name], tf.float32)
-            if name != "progress"
-            else tf.zeros(shape) + inputs[name]
-            for name in features.STATE
-        ]
-        logits = self._model.network(
-            tf.stack(state, axis=2),
-            tf.not_equal(inputs[features.MASK], 0),
-            tf.constant(batches.positions(self._columns)[None]),
-            inputs.get(policy_files.ENCODING),
-        )
-        outputs = {features.ACTION: tf.argmax(logits, 1)}
-        return outputs | {policy_files.LOGITS: logits} if self._logits else outputs
-
-    def export(
-        self, destinations: Sequence[urls.Path], details: Mapping[str, object]
-    ) -> None:
-        """Makes copies of one export, which appear only if it passes every check."""
-        with converting.staging(destinations) as folder:
-            outputs = features.ACTION, policy_files.LOGITS
-            save(self._module, self._signature, outputs[: 1 + self._logits], folder)
-            add_encoder(self._model.export, self._model.encoder, folder)
-            faults = llvm_rules.violations(folder) + self._disagreements(folder)
-            if not self._model.export and self._columns == llvm_rules.COLUMNS:
-                faults += llvm_rules.policy_violations(folder)
-            refuse(destinations[0], faults)
-            version = {"format_version": policy_files.EVICTIONS_FORMAT_VERSION}
-            write_metadata(folder, self._numbering, {**version, **details})
-
-    def _disagreements(self, folder: pathlib.Path) -> list[str]:
-        """Runs the files as a host does, on real decisions and on ones full of NaN."""
-        chosen = np.unique(np.linspace(0, len(self._sample) - 1, _CHECKED, dtype=int))
-        view = batches.View(self._sample)
-        batch = view.batch(chosen, compact=False)
-        expected = self._model.logits(batch, view)
-        inputs = {n: batch.state[:, :, i] for i, n in enumerate(features.STATE)}
-        inputs["progress"] = inputs["progress"].max(axis=1)
-        inputs[features.MASK] = batch.legal
-        if self._model.export:
-            encoder = encoder_lib.Encoder(
-                export_files.find(folder / policy_files.ENCODER)
-            )
-            encodings = [
-                encoder.column(view.rows(i).tobytes()) for i in batch.column.flat
-            ]
-            inputs[policy_files.ENCODING] = np.reshape(
-                encodings, (*batch.legal.shape, -1)
-            )
-
-        model, faults = tflite.Model(folder / export_files.MODEL), set()
-        for i, legal in enumerate(batch.legal):
-            real = {
-                name: inputs[name][i : i + 1].astype(spec.dtype.as_numpy_dtype)
-                for name, spec in self._specs.items()
-            }
-            outputs = model(real)
-            # With no logits to compare, its column must be as good as Keras's.
-            chosen_logit = expected[i][outputs[features.ACTION][0]]
-            difference = np.array([expected[i].max() - chosen_logit])
-            if self._logits:
-                difference = np.abs(outputs[policy_files.LOGITS][0] - expected[i])[
-                    legal
-                ]
-            if not difference.max() <= _TOLERANCE * (1 + abs(expected[i][legal]).max()):
-                faults.add("LiteRT and Keras differ")
-            broken = {n: v * np.nan for n, v in real.items() if v.dtype.kind == "f"}
-            if not legal[model(real | broken)[features.ACTION][0]]:
-                faults.add("NaN makes it choose an illegal column")
-        return sorted(faults)

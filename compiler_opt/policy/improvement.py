@@ -19,13 +19,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from compiler_opt.base import errors, files, urls
-from compiler_opt.driver import excerpts as excerpts_lib
-from compiler_opt.driver import scorecard
+from compiler_opt.formats import policy_files, results
+from compiler_opt.policy import excerpts as excerpts_lib
 from compiler_opt.policy import rollouts as rollouts_lib
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.runs import events, folders
-from compiler_opt.runtime import policy_files
-from compiler_opt.schema import figures
 from compiler_opt.training import checkpoints, loop
 
 _log = logging.getLogger(__name__)
@@ -55,7 +53,7 @@ class Method(abc.ABC):
         number: int,
         until: float,
         path: pathlib.Path,
-    ) -> scorecard.Figures:
+    ) -> results.Metrics:
         """Saves round `number`'s trials, and returns metrics; or neither, for none."""
 
     @abc.abstractmethod
@@ -79,7 +77,7 @@ def best_round(rounds: list[checkpoints.Line]) -> checkpoints.Line:
 
 def fit(
     task: loop.Task, settings: settings_lib.Settings, optimizer: Sequence[np.ndarray]
-) -> scorecard.Figures:
+) -> results.Metrics:
     """Runs a round's epochs on what the task was given, from that optimizer state."""
     task.step.optimizer.set_weights(optimizer)
     own = dataclasses.replace(
@@ -102,7 +100,7 @@ def _fit_round(
     settings: settings_lib.Settings,
     folder: folders.PolicyFolder,
     optimizer: Sequence[np.ndarray],
-) -> scorecard.Figures:
+) -> results.Metrics:
     """Fits to the trials up to that round. The model has its starting weights."""
     method.use([folder.round_trials(n + 1) for n in range(number)])
     return fit(method.task, settings, optimizer)
@@ -187,7 +185,7 @@ class Improver:
                 self._finish(number, train, started)
                 self._closing_seconds = time.monotonic() - explored
 
-    def _finish(self, number: int, train: scorecard.Figures, started: float) -> None:
+    def _finish(self, number: int, train: results.Metrics, started: float) -> None:
         state, folder = self.start.state, self.folder
         if number:
             train |= self._fit(number)
@@ -200,8 +198,7 @@ class Improver:
         is_best = best_round([*state.rounds, record]) is record
         if is_best:
             files.copy_folder(self._latest, folder.saved_policy)
-            header = {"format_version": figures.SCORES_VERSION, "round": number}
-            files.write_json(folder.scores, header | scores)
+            results.SCORES.write(folder.scores, {"round": number, **scores})
         state.rounds.append(record)
         for writer, metrics in (
             (self._train_events, train),
@@ -230,7 +227,7 @@ class Improver:
             policy_files.find(self._latest), self.folder.bundle
         )
 
-    def _explore(self, number: int, until: float) -> scorecard.Figures:
+    def _explore(self, number: int, until: float) -> results.Metrics:
         """Returns nothing if there is no time for a trial."""
         path = self.folder.round_trials(number)
         # Written last, so it says that the trials are whole.
@@ -263,14 +260,14 @@ class Improver:
             for part in np.array_split(order, max(min(parts, order.size), 1)):
                 yield hot + [rest[i] for i in part]
 
-    def _fit(self, number: int) -> scorecard.Figures:
+    def _fit(self, number: int) -> results.Metrics:
         checkpoints.set_weights(self.method.task.step.model, self.start.best)
         return _fit_round(
             number, self.method, self.settings, self.folder, self._fresh_optimizer
         )
 
 
-def _scalars(metrics: scorecard.Figures) -> dict[str, float]:
+def _scalars(metrics: results.Metrics) -> dict[str, float]:
     return {
         f"improvement/{name}": value
         for name, value in metrics.items()

@@ -1,27 +1,41 @@
-"""What a policy is trained to do. Each function returns a loss a decision, [B]."""
+"""What gin's improvement.objective may be. Each returns a loss a decision, [B]."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import gin
+import numpy as np
 import tensorflow as tf
 
 from compiler_opt.base import checks
 from compiler_opt.model import layouts
-from compiler_opt.policy import batches
 
-Objective = Callable[[tf.Tensor, batches.Batch], tf.Tensor]
+
+class DecisionBatch(NamedTuple):
+    """B decisions of C places; Examples and EvictionNetwork describe the fields."""
+
+    legal: np.ndarray
+    teacher: np.ndarray
+    weight: np.ndarray
+    state: np.ndarray
+    outcome: np.ndarray
+    column: np.ndarray
+    position: np.ndarray
+
+
+Objective = Callable[[tf.Tensor, DecisionBatch], tf.Tensor]
 
 # Outcomes are logarithms of costs, so these are per cent.
 _SCALE = 100.0
 
 
-def imitation(logits: tf.Tensor, batch: batches.Batch) -> tf.Tensor:
+def imitation(logits: tf.Tensor, batch: DecisionBatch) -> tf.Tensor:
     """The cross-entropy of the heuristic's column, if it has one."""
     labels = tf.one_hot(batch.teacher, tf.shape(logits)[1])
     return -tf.reduce_sum(labels * tf.nn.log_softmax(logits), 1)
 
 
-def _regrets(batch: batches.Batch) -> tuple[tf.Tensor, tf.Tensor]:
+def _regrets(batch: DecisionBatch) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns which columns were tried, and how much worse than the best each did."""
     tried = tf.math.is_finite(batch.outcome)
     outcome = tf.where(tried, batch.outcome, -layouts.EXCLUDED)
@@ -40,7 +54,7 @@ def _tempered(name: str, differences: tf.Tensor, power: float) -> tf.Tensor:
 
 
 @gin.configurable(allowlist=["power"])
-def ranking(logits: tf.Tensor, batch: batches.Batch, power: float = 0.3) -> tf.Tensor:
+def ranking(logits: tf.Tensor, batch: DecisionBatch, power: float = 0.3) -> tf.Tensor:
     """Puts each pair of tried columns in order, the harder the more is at stake."""
     tried, regret = _regrets(batch)
     both = tried[:, :, None] & tried[:, None, :]
@@ -52,7 +66,7 @@ def ranking(logits: tf.Tensor, batch: batches.Batch, power: float = 0.3) -> tf.T
 
 @gin.configurable(allowlist=["power"])
 def expected_regret(
-    logits: tf.Tensor, batch: batches.Batch, power: float = 0.3
+    logits: tf.Tensor, batch: DecisionBatch, power: float = 0.3
 ) -> tf.Tensor:
     """A policy gradient that is exact over the tried columns."""
     tried, regret = _regrets(batch)
@@ -62,7 +76,7 @@ def expected_regret(
 
 @gin.configurable(allowlist=["power"])
 def weighted_imitation(
-    logits: tf.Tensor, batch: batches.Batch, power: float = 0.3
+    logits: tf.Tensor, batch: DecisionBatch, power: float = 0.3
 ) -> tf.Tensor:
     """Imitates each tried column, weighted by how much it beat the worst."""
     tried, regret = _regrets(batch)
@@ -75,7 +89,7 @@ def check(name: str, objective: Objective) -> None:
     """Tries it on one decision of two columns."""
     checks.function(name, objective, 2, "@expected_regret")
     pair = tf.constant([[0.0, 1.0]])
-    batch = batches.Batch(
+    batch = DecisionBatch(
         pair < 2,
         tf.zeros(1, tf.int32),
         tf.ones(1),

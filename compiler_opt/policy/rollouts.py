@@ -1,9 +1,9 @@
 """Compiles excerpts under a policy, and measures it on them."""
 
-import collections
 import dataclasses
 import logging
 import math
+import os
 import pathlib
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,13 +11,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from compiler_opt.base import errors, files, progress
-from compiler_opt.driver import excerpts as excerpts_lib
-from compiler_opt.driver import policies, ratios, scorecard, workers
-from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import host, processes
-from compiler_opt.llvm import module as module_lib
-from compiler_opt.runtime import export_files, policy_files
+from compiler_opt.base import errors, files, processes, progress, workers
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.clang import host, policies
+from compiler_opt.clang import module as module_lib
+from compiler_opt.formats import export_files, policy_files, results
+from compiler_opt.measure import costs, scorecard
+from compiler_opt.policy import excerpts as excerpts_lib
 
 _log = logging.getLogger(__name__)
 _T = TypeVar("_T")
@@ -40,7 +40,7 @@ class Rollouts:
         compiler = policy.applied_by(self.compiler, folder)
         return Rollouts(compiler, self.num_workers, saved.encoder)
 
-    def score(self, excerpts: Excerpts) -> scorecard.Figures:
+    def score(self, excerpts: Excerpts) -> results.Metrics:
         rows = []
         for excerpt, allocations in self.each(
             "validating", excerpts, self.allocate, must_pass=True
@@ -79,9 +79,9 @@ class Rollouts:
 
         with (
             progress.Progress(title, count(excerpts), "functions") as bar,
-            workers.in_order(attempt, excerpts, self.num_workers) as results,
+            workers.in_order(attempt, excerpts, self.num_workers) as done,
         ):
-            for excerpt, result in zip(excerpts, results, strict=True):
+            for excerpt, result in zip(excerpts, done, strict=True):
                 if result is None:
                     continue
                 bar.advance(len(excerpt.default), excerpt.project)
@@ -104,33 +104,29 @@ def count(excerpts: Excerpts) -> int:
 
 def against_default(
     excerpt: excerpts_lib.Excerpt, allocations: list[compiler_lib.Allocation]
-) -> list[scorecard.Figures]:
+) -> list[costs.Row]:
     by_name = {one.name: one for one in allocations}
     return [
-        scorecard.function_row(
-            excerpt.project, excerpt.module.name, before, by_name[name]
+        costs.row(
+            project=excerpt.project,
+            module=excerpt.module.name,
+            function=os.fsdecode(name),
+            default=vars(before),
+            policy=vars(by_name[name]),
         )
         | {"weight": excerpt.weights[name]}
         for name, before in excerpt.default.items()
     ]
 
 
-def summary(rows: Sequence[scorecard.Figures]) -> scorecard.Figures:
+def summary(rows: Sequence[costs.Row]) -> results.Metrics:
     """Adds the costs to the scores: as a weighted mean, and as evaluate_policy's."""
-    totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
-    profiled = {row["project"] for row in rows if row["entry_count"]}
-    for row in rows:
-        calls = (row["entry_count"] or 0) if row["project"] in profiled else 1
-        totals[row["project"]] += (
-            calls * row["default_cost"],
-            calls * row["policy_cost"],
-        )
     logs = np.log([row["cost_ratio"] for row in rows])
     weights = [row["weight"] for row in rows]
     return scorecard.scores(rows) | {
         "cost_ratio_geomean": math.exp(
             np.average(logs, weights=weights if any(weights) else None)
         ),
-        "cost_ratio": ratios.geomean([new / old for old, new in totals.values()]),
-        "profiled": len(profiled) == len(totals),
+        "cost_ratio": costs.ratio(rows),
+        "profiled": costs.is_profiled(rows),
     }

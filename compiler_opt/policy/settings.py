@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import gin
 
 from compiler_opt.base import checks
+from compiler_opt.formats import policy_files, tuning_files
 from compiler_opt.policy import objectives
-from compiler_opt.runtime import policy_files, tuning_files
 from compiler_opt.training import settings as training_settings
 
 _ONLY_OF_PRETRAINING = ("precision", "static_shapes", "cache_dir")
@@ -15,7 +15,7 @@ _ONLY_OF_PRETRAINING = ("precision", "static_shapes", "cache_dir")
 
 @gin.configurable("policy")
 @dataclasses.dataclass(frozen=True)
-class Policy:
+class PolicySettings:
     acts_on: str = policy_files.EVICTIONS
     fine_tune: bool = False
     exports_logits: bool = True
@@ -114,7 +114,7 @@ class Ranges:
 @dataclasses.dataclass(frozen=True)
 class Settings:
     train: training_settings.TrainSettings
-    policy: Policy
+    policy: PolicySettings
     improvement: Improvement
     ranges: Ranges | None
 
@@ -130,7 +130,7 @@ def load() -> Settings:
             value,
             f"{field.default!r}, as only pretraining has this setting",
         )
-    policy, improvement = Policy(), Improvement()
+    policy, improvement = PolicySettings(), Improvement()
     if policy.acts_on == policy_files.EVICTIONS:
         return Settings(train, policy, improvement, None)
     checks.require(

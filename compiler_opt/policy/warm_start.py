@@ -1,19 +1,21 @@
 """Gives a new policy the weights of an exported one."""
 
+from collections.abc import Callable
+
+import keras
 import numpy as np
 
 from compiler_opt.base import errors
 from compiler_opt.export import converting
-from compiler_opt.policy import model
+from compiler_opt.formats import export_files, policy_files
 from compiler_opt.policy import settings as settings_lib
-from compiler_opt.policy.ranges import network
-from compiler_opt.runtime import export_files, policy_files
 
 
 def check(
     source: policy_files.SavedPolicy,
     settings: settings_lib.Settings,
     encoder: export_files.Export | None,
+    new_network: Callable[[int], keras.layers.Layer],
 ) -> None:
     """Fails unless a network with these settings and this encoder can take over."""
     if source.acts_on != settings.policy.acts_on:
@@ -30,11 +32,7 @@ def check(
             f"{ours}. Leave out --encoder, or give one that was warm-started from that "
             "policy's."
         )
-    new = (
-        network.Network(ours, settings.policy.width, settings.ranges.members)
-        if settings.ranges
-        else model.new_network(encoder, settings.policy)
-    )
+    new = new_network(ours)
     if [w.shape for w in weights(source)] != [tuple(w.shape) for w in new.weights]:
         other = "ranges.members" if settings.ranges else "policy.layers"
         raise errors.UserError(

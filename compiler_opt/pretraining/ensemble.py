@@ -44,7 +44,7 @@ class Member:
 
 
 @dataclasses.dataclass(frozen=True)
-class Result:
+class Evaluated:
     apart: list[losses.Metrics]
     together: losses.Metrics
     choices: predictions_lib.Choices  # The ensemble's.
@@ -59,7 +59,7 @@ def check_predicts_actions(members: Sequence[Member]) -> None:
             )
 
 
-def evaluate(members: Sequence[Member], entries: Sequence[index.Entry]) -> Result:
+def evaluate(members: Sequence[Member], entries: Sequence[index.Entry]) -> Evaluated:
     for member in members:
         selection.check_schema(entries, member.run.vocabulary.schema)
         selection.announce_numbering(entries, member.run.vocabulary.opcodes.numbering)
@@ -82,7 +82,7 @@ def evaluate(members: Sequence[Member], entries: Sequence[index.Entry]) -> Resul
     metrics = together.metrics() if together else apart[0]
     if shared != first.model.objective.on:
         metrics["loss"] = None
-    return Result(apart, metrics, choices)
+    return Evaluated(apart, metrics, choices)
 
 
 def _shared_heads(members: Sequence[Member]) -> dict[str, heads.Head]:

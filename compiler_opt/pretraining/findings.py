@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from compiler_opt.data import batch as batch_lib
 from compiler_opt.model import pretraining
-from compiler_opt.schema import figures, opcodes
+from compiler_opt.schema import opcodes
 
 _CONFUSIONS = 12
 _READABLE = range(4, 9)
@@ -105,7 +105,6 @@ class Findings:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "format_version": figures.FINDINGS_VERSION,
             "step": self.step,
             "masked": self._selected,
             "confusions": [

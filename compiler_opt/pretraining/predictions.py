@@ -1,20 +1,14 @@
-"""Each decision's predicted action, as CSV."""
+"""Each decision's predicted action."""
 
-import csv
 import itertools
-import pathlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from compiler_opt.base import files
 from compiler_opt.data import batch
 from compiler_opt.schema import features
 from compiler_opt.trace import index
-
-_HEADER = ("module", "function", "step", "label", "prediction", "probability")
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 
 
 class Choices:
@@ -34,25 +28,12 @@ class Choices:
         rows["f2"] = chances.max(axis=1) * possible
         self._size += len(chances)
 
-    def of(self, entry: index.Entry) -> Iterator[tuple[int, int, float]]:
-        """Yields each step's label, prediction and probability."""
-        start = self._starts[entry.place]
-        yield from self._rows[start : start + entry.decisions].tolist()
-
-
-def write(path: pathlib.Path, entries: Sequence[index.Entry], choices: Choices) -> None:
-    with (
-        files.replacing(path) as temporary,
-        temporary.open("w", encoding="utf-8", newline="") as file,
-    ):
-        writer = csv.writer(file)
-        writer.writerow(_HEADER)
+    def rows(
+        self, entries: Sequence[index.Entry]
+    ) -> Iterator[tuple[str, str, int, int, int, float]]:
+        """Yields each decision's place, label, prediction and probability."""
         for entry in entries:
-            names = _as_text(entry.module), _as_text(entry.name)
-            for step, (label, prediction, chance) in enumerate(choices.of(entry)):
-                writer.writerow((*names, step, label, prediction, f"{chance:.6g}"))
-
-
-def _as_text(name: str) -> str:
-    """Keeps a spreadsheet from running a name as a formula."""
-    return "'" * name.startswith(_STARTS_A_FORMULA) + name
+            start = self._starts[entry.place]
+            own = self._rows[start : start + entry.decisions].tolist()
+            for step, (label, prediction, chance) in enumerate(own):
+                yield entry.module, entry.name, step, label, prediction, chance

@@ -180,7 +180,10 @@ def _without_reward(objective: pretraining.Objective) -> pretraining.Objective:
 
 
 def _static_shape(
-    batch_size: int, streak: int, counted: statistics.Statistics, place: pipeline.Place
+    batch_size: int,
+    streak: int,
+    counted: statistics.Statistics,
+    place: pipeline.WorkerPlace,
 ) -> packing.StaticShape:
     # Which worker has a streak is a matter of chance, so allow three deviations.
     chance = 1 / place.workers

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import gin
 
-from compiler_opt.base import archives, errors, files, urls
+from compiler_opt.base import archives, errors, urls
 from compiler_opt.data import pipeline
+from compiler_opt.formats import results
 from compiler_opt.model import losses
 from compiler_opt.pretraining import findings, setup, warm_start
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import events, folders
-from compiler_opt.schema import figures
+from compiler_opt.schema import metric_tables
 from compiler_opt.trace import index
 from compiler_opt.training import checkpoints, loop, stopping
 
@@ -23,7 +24,7 @@ _log = logging.getLogger(__name__)
 Export = Callable[[Sequence[urls.Path], int, int], None]
 
 
-class Task(loop.Task):
+class PretrainingTask(loop.Task):
     """Validates and exports on the run's local model."""
 
     def __init__(self, training: setup.Training, export: Export) -> None:
@@ -76,16 +77,11 @@ class Task(loop.Task):
         ):
             if self._seen.step != moment.step:
                 self.evaluate(weights, moment.step)
-            files.write_json(self._folder.findings, self._seen.to_json())
+            results.FINDINGS.write(self._folder.findings, self._seen.to_json())
 
     def _findings_step(self) -> int | None:
-        with (
-            contextlib.suppress(errors.UserError),
-            files.reading_json(
-                self._folder.findings, figures.FINDINGS_VERSION
-            ) as stored,
-        ):
-            return stored["step"]
+        with contextlib.suppress(errors.UserError):
+            return results.FINDINGS.read(self._folder.findings)["step"]
         return None
 
     def announce(self, line: checkpoints.Line, best: checkpoints.Line) -> None:
@@ -93,7 +89,9 @@ class Task(loop.Task):
         final = {
             f"{which}/{name}": value
             for which, one in (("final", line), ("best", best))
-            for name, value in figures.headline(one["eval"] or one["train"]).items()
+            for name, value in metric_tables.headline(
+                one["eval"] or one["train"]
+            ).items()
         }
         settings = self._training.description.settings
         events.write_hparams(self._folder.hparams_events, line["step"], settings, final)
@@ -106,7 +104,9 @@ class Task(loop.Task):
             text += f", validation loss {validated['loss']:.3f}"
             text += " (best)" * (line is best)
         source = "validation" if validated else "training"
-        _log.info("%s\n  %s: %s", text, source, figures.summary(validated or trained))
+        _log.info(
+            "%s\n  %s: %s", text, source, metric_tables.summary(validated or trained)
+        )
 
 
 def train(
@@ -126,7 +126,7 @@ def train(
             "the workers in TF_CONFIG have different traces or settings. Give each "
             "the same command, and the same files."
         )
-    task = Task(training, export)
+    task = PretrainingTask(training, export)
     source, changes, arrays = run.folder.checkpoints, None, {}
     if team.is_chief and run.folder.holds_run():
         changes = training.check_resumes()
@@ -148,7 +148,7 @@ def train(
         if team.is_chief:
             log.start(run.folder.log)
             _commit(training, start, changes)
-        _announce(training, trainer.plan.clock(start.state).total_steps)
+        _announce(training, trainer.limits.clock(start.state).total_steps)
 
     training.pipeline.prepare()  # While a signal still interrupts at once.
     trainer.run(begin)
@@ -158,7 +158,7 @@ def train(
 
 
 def _first_checkpoint(
-    training: setup.Training, task: Task, donor: warm_start.Donor | None
+    training: setup.Training, task: PretrainingTask, donor: warm_start.Donor | None
 ) -> checkpoints.Checkpoint:
     """A warm start's weights are the best until an epoch beats them."""
     state, step, best = checkpoints.State(), training.step, {}
@@ -171,7 +171,7 @@ def _first_checkpoint(
             _log.info(
                 "Before training: validation loss %.3f\n  validation: %s",
                 metrics["loss"],
-                figures.summary(metrics),
+                metric_tables.summary(metrics),
             )
         else:
             _log.warning(

@@ -10,7 +10,7 @@ from compiler_opt.base import errors
 from compiler_opt.model import pretraining
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import config, folders
-from compiler_opt.schema import figures, opcodes
+from compiler_opt.schema import metric_tables, opcodes
 from compiler_opt.training import checkpoints
 
 _log = logging.getLogger(__name__)
@@ -147,9 +147,11 @@ def say_whether_it_helped(start: checkpoints.Line, best: checkpoints.Line) -> No
         after["loss"],
     )
     worse = []
-    for title, name, _ in figures.rows([after]):
-        old, new = figures.text(before, name), figures.text(after, name)
-        if old != new and (after[name] > before[name]) == figures.lower_is_better(name):
+    for title, name, _ in metric_tables.rows([after]):
+        old, new = metric_tables.text(before, name), metric_tables.text(after, name)
+        if old != new and (after[name] > before[name]) == metric_tables.lower_is_better(
+            name
+        ):
             worse.append(f"{title.strip()} from {old} to {new}")
     if worse:
         _log.warning(

@@ -104,7 +104,7 @@ def embeddings(laid_out: opcode_map.Map) -> str:
     return _url(figure)
 
 
-def rounds(policies: Sequence[reading.Policy]) -> str | None:
+def rounds(policies: Sequence[reading.Scored]) -> str | None:
     if not any(policy.rounds for policy in policies):
         return None
     figure = _figure(2.4)
@@ -119,7 +119,7 @@ def rounds(policies: Sequence[reading.Policy]) -> str | None:
         axes.axhline(1, color="black", linewidth=0.8)
         for number, policy in enumerate(policies):
             # The rounds of release 0.2 have no cost.
-            values = [figures.get(name, np.nan) for figures in policy.rounds]
+            values = [own.get(name, np.nan) for own in policy.rounds]
             axes.plot(values, "o-", color=colour(number), markersize=4)
             if values and name.startswith("score"):
                 bounds = np.array([f["score_ratio_interval"] for f in policy.rounds])

@@ -1,23 +1,25 @@
 """Fills in the report's template."""
 
-import contextlib
-import shutil
-import subprocess
+import pathlib
+import re
 from collections.abc import Sequence
 
 import jinja2
 
 from compiler_opt import __version__
-from compiler_opt.base import errors
+from compiler_opt.base import errors, files, symbols
 from compiler_opt.report import charts, opcode_map, reading
-from compiler_opt.schema import figures
+from compiler_opt.schema import metric_tables
 
 _EXTREMES = 6
+_PAGE = (
+    r"<!doctype html>.{,999}<title>compiler-opt report<.*>Made by [^<]*</p>\n</html>\n?"
+)
 
 
 def render(
     runs: Sequence[reading.Pretraining],
-    policies: Sequence[reading.Policy],
+    policies: Sequence[reading.Scored],
     programs: Sequence[reading.Measured],
 ) -> bytes:
     try:
@@ -26,14 +28,14 @@ def render(
         shown = runs, policies, programs
         names = ", ".join(one.name for kind in shown for one in kind)
         raise errors.UserError(
-            f"a figure of {names} is missing or damaged ({error}). Restore any JSON "
+            f"a metric of {names} is missing or damaged ({error}). Restore any JSON "
             "file that was edited."
         ) from error
 
 
 def _render(
     runs: Sequence[reading.Pretraining],
-    policies: Sequence[reading.Policy],
+    policies: Sequence[reading.Scored],
     programs: Sequence[reading.Measured],
 ) -> bytes:
     environment = jinja2.Environment(
@@ -49,7 +51,7 @@ def _render(
             runs=runs,
             policies=policies,
             programs=programs,
-            figures=figures,
+            metric_tables=metric_tables,
             charts=charts,
             opcode_map=opcode_map,
             extremes=_extremes,
@@ -61,13 +63,11 @@ def _extremes(functions: Sequence[reading.Json], sign: int) -> list[reading.Json
     """Returns the best functions for a `sign` of -1, and the worst for 1."""
     changed = [row for row in functions if sign * (row["score_ratio"] - 1) > 0]
     rows = sorted(changed, key=lambda row: -sign * row["score_ratio"])[:_EXTREMES]
-    return [row | {"function": _demangle(row["function"])} for row in rows]
+    names = symbols.demangled(row["function"] for row in rows)
+    return [row | {"function": names[row["function"]]} for row in rows]
 
 
-def _demangle(name: str) -> str:
-    if name.startswith("_Z") and (program := shutil.which("c++filt")):
-        with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
-            return subprocess.check_output(
-                [program, name], text=True, timeout=10
-            ).strip()
-    return name
+def check(path: pathlib.Path) -> None:
+    """Fails unless the file is a whole report, of any release."""
+    if not re.fullmatch(_PAGE, files.read_text(path), re.DOTALL):
+        raise errors.UserError(f"{path} is not a report.")

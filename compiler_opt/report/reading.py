@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from compiler_opt.base import archives, errors, files, pretrained
+from compiler_opt.base import archives, errors, files
+from compiler_opt.formats import pretrained, results
 from compiler_opt.report import curves
 from compiler_opt.runs import folders
-from compiler_opt.schema import figures, name_parts, opcodes
+from compiler_opt.schema import name_parts, opcodes
 
 # The newest checkpoints that are known to have the table under this name.
 _CHECKPOINT_VERSION = 2
@@ -27,7 +28,7 @@ class Pretraining:
 
     Attributes:
         name: Its folder, as the user gave it.
-        figures: Those of its best epoch.
+        metrics: Those of its best epoch.
         measured_on: What they are of, in words.
         training: TensorBoard's curves; likewise `validation`.
         opcodes: The names of the `embeddings`, commonest first.
@@ -36,7 +37,7 @@ class Pretraining:
     """
 
     name: str
-    figures: Json
+    metrics: Json
     measured_on: str
     training: curves.Curves
     validation: curves.Curves
@@ -46,13 +47,13 @@ class Pretraining:
 
 
 @dataclasses.dataclass(frozen=True)
-class Policy:
+class Scored:
     """A run of train_policy, or a file from evaluate_policy.
 
     Attributes:
         name: As the user gave it.
-        imitation: The validation figures of its best epoch, if any.
-        rounds: Each round's validation figures.
+        imitation: The validation metrics of its best epoch, if any.
+        rounds: Each round's validation metrics.
         scores: With `functions`, if the policy has been in a compiler.
         measured_on: What those are of, in words.
     """
@@ -72,44 +73,36 @@ class Measured:
     metrics: Json
 
 
-def run(text: str) -> Pretraining | Policy | Measured:
+def run(text: str) -> Pretraining | Scored | Measured:
     """Takes a path, or the word for the bundled run."""
     root = files.local_path(pretrained.run(text))
     if (policy := folders.PolicyFolder(root)).holds_run():
         return _policy(policy)
     if (pretraining := folders.RunFolder(root)).holds_run():
         return _pretraining(pretraining, text)
-    if (root / figures.TUNING_RESULT).exists():
-        return _measured(root / figures.TUNING_RESULT, text)
+    if (result := folders.TuningFolder(root).result).exists():
+        return Measured(text, results.COMPARISON.read(result))
     raise errors.UserError(
         f"{root} holds no run. Give the --root_dir that train_semisupervised or "
         "train_policy was given, or that of a tune that has finished."
     )
 
 
-def _measured(path: pathlib.Path, name: str) -> Measured:
-    with files.reading_json(path, figures.COMPARISON_VERSION) as stored:
-        return Measured(name, dict(stored))
-
-
-def scores(path: pathlib.Path) -> Policy | Measured:
+def scores(path: pathlib.Path) -> Scored | Measured:
     """Takes the output of evaluate_policy or of compare."""
     stored = files.read_json(path, "Restore it from a copy, or make it again")
     if isinstance(stored, dict) and "same_output" in stored:
-        return _measured(path, str(path))
-    return Policy(str(path), {}, [], _scores(path), "the code given to evaluate_policy")
+        return Measured(str(path), results.COMPARISON.read(path))
+    return Scored(
+        str(path),
+        {},
+        [],
+        results.SCORES.read(path),
+        "the code given to evaluate_policy",
+    )
 
 
-def _scores(path: pathlib.Path) -> Json:
-    with files.reading_json(path, figures.SCORES_VERSION) as stored:
-        if "functions" not in stored:
-            raise errors.UserError(
-                f"{path} has no scores of functions. Give evaluate_policy's --output."
-            )
-        return dict(stored)
-
-
-def _lines(folder: folders.Folder) -> list[Json]:
+def _lines(folder: folders.TrainingFolder) -> list[Json]:
     text = files.read_text(folder.metrics) if folder.metrics.exists() else ""
     if not text.strip():
         raise errors.UserError(
@@ -134,10 +127,8 @@ def _pretraining(folder: folders.RunFolder, name: str) -> Pretraining:
     when = f"epoch {best['epoch']}"
     if (start := lines[0].get("start")) and start["loss"] <= best["eval"]["loss"]:
         best, when = {"eval": start}, "its warm start, which no epoch beat"
-    findings = None
-    if folder.findings.exists():
-        with files.reading_json(folder.findings, figures.FINDINGS_VERSION) as stored:
-            findings = dict(stored)
+    has_findings = folder.findings.exists()
+    findings = results.FINDINGS.read(folder.findings) if has_findings else None
     with files.reading_json(
         folder.vocabulary / "vocabulary.json", _VOCABULARY_VERSION
     ) as stored:
@@ -166,12 +157,12 @@ def _embeddings(folder: folders.RunFolder, names: tuple[str, ...]) -> np.ndarray
         return table
 
 
-def _policy(folder: folders.PolicyFolder) -> Policy:
+def _policy(folder: folders.PolicyFolder) -> Scored:
     lines = _lines(folder)
     epochs = [line for line in lines if "epoch" in line]
-    kept = _scores(folder.scores) if folder.scores.exists() else None
+    kept = results.SCORES.read(folder.scores) if folder.scores.exists() else None
     where = "on the validation code that chose it"
-    return Policy(
+    return Scored(
         str(folder.root),
         _best(epochs)["eval"] if epochs else {},
         [line["eval"] for line in lines if "round" in line],

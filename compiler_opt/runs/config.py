@@ -71,7 +71,7 @@ def bundled_folder() -> pathlib.Path:
     return installed if installed.is_dir() else _PACKAGE.parent / "gin_configs"
 
 
-def bundled_version(run: folders.Folder | None = None) -> str:
+def bundled_version(run: folders.TrainingFolder | None = None) -> str:
     """Identifies the bundled files that a run began with, or else the present ones."""
     if run and run.holds_run():
         with files.reading_json(run.description, folders.FORMAT_VERSION) as stored:
@@ -80,7 +80,7 @@ def bundled_version(run: folders.Folder | None = None) -> str:
     return hashing.name([(path.name, files.read_text(path)) for path in paths])
 
 
-def saved_in(run: folders.Folder, has_own_settings: bool) -> Inherited:
+def saved_in(run: folders.TrainingFolder, has_own_settings: bool) -> Inherited:
     """Returns what a resume starts from: the run's config.gin."""
     is_current = bundled_version(run) == bundled_version()
     dropped = _OF_A_COMMAND + _OFF_UNLESS_GIVEN * has_own_settings

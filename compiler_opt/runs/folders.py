@@ -1,5 +1,6 @@
 """Where a run keeps its files, and its log."""
 
+import abc
 import contextlib
 import json
 import logging
@@ -13,12 +14,85 @@ from compiler_opt.base import errors, files, urls
 FORMAT_VERSION = 2
 
 
-class Folder:
+class Folder(abc.ABC):
     """What every kind of run has. The `description` is what makes the folder a run."""
 
-    def __init__(self, root: urls.Path, description: str, checkpoints: str) -> None:
+    _ACTIVITY = "training"
+
+    def __init__(self, root: urls.Path, description: str) -> None:
         self.root = root
         self.description = root / description
+
+    def holds_run(self) -> bool:
+        return self.description.exists()
+
+    @abc.abstractmethod
+    def owns(self, path: pathlib.Path) -> bool:
+        """Tells whether this is a run, and keeps something of its own at `path`."""
+
+    @contextlib.contextmanager
+    def taken(self) -> Iterator[None]:
+        """Keeps other processes out of a local folder, to start or resume a run."""
+        files.check_writable(self.root)
+        with contextlib.ExitStack() as stack:
+            if isinstance(self.root, pathlib.Path):
+                self._lock(self.root, stack)
+            if not self.holds_run():
+                self._check_new()
+            yield
+
+    def _lock(self, root: pathlib.Path, stack: contextlib.ExitStack) -> None:
+        # A run that never starts leaves no folder.
+        for folder in reversed([root, *root.parents]):
+            if not folder.exists():
+                stack.callback(_remove_if_empty, folder)
+        try:
+            stack.enter_context(files.locked(root / ".lock", wait=False))
+        except BlockingIOError:
+            raise errors.UserError(
+                f"another process is {self._ACTIVITY} in {root}. Wait for it to end, "
+                "stop it, or choose another --root_dir."
+            ) from None
+
+    @abc.abstractmethod
+    def _check_new(self) -> None:
+        """Fails if to start a run here would overwrite anything."""
+
+
+class TuningFolder(Folder):
+    """That of tune. Users commit only its `plans` and its `profile`."""
+
+    _ACTIVITY = "working"
+    root: pathlib.Path
+
+    def __init__(self, root: pathlib.Path) -> None:
+        super().__init__(root, description="search.json")
+        self.plans = root / "tuning.json"
+        self.profile = root / "profile.profdata"
+        self.result = root / "result.json"
+
+    def owns(self, path: pathlib.Path) -> bool:
+        is_own = path in (self.description, self.plans, self.profile, self.result)
+        return (
+            is_own
+            and self.profile.exists()
+            and (self.holds_run() or self.plans.exists())
+        )
+
+    def _check_new(self) -> None:
+        files.remove_leftovers(self.root)
+        if held := sorted(p.name for p in self.root.iterdir() if p.name != ".lock"):
+            raise errors.UserError(
+                f"{self.root} holds {held[0]}, and no search to resume. Choose a new "
+                "or an empty --root_dir."
+            )
+
+
+class TrainingFolder(Folder):
+    """What the runs of encoders and of policies both have."""
+
+    def __init__(self, root: urls.Path, description: str, checkpoints: str) -> None:
+        super().__init__(root, description)
         self.checkpoints = root / checkpoints
         self.best_checkpoint = self.checkpoints / "best.npz"
         self.config = root / "config.gin"
@@ -31,27 +105,13 @@ class Folder:
         self._parts = [self.config, self.metrics, self.checkpoints]
         self._parts += [self.train_events, self.validation_events]
 
-    def holds_run(self) -> bool:
-        return self.description.exists()
-
     def owns(self, path: pathlib.Path) -> bool:
-        """Tells whether this is a run, and keeps something of its own at `path`."""
         is_own = path in (self.description, self.log, *self._parts)
         return is_own and self.holds_run() and self.config.exists()
 
     def write_metrics(self, lines: Iterable[object]) -> None:
         text = "".join(json.dumps(line, allow_nan=False) + "\n" for line in lines)
         files.write_text(self.metrics, text)
-
-    @contextlib.contextmanager
-    def taken(self) -> Iterator[None]:
-        """Keeps other processes out of a local folder, to start or resume a run."""
-        files.check_writable(self.root)
-        with contextlib.ExitStack() as stack:
-            if isinstance(self.root, pathlib.Path):
-                self._lock(self.root, stack)
-            self._check_contents()
-            yield
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
@@ -68,21 +128,8 @@ class Folder:
             if isinstance(folder, pathlib.Path):
                 files.remove_leftovers(folder)
 
-    def _lock(self, root: pathlib.Path, stack: contextlib.ExitStack) -> None:
-        # A run that never starts leaves no folder.
-        for folder in reversed([root, *root.parents]):
-            if not folder.exists():
-                stack.callback(_remove_if_empty, folder)
-        try:
-            stack.enter_context(files.locked(root / ".lock", wait=False))
-        except BlockingIOError:
-            raise errors.UserError(
-                f"another process is training in {root}. Wait for it to end, stop it, "
-                "or choose another --root_dir."
-            ) from None
-
-    def _check_contents(self) -> None:
-        if self.holds_run() or self._start_mark.exists():
+    def _check_new(self) -> None:
+        if self._start_mark.exists():
             return
         for path in self._parts:
             if path.exists():
@@ -93,7 +140,7 @@ class Folder:
                 )
 
 
-class RunFolder(Folder):
+class RunFolder(TrainingFolder):
     """That of train_semisupervised."""
 
     def __init__(self, root: urls.Path) -> None:
@@ -111,7 +158,7 @@ class RunFolder(Folder):
         return self.exports / f"epoch{epoch}"
 
 
-class PolicyFolder(Folder):
+class PolicyFolder(TrainingFolder):
     """That of train_policy."""
 
     root: pathlib.Path
@@ -130,6 +177,10 @@ class PolicyFolder(Folder):
         self._parts += [self.version_1_checkpoint, self.trials, self.scores]
         self._parts += [self.saved_policy, self.imitation_policy, self.start_encoder]
         self._parts += [self.bundle]
+
+    def owns(self, path: pathlib.Path) -> bool:
+        # They are not among the parts, which would keep a new run from reusing them.
+        return super().owns(self.scores if path == self.excerpts else path)
 
     def round_trials(self, number: int) -> pathlib.Path:
         return self.trials / f"round{number:04d}.npz"

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from compiler_opt.base import errors
-from compiler_opt.runtime import export_files
+from compiler_opt.formats import export_files
 from compiler_opt.schema import features, opcodes
 
 # Exports read any number that is out of range as an unknown opcode.

@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from compiler_opt.runtime import columns, export_files, tflite
+from compiler_opt.formats import export_files
+from compiler_opt.runtime import columns, tflite
 from compiler_opt.schema import features, opcodes
 
 _REMEMBERED = 2**16
 _SHORTEST = 8
 
 
-class Encoder:
+class ExportedEncoder:
     """An exported encoder, run by LiteRT. Give each thread a `copy()`.
 
     Attributes:
@@ -30,7 +31,7 @@ class Encoder:
         self._runners: dict[int, Callable[[np.ndarray], np.ndarray]] = {}
         self._known: dict[bytes, np.ndarray] = {}
 
-    def copy(self) -> "Encoder":
+    def copy(self) -> "ExportedEncoder":
         other = copy.copy(self)
         other._runners, other._known = {}, {}
         return other

@@ -1,7 +1,7 @@
 """How an LLVM numbers its opcodes. It imports no NumPy, so that `cc` starts fast."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def _numeric_name(number: int) -> str:
@@ -28,6 +28,11 @@ class Numbering:
     def is_for_another_target(self, other: "Numbering") -> bool:
         ours, theirs = self.compiler[0], other.compiler[0]
         return bool(ours and theirs and ours != theirs)
+
+    def joined(self, others: Iterable["Numbering"]) -> "Numbering":
+        """Adds the names in other records of the same compiler."""
+        names = {n: name for one in (self, *others) for n, name in one.names.items()}
+        return dataclasses.replace(self, names=names)
 
     def name(self, number: int) -> str:
         return self.names.get(number) or _numeric_name(number)

@@ -33,15 +33,15 @@ class _Feature:
 
 
 @dataclasses.dataclass
-class _File:
+class _TraceFile:
     functions: int = 0
     decisions: int = 0
     layouts: set[str] = dataclasses.field(default_factory=set)
 
 
-class _Summary:
+class _Counts:
     def __init__(self, paths: Sequence[urls.Path]) -> None:
-        self.files = {path: _File() for path in paths}
+        self.files = {path: _TraceFile() for path in paths}
         self.features: dict[str, _Feature] = {}
         self.counts: collections.Counter[str] = collections.Counter()
         self.opcodes: collections.Counter[str] = collections.Counter()
@@ -158,7 +158,7 @@ class _Summary:
 
 
 def summarize(paths: Sequence[urls.Path], skip_bad_records: bool) -> str:
-    summary = _Summary(paths)
+    summary = _Counts(paths)
     reader = reading.Reader(paths, skip_bad_records)
     for place, parsed in reader:
         summary.add(place, parsed)

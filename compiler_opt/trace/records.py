@@ -5,15 +5,19 @@ the payload's checksum, all little-endian. TensorFlow's own reader is not used
 because it cannot say which record is damaged, nor go on past one.
 """
 
+import contextlib
 import dataclasses
+import pathlib
+import resource
 import struct
 import zlib
 from collections.abc import Iterator
 from typing import Protocol
 
 import google_crc32c
+import psutil
 
-from compiler_opt.base import errors, memory, urls
+from compiler_opt.base import errors, urls
 
 MAX_RECORD_BYTES = 2**29
 COLLECT_AGAIN = "Collect or copy the trace again"
@@ -104,16 +108,6 @@ def compression(path: urls.Path) -> str:
         return _compression(file.read(_HEADER.size))
 
 
-def starts_as_one(path: urls.Path) -> bool:
-    """Tells a TFRecord file by its first bytes alone, so a cut one passes."""
-    plain = compression(path) == "plain"
-    with path.open("rb") as file:
-        try:
-            return _is_header((file if plain else _Inflater(file)).read(_HEADER.size))
-        except (EOFError, zlib.error):
-            return not plain and "tfrecord" in path.name
-
-
 def read(path: urls.Path) -> Iterator[bytes | Damage]:
     """Yields each record's payload, or the reason why it cannot be read."""
     try:
@@ -130,8 +124,23 @@ def read(path: urls.Path) -> Iterator[bytes | Damage]:
         ) from error
 
 
+def _available_memory() -> int:
+    """Returns the bytes left under the machine's size, a container's and ulimit's."""
+    used = psutil.Process().memory_info()
+    left = [psutil.virtual_memory().total - used.rss]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):  # Absent, or "max".
+            left.append(
+                int(pathlib.Path("/sys/fs/cgroup", name).read_text()) - used.rss
+            )
+    for kind, own in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.rss)):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            left.append(limit - own)
+    return max(min(left), 0)
+
+
 def _lack_of_memory(length: int) -> Damage | None:
-    needed, left = length * _MEMORY_FACTOR, memory.available()
+    needed, left = length * _MEMORY_FACTOR, _available_memory()
     cause = (
         f"it has {length:,} bytes, which may take {needed / 1e9:.1f} GB of memory to "
         f"read, and {left / 1e9:.1f} GB are left"

@@ -215,15 +215,15 @@ class Checkpoint:
         )
 
 
-def periodic(folder: folders.Folder) -> list[urls.Path]:
+def periodic(folder: folders.TrainingFolder) -> list[urls.Path]:
     return [p for p in urls.children(folder.checkpoints) if _PERIODIC.fullmatch(p.name)]
 
 
-def _path(folder: folders.Folder, step: int) -> urls.Path:
+def _path(folder: folders.TrainingFolder, step: int) -> urls.Path:
     return folder.checkpoints / f"step{step:09d}.npz"
 
 
-def save(folder: folders.Folder, checkpoint: Checkpoint, keep: int) -> None:
+def save(folder: folders.TrainingFolder, checkpoint: Checkpoint, keep: int) -> None:
     """Older checkpoints are removed only once the new one is whole."""
     path = _path(folder, checkpoint.state.step)
     archives.write(path, FORMAT_VERSION, checkpoint.to_arrays())
@@ -231,19 +231,19 @@ def save(folder: folders.Folder, checkpoint: Checkpoint, keep: int) -> None:
         old.unlink()
 
 
-def save_best(folder: folders.Folder, weights: Weights, moment: Moment) -> None:
+def save_best(folder: folders.TrainingFolder, weights: Weights, moment: Moment) -> None:
     arrays = moment._asdict() | _named("model/", weights)
     archives.write(folder.best_checkpoint, FORMAT_VERSION, arrays)
 
 
-def set_aside(folder: folders.Folder, from_step: int, suffix: str) -> None:
+def set_aside(folder: folders.TrainingFolder, from_step: int, suffix: str) -> None:
     """Renames the checkpoints from that step on, so that nothing resumes from them."""
     for path in periodic(folder):
         if path.name >= _path(folder, from_step).name:
             urls.add_suffix(path, suffix)
 
 
-def newest(folder: folders.Folder) -> tuple[urls.Path, Checkpoint]:
+def newest(folder: folders.TrainingFolder) -> tuple[urls.Path, Checkpoint]:
     """Returns the last checkpoint that is whole, warning of any later one."""
     for path in reversed(periodic(folder)):
         try:
@@ -258,11 +258,11 @@ def newest(folder: folders.Folder) -> tuple[urls.Path, Checkpoint]:
     )
 
 
-def has_best(folder: folders.Folder) -> bool:
+def has_best(folder: folders.TrainingFolder) -> bool:
     return folder.best_checkpoint.exists()
 
 
-def find(folder: folders.Folder, which: str) -> urls.Path:
+def find(folder: folders.TrainingFolder, which: str) -> urls.Path:
     """Returns the "best" or the "last" checkpoint of a run."""
     if which == "last":
         return newest(folder)[0]

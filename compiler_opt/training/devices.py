@@ -48,9 +48,9 @@ class Devices:
     is_tpu: bool = False
 
     @property
-    def place(self) -> pipeline.Place:
+    def place(self) -> pipeline.WorkerPlace:
         replicas = self.strategy.num_replicas_in_sync // self.workers
-        return pipeline.Place(self.worker, self.workers, replicas)
+        return pipeline.WorkerPlace(self.worker, self.workers, replicas)
 
     @functools.cached_property
     def team(self) -> cluster.Team:

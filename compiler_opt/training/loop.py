@@ -91,7 +91,7 @@ class Loop:
 
     Attributes:
         state: Where the run stands.
-        plan: This invocation's limits.
+        limits: This invocation's limits.
     """
 
     def __init__(
@@ -99,7 +99,7 @@ class Loop:
         task: Task,
         settings: settings_lib.TrainSettings,
         start: checkpoints.Checkpoint,
-        folder: folders.Folder | None,
+        folder: folders.TrainingFolder | None,
         team: cluster.Team = cluster.ALONE,
         started: float | None = None,
     ) -> None:
@@ -112,14 +112,14 @@ class Loop:
         self._root = folder.root if folder else None
         self._folder = folder if team.is_chief else None
         self.state, self._best = start.state, start.best
-        self.plan = stopping.Plan(
+        self.limits = stopping.Limits(
             settings, task.decisions, task.batch_size, start.state, started
         )
         self._events = (
             events.Writer(self._folder.train_events) if self._folder else None
         )
         self._texts = task.texts
-        self._request = stopping.Request()
+        self._request = stopping.StopRequest()
         self._saved_step = start.state.step
         # Not known after a resume: best.npz may be of a moment that was given up.
         self._published: checkpoints.Moment | None = None
@@ -172,7 +172,7 @@ class Loop:
 
     def _interruptions(self) -> tuple[int, int]:
         """A signal or the time stops all the workers at the same step."""
-        out_of_time = self.plan.is_out_of_time(self.state)
+        out_of_time = self.limits.is_out_of_time(self.state)
         return self._team.maximum(self._request.number, out_of_time)
 
     def _check_limits(self) -> stopping.Limit | None:
@@ -184,12 +184,12 @@ class Loop:
                 "The same command goes on from there.",
                 signal,
             )
-        return self.plan.reached(self.state, bool(out_of_time))
+        return self.limits.reached(self.state, bool(out_of_time))
 
     def _train(self, inputs: Iterator[pipeline.Input]) -> None:
         """Goes on to the end of the epoch, or to a limit."""
         state, task, settings = self.state, self._task, self._settings
-        epochs = math.ceil(self.plan.clock(state).total_epochs)
+        epochs = math.ceil(self.limits.clock(state).total_epochs)
         unread: list[_Started] = []
         status, last_step_ended = "", time.perf_counter()
         with progress.Progress(
@@ -200,7 +200,7 @@ class Loop:
             delay=0 if self._root else _QUIET_SECONDS,
         ) as bar:
             for batches, decisions in inputs:
-                rate = settings.rate_at(self.plan.clock(state)) * state.rate_scale
+                rate = settings.rate_at(self.limits.clock(state)) * state.rate_scale
                 result = task.step(batches, rate)
                 seconds = time.perf_counter() - last_step_ended
                 last_step_ended += seconds
@@ -218,7 +218,7 @@ class Loop:
                 asks = reads or self._team.is_alone
                 if (
                     state.position == task.decisions
-                    or self.plan.reached(state, False)
+                    or self.limits.reached(state, False)
                     or (asks and any(self._interruptions()))
                 ):
                     break

@@ -12,7 +12,7 @@ from compiler_opt.training import devices as devices_lib
 from compiler_opt.training import settings as settings_lib
 
 
-class Result(NamedTuple):
+class StepResult(NamedTuple):
     """Totals over all replicas."""
 
     sums: dict[str, losses.Sums]
@@ -63,7 +63,7 @@ class Step:
         with tf.device(self._devices.host):
             return self.function(list(batches), learning_rate)
 
-    def read(self, started: Sequence[tf.Tensor]) -> list[Result]:
+    def read(self, started: Sequence[tf.Tensor]) -> list[StepResult]:
         """Fetches the results of several steps from the device at once."""
         with tf.device(self._devices.host):
             rows = tf.stack(started).numpy()
@@ -73,7 +73,7 @@ class Step:
                 losses.Sums._make, np.split(row[1:].astype(float), len(self._on))
             )
             results.append(
-                Result(dict(zip(self._on, sums, strict=True)), float(row[0]))
+                StepResult(dict(zip(self._on, sums, strict=True)), float(row[0]))
             )
         return results
 

@@ -27,7 +27,7 @@ class Limit(enum.Enum):
     TIME = "max_seconds"
 
 
-class Plan:
+class Limits:
     """The limits of one invocation."""
 
     def __init__(
@@ -90,7 +90,7 @@ def finished_by(
     """Returns the limit that leaves a new invocation nothing to do, if any."""
     if state.reported_step < state.step:
         return None
-    return Plan(settings, 1, 1, state, None).reached(state, out_of_time=False)
+    return Limits(settings, 1, 1, state, None).reached(state, out_of_time=False)
 
 
 def explain(settings: settings_lib.TrainSettings, limit: Limit) -> str:
@@ -118,7 +118,7 @@ def signals_handled_by(
             signal.signal(number, old)
 
 
-class Request:
+class StopRequest:
     """A handler that notes the first signal. A second Ctrl-C interrupts at once.
 
     Attributes:

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from compiler_opt.runtime import policy_files
+from compiler_opt.formats import policy_files
 from tests import compiling, helpers
 from tests.compiling import one_error
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from compiler_opt.driver import costs, ratios
+from compiler_opt.measure import costs, ratios
 from tests import compiling, helpers
 
 

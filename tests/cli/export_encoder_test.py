@@ -110,6 +110,13 @@ def test_an_export_replaces_only_an_export(tmp_path, capsys):
         assert "Give --output_dir a new folder" in capsys.readouterr().err
     assert (output / "notes.txt").exists()
 
+    (output / "metadata.json").write_text("mine")
+    (output / "output_spec.json").unlink()
+    assert export(root, output) == 1 and "or add --overwrite" in capsys.readouterr().err
+    assert export(root, root / "encoder" / "best", "--overwrite") == 1
+    assert export(root, output, "--overwrite") == 0
+    assert metadata(output)["opcode_names"] == names and (output / "notes.txt").exists()
+
 
 @pytest.mark.slow
 def test_quantizing_reports_its_true_cost(tmp_path, capsys):

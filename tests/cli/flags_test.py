@@ -8,7 +8,7 @@ import types
 
 import pytest
 
-from compiler_opt.llvm import bundle
+from compiler_opt.clang import bundle
 from tests import compiling, helpers
 from tests.compiling import one_error
 

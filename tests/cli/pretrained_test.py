@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from compiler_opt import api
-from compiler_opt.base import pretrained
+from compiler_opt.formats import export_files, policy_files, pretrained
 from compiler_opt.policy import encoders
-from compiler_opt.runtime import export_files, policy_files, tflite
+from compiler_opt.runtime import tflite
 from compiler_opt.schema import features
 from tests import compiling, helpers
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from compiler_opt import api
-from compiler_opt.driver import scorecard
-from compiler_opt.llvm import compiler as compiler_lib
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.measure import scorecard
 from compiler_opt.report import curves, opcode_map
 from compiler_opt.runs import events
 from tests import helpers

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from compiler_opt import api
 from compiler_opt.export import llvm_rules
-from compiler_opt.policy import examples
+from compiler_opt.policy.evictions import examples
 from compiler_opt.runtime import tflite
 from compiler_opt.schema import features
 from compiler_opt.training import step

@@ -128,7 +128,7 @@ def test_the_time_limit_stops_a_round_and_keeps_the_best_so_far(
     compiler, tmp_path, monkeypatch, capsys
 ):
     """The alarm is raised by hand, in a round that would otherwise never end."""
-    real = exploration.Explorer.explore
+    real = exploration.RangeExplorer.explore
 
     def endless(self, excerpt, children):
         assert 0 < signal.getitimer(signal.ITIMER_REAL)[0] < 500
@@ -136,7 +136,7 @@ def test_the_time_limit_stops_a_round_and_keeps_the_best_so_far(
         children.run([shutil.which("sleep"), "1000"], 1000, {})
         return real(self, excerpt, children)
 
-    monkeypatch.setattr(exploration.Explorer, "explore", endless)
+    monkeypatch.setattr(exploration.RangeExplorer, "explore", endless)
     assert small(tmp_path, "--gin_bindings=improvement.max_seconds=500") == 0
     printed = capsys.readouterr()
     assert "Stopping at improvement.max_seconds" in printed.err

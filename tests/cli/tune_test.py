@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from compiler_opt.programs import workspace
+from compiler_opt.measure import workspace
 from tests import compiling, helpers, tuning
 
 pytestmark = pytest.mark.slow

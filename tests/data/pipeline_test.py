@@ -170,7 +170,7 @@ def test_each_worker_stores_only_its_own_decisions_of_the_same_batches(
         settings = dataclasses.replace(run.data, shuffle_buffer=buffer)
         folder = tmp_path / str(place)
         data = pipeline.Pipeline(
-            entries, batcher, 64, settings, True, pipeline.Place(*place), folder
+            entries, batcher, 64, settings, True, pipeline.WorkerPlace(*place), folder
         )
         inputs = list(data.inputs([1]))
         return inputs, sum(p.stat().st_size for p in folder.rglob("*.tfrecord"))

@@ -8,10 +8,10 @@ from tensorflow.python.eager import context
 
 from compiler_opt import api
 from compiler_opt.base import errors
+from compiler_opt.clang import opcode_table
 from compiler_opt.cli import exporting
 from compiler_opt.data import batching, masking, pipeline
 from compiler_opt.export import exporter, parity
-from compiler_opt.llvm import opcode_table
 from compiler_opt.model import layouts
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import folders

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from compiler_opt.policy import (
+from compiler_opt.formats import export_files
+from compiler_opt.policy import objectives
+from compiler_opt.policy.evictions import (
     batches,
     demonstrations,
     examples,
     fitting,
     network,
-    objectives,
 )
-from compiler_opt.runtime import export_files
 from compiler_opt.schema import features
 from compiler_opt.trace import index
 from tests import helpers
@@ -50,7 +50,7 @@ def test_examples_give_back_the_traces_decisions(entries, view):
 
 
 def test_compacting_changes_no_logit_and_no_label(view):
-    model, chosen = network.Network(0, 8, 2), np.arange(len(view.examples))
+    model, chosen = network.EvictionNetwork(0, 8, 2), np.arange(len(view.examples))
     results = []
     for compact in (False, True):
         batch = view.batch(chosen, compact)
@@ -77,7 +77,7 @@ def test_a_pass_has_each_example_once(view):
 )
 def test_an_objective_favours_the_lowest_score_and_ignores_the_rest(objective):
     outcome = tf.constant([[0, -0.1, np.nan, 0.05], [0, 0, np.nan, 0]], tf.float32)
-    batch = batches.Batch(*[None] * 4, outcome, None, None)
+    batch = objectives.DecisionBatch(*[None] * 4, outcome, None, None)
     logits = tf.Variable(tf.zeros((2, 4)))
     with tf.GradientTape() as tape:
         loss = objective(logits, batch)

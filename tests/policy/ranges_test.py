@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 import pytest
 
+from compiler_opt.formats import tuning_files
 from compiler_opt.policy import improvement, settings
 from compiler_opt.policy.ranges import fitting, network, trials
 from compiler_opt.pretraining import run
-from compiler_opt.runtime import tuning_files
 from compiler_opt.schema import features
 from tests import helpers
 
@@ -34,7 +34,7 @@ def test_an_untrained_network_proposes_the_heuristic(size):
     inputs = [
         np.full((3, n), np.nan, np.float32) for n in (len(features.RANGE), size) if n
     ]
-    shifts, _ = network.Network(size, 8, 3)(*inputs)
+    shifts, _ = network.RangeNetwork(size, 8, 3)(*inputs)
     np.testing.assert_array_equal(network.proposals(shifts, 2), np.zeros((3, 4, 2)))
 
 
@@ -57,9 +57,9 @@ def test_a_fit_finds_the_shifts_that_cost_least():
     bindings = ["ranges.members=2", "policy.width=4", "improvement.epochs=30"]
     run.parse_config(["ranges.gin"], bindings, None)
     chosen = settings.load()
-    model = fitting.Model(None, chosen)
-    task = fitting.Fit(model, chosen)
-    task.use(fitting.Examples(made, model))
+    model = fitting.RangeModel(None, chosen)
+    task = fitting.RangeFit(model, chosen)
+    task.use(fitting.EncodedTrials(made, model))
     improvement.fit(task, chosen, [v.numpy() for v in task.step.optimizer.variables])
     found = model.network(values)[0].numpy().mean(axis=1)
     for kind in range(2):

@@ -5,7 +5,7 @@ import tarfile
 import pytest
 
 from compiler_opt.base import errors
-from compiler_opt.llvm import corpus
+from compiler_opt.corpus import loading
 from compiler_opt.trace import index
 from scripts import bundle_traces, fetching, projects
 from tests import compiling, helpers
@@ -55,5 +55,5 @@ def test_a_package_is_verified_unpacked_and_configured(tmp_path):
     project.configure(folder)
     assert (folder / "x" / "config.h").exists()
     assert not list(folder.rglob("b.c"))
-    [module] = corpus.load(folder).modules
+    [module] = loading.load(folder).modules
     assert module.arguments() == ["-O2", "-c", "a.c"]

@@ -27,7 +27,7 @@ def test_only_root_installs_and_says_so_first(tmp_path, user):
 @pytest.mark.slow
 @pytest.mark.parametrize(("ci", "outcome"), [("", "1 skipped"), ("true", "1 error")])
 def test_without_clang_a_test_skips_except_in_ci(tmp_path, ci, outcome):
-    test = "tests/llvm/toolchain_test.py::test_a_cache_that_cannot_be_written"
+    test = "tests/clang/toolchain_test.py::test_a_cache_that_cannot_be_written"
     environment = os.environ | {"PATH": str(tmp_path), "CI": ci}
     result = helpers.python("-m", "pytest", "-q", "-rs", test, env=environment)
     assert outcome in result.stdout.splitlines()[-1]

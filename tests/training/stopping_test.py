@@ -6,7 +6,7 @@ from compiler_opt.training import stopping
 
 
 def test_only_a_second_ctrl_c_a_while_later_interrupts(monkeypatch):
-    request = stopping.Request()
+    request = stopping.StopRequest()
     request(signal.SIGINT, None)
     request(signal.SIGINT, None)
     monkeypatch.setattr(stopping, "_ECHO_SECONDS", -1)

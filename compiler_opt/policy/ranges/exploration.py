@@ -4,28 +4,21 @@ import dataclasses
 import math
 import os
 import time
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from compiler_opt.base import files, hashing
-from compiler_opt.driver import excerpts as excerpts_lib
-from compiler_opt.llvm import compiler as compiler_lib
-from compiler_opt.llvm import module as module_lib
-from compiler_opt.llvm import parking, processes
+from compiler_opt.base import files, hashing, processes
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.clang import parking
+from compiler_opt.formats import tuning_files
+from compiler_opt.policy import excerpts as excerpts_lib
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.policy.ranges import network, trials
-from compiler_opt.runtime import tuning_files
-from compiler_opt.schema import features, opcodes
-
-# A plan can send the allocator round in circles.
-_TRIAL_SECONDS = 60
-_TABLES = ("weights", "priorities")
+from compiler_opt.schema import features
 
 
 @dataclasses.dataclass(frozen=True)
-class Explorer:
+class RangeExplorer:
     """`compiler` has the policy. No block starts after `until`, by time.monotonic."""
 
     compiler: compiler_lib.Compiler
@@ -49,7 +42,7 @@ class Explorer:
                 untried, numbers = describe(function)
                 if not numbers.size:
                     continue
-                centre = shifts_of(_ask(function, "proposals")["plans"][0], numbers)
+                centre = shifts_of(function.proposals()[0], numbers)
                 default = excerpt.default[os.fsencode(function.name)].cost
                 for _ in range(round(weights[function.name])):
                     if time.monotonic() > self.until:
@@ -86,43 +79,35 @@ class Explorer:
         return np.round(shifts / tuning_files.STEP).astype(np.int8)
 
 
-def _ask(function: parking.Parked, question: parking.Question) -> dict[str, Any]:
-    if not (answer := function.ask(question, _TRIAL_SECONDS)):
-        raise module_lib.ModuleError(f"the compiler failed on {function.name}.")
-    return answer
-
-
 def describe(function: parking.Parked) -> tuple[trials.Trials, np.ndarray]:
     """Returns a block without trials, and the number of each of its ranges."""
-    told = _ask(function, "ranges")
-    size = len(told["numbers"])
-    names = {int(number): name for number, name in told["opcodes"].items()}
+    told = function.ask("ranges")
+    numbers = told.lists.get("numbers", np.zeros(0, np.int32))
+    values = told.lists.get("features", np.zeros(0, np.float32))
+    fields = {n: v for n, v in told.lists.items() if features.is_per_instruction(n)}
     block = trials.Trials(
-        numbering=opcodes.Numbering(told["target"], told["llvm_version"], names),
-        sizes=np.array([size], np.int32),
+        numbering=told.numbering,
+        sizes=np.array([numbers.size], np.int32),
         outcomes=np.zeros((1, 0), np.float32),
-        features=np.frombuffer(bytes.fromhex(told["features"]), np.float32).reshape(
-            size, len(features.RANGE)
-        ),
-        shifts=np.zeros((size, 0, 2), np.int8),
-        counts=np.array(told["counts"], np.int32),
-        instructions=np.frombuffer(
-            bytes.fromhex(told["instructions"]), list(map(tuple, told["instruction"]))
+        features=values.reshape(numbers.size, len(features.RANGE)),
+        shifts=np.zeros((numbers.size, 0, 2), np.int8),
+        counts=told.lists[features.INSTRUCTION_COUNT],
+        instructions=np.asarray(
+            np.rec.fromarrays(
+                fields.values(), [(n, v.dtype) for n, v in fields.items()]
+            )
         ),
     )
-    return block, np.array(told["numbers"])
+    return block, numbers
 
 
-def shifts_of(plan: Mapping[str, Any], numbers: np.ndarray) -> np.ndarray:
-    tables = [dict(plan[name]) for name in _TABLES]
+def shifts_of(plan: tuning_files.Plan, numbers: np.ndarray) -> np.ndarray:
+    tables = plan.weights, plan.priorities
     return np.array([[table.get(n, 0) for table in tables] for n in numbers.tolist()])
 
 
 def _cost(function: parking.Parked, numbers: np.ndarray, steps: np.ndarray) -> float:
-    tables = {
-        name: dict(zip(numbers.tolist(), shifts.tolist(), strict=True))
-        for name, shifts in zip(_TABLES, steps.T * tuning_files.STEP, strict=True)
-    }
-    plan = tuning_files.Plan(tables["weights"], tables["priorities"])
-    outcome = function.attempt(plan.to_json(), _TRIAL_SECONDS, cost_limit=0)
+    shifts = (steps * tuning_files.STEP).tolist()
+    plan = tuning_files.Plan.of_shifts(numbers.tolist(), shifts)
+    outcome = function.attempt(plan, cost_limit=0)
     return outcome["results"]["cost"] if outcome else math.nan

@@ -9,10 +9,11 @@ import tensorflow as tf
 
 from compiler_opt.base import urls
 from compiler_opt.export import converting
+from compiler_opt.formats import export_files, policy_files, tuning_files
 from compiler_opt.policy import exporting
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.policy.ranges import fitting, network
-from compiler_opt.runtime import export_files, policy_files, tflite, tuning_files
+from compiler_opt.runtime import tflite
 from compiler_opt.schema import features, opcodes
 
 # A call has a fixed cost, and most hot functions have fewer ranges than this.
@@ -21,10 +22,12 @@ _RANGES_AT_ONCE = 64
 _ROUNDED_APART = 0.01
 
 
-class Exporter:
+class RangeExporter:
     """Exports one policy, with the weights that it has at each call."""
 
-    def __init__(self, model: fitting.Model, settings: settings_lib.Ranges) -> None:
+    def __init__(
+        self, model: fitting.RangeModel, settings: settings_lib.Ranges
+    ) -> None:
         self._model, self._settings = model, settings
         widths = {policy_files.FEATURES: len(features.RANGE)}
         if model.export:

@@ -14,12 +14,13 @@ import tensorflow as tf
 
 from compiler_opt.data import pipeline
 from compiler_opt.export import layer
+from compiler_opt.formats import export_files, tuning_files
 from compiler_opt.model import losses
 from compiler_opt.policy import encoding
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.policy.ranges import network as network_lib
 from compiler_opt.policy.ranges import trials as trials_lib
-from compiler_opt.runtime import columns, export_files, tuning_files
+from compiler_opt.runtime import columns
 from compiler_opt.schema import features
 from compiler_opt.training import devices, loop
 from compiler_opt.training import step as step_lib
@@ -30,7 +31,7 @@ _LEAST_SPREAD = 0.005
 _RANGES_AT_ONCE = 2**14
 
 
-class Model(keras.layers.Layer):
+class RangeModel(keras.layers.Layer):
     """`export` and `encoder` are None if there is no encoder."""
 
     def __init__(
@@ -41,7 +42,7 @@ class Model(keras.layers.Layer):
         self.export = export
         fine_tune = settings.policy.fine_tune
         self.encoder = layer.EncoderLayer(export, fine_tune) if export else None
-        self.network = network_lib.Network(
+        self.network = network_lib.RangeNetwork(
             encoding_size=export.encoding_size if export else 0,
             width=settings.policy.width,
             members=settings.ranges.members,
@@ -49,10 +50,10 @@ class Model(keras.layers.Layer):
         self.built = True
 
 
-class Examples:
+class EncodedTrials:
     """Trials as one model reads them, and what it makes of them at the start."""
 
-    def __init__(self, trials: trials_lib.Trials, model: Model) -> None:
+    def __init__(self, trials: trials_lib.Trials, model: RangeModel) -> None:
         self.trials = trials
         self.first_ranges = trials.sizes.cumsum() - trials.sizes
         self.table = self.column = self.encodings = None
@@ -101,12 +102,12 @@ _SPEC = _Batch(
 )
 
 
-class Fit(loop.Task):
+class RangeFit(loop.Task):
     """Learns from the examples that `use` was last given."""
 
     records_speed = False
 
-    def __init__(self, model: Model, settings: settings_lib.Settings) -> None:
+    def __init__(self, model: RangeModel, settings: settings_lib.Settings) -> None:
         assert settings.ranges
         self._model, self._train, self._own = model, settings.train, settings.ranges
         columns_spec: tuple[object, ...] = ()
@@ -123,7 +124,7 @@ class Fit(loop.Task):
             devices=devices.local(1),
         )
 
-    def use(self, examples: Examples) -> None:
+    def use(self, examples: EncodedTrials) -> None:
         """The model has the weights that the fit starts from."""
         network, trials = self._model.network, examples.trials
         if network.is_untrained:

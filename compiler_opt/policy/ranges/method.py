@@ -1,31 +1,65 @@
-"""How a range policy explores and learns in a round of improvement."""
+"""Trains a range policy: how it starts, explores and learns."""
 
+import logging
 import pathlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from compiler_opt.base import urls
-from compiler_opt.driver import excerpts as excerpts_lib
-from compiler_opt.driver import scorecard
+from compiler_opt.base import errors, urls
+from compiler_opt.formats import policy_files, results
+from compiler_opt.policy import excerpts as excerpts_lib
 from compiler_opt.policy import improvement, rollouts
+from compiler_opt.policy import run as run_lib
 from compiler_opt.policy import settings as settings_lib
-from compiler_opt.policy.ranges import exploration, exporting, fitting, trials
+from compiler_opt.policy.ranges import exploration, exporting, fitting, network, trials
 from compiler_opt.schema import opcodes
+from compiler_opt.training import checkpoints
+
+_log = logging.getLogger(__name__)
 
 
-class Method(improvement.Method):
+def train(run: run_lib.PolicyRun) -> checkpoints.State:
+    request, settings, folder = run.request, run.settings, run.folder
+    assert settings.ranges
+    if not request.code and not request.warm_start and not folder.holds_run():
+        raise errors.UserError(
+            "a range policy learns only from trials in the compiler. Give "
+            "--data_path, the code to make them in."
+        )
+    entries = []
+    if request.encoder == policy_files.UNTRAINED_ENCODER:
+        entries = run.entries("an untrained encoder takes its vocabulary from")
+    elif request.traces.training:
+        _log.info("A range policy imitates nothing, so --trace is not read.")
+    sizes = settings.policy.width, settings.ranges.members
+    with run.beginning(entries, lambda size: network.RangeNetwork(size, *sizes), {}):
+        pass
+    model = fitting.RangeModel(run.encoder(), settings)
+    method = RangeMethod(model, settings, folder.round_trials(1))
+    start = run.restore(method.task, model.network)
+    if run_lib.needs_export(folder.saved_policy):
+        if start.state.rounds:
+            improvement.export_best_again(method, settings, folder, start)
+        else:
+            method.export([folder.saved_policy], {"round": 0})
+    if prepared := run.prepare():
+        run.improve(method, start, prepared)
+    return start.state
+
+
+class RangeMethod(improvement.Method):
     def __init__(
         self,
-        model: fitting.Model,
+        model: fitting.RangeModel,
         settings: settings_lib.Settings,
         first_trials: pathlib.Path,
     ) -> None:
         assert settings.ranges
         self._model, self._own, self._seed = model, settings.ranges, settings.train.seed
         self._first_trials = first_trials
-        self._exporter = exporting.Exporter(model, settings.ranges)
-        self.task: fitting.Fit = fitting.Fit(model, settings)
+        self._exporter = exporting.RangeExporter(model, settings.ranges)
+        self.task: fitting.RangeFit = fitting.RangeFit(model, settings)
 
     def export(
         self, destinations: Sequence[urls.Path], details: Mapping[str, object]
@@ -45,15 +79,15 @@ class Method(improvement.Method):
         number: int,
         until: float,
         path: pathlib.Path,
-    ) -> scorecard.Figures:
-        explorer = exploration.Explorer(
+    ) -> results.Metrics:
+        explorer = exploration.RangeExplorer(
             compiler=excerpts_lib.for_excerpts(playing.compiler),
             settings=self._own,
             seed=(self._seed, number),
             until=until,
         )
-        results = playing.each("exploring", excerpts, explorer.explore, until)
-        if not (blocks := [block for _, found in results for block in found]):
+        done = playing.each("exploring", excerpts, explorer.explore, until)
+        if not (blocks := [block for _, found in done for block in found]):
             return {}
         made = trials.join(blocks)
         trials.save(made, path)
@@ -64,4 +98,4 @@ class Method(improvement.Method):
 
     def use(self, paths: Sequence[pathlib.Path]) -> None:
         made = trials.join([trials.load(path) for path in paths])
-        self.task.use(fitting.Examples(made, self._model))
+        self.task.use(fitting.EncodedTrials(made, self._model))

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from compiler_opt.runtime import tuning_files
+from compiler_opt.formats import tuning_files
 from compiler_opt.schema import features
 
 # Of a weight's shift, and of a priority's. At 4 a priority would change its class.
@@ -18,7 +18,7 @@ _OUTPUTS = 4
 _SHIFT_SCALES = (1.5, 4.0)
 
 
-class Network(keras.layers.Layer):
+class RangeNetwork(keras.layers.Layer):
     """Several small members side by side, each of which reads one range at a time.
 
     Their last layers start at zero, so that an untrained policy is the heuristic.

@@ -61,9 +61,8 @@ _ARRAYS = [field.name for field in dataclasses.fields(Trials)][1:]
 
 def join(parts: Sequence[Trials]) -> Trials:
     """The parts are of one compiler and target."""
-    names = {n: name for part in parts for n, name in part.numbering.names.items()}
     return Trials(
-        dataclasses.replace(parts[0].numbering, names=names),
+        parts[0].numbering.joined(part.numbering for part in parts),
         **{n: np.concatenate([getattr(part, n) for part in parts]) for n in _ARRAYS},
     )
 

@@ -1,0 +1,1 @@
+"""Finding and running clang, with our plugin and a policy in it. No TensorFlow."""

@@ -1,0 +1,115 @@
+"""Adds a policy's flag to one command of a real build, if the policy can act in it."""
+
+import logging
+import os
+import pathlib
+import re
+import signal
+from collections.abc import Sequence
+from typing import NoReturn
+
+from compiler_opt.base import errors, processes
+from compiler_opt.clang import (
+    arguments,
+    bundle,
+    jobs,
+    module,
+    plugin,
+    policies,
+    toolchain,
+)
+
+_log = logging.getLogger(__name__)
+_SECONDS = 60
+
+
+def with_policy(command: Sequence[str], policy: policies.Policy) -> list[str]:
+    """Returns what to run. It may start with a launcher, such as ccache."""
+    start = _place_of_compiler(command)
+    clang, given = toolchain.inspect(command[start]), command[start + 1 :]
+    try:
+        words = list(arguments.expand_response_files(given, pathlib.Path()))
+    except module.ModuleError:  # Such as a pipe, which only the real command may read.
+        words, planned = list(given), None
+    else:
+        planned = _plan(command[start], words)
+    if planned is not None:
+        _warn_of_lto(words, planned)
+        # Under LTO the profile is read here, though the policy is applied later.
+        if any(map(jobs.defers_to_linker, planned)) and not any(
+            map(jobs.can_evict, planned)
+        ):
+            return [*command[: start + 1], *policy.profile_flags(), *given]
+        if "-###" in words or not any(map(jobs.can_evict, planned)):
+            return list(command)
+    made = policy.install(clang, plugin.for_clang(clang))
+    _check_targets(made, planned or [])
+    if arguments.is_cc1(words):  # Its driver has chosen the profile, if any.
+        return [*command, *plugin.flags(clang, made.loader, "cc1")]
+    is_cl = clang.is_cl or "--driver-mode=cl" in words
+    ours = plugin.flags(clang, made.loader, "cl" if is_cl else "driver")
+    # Early, since what follows "--" in a command is all inputs.
+    return [*command[: start + 1], *ours, *policy.profile_flags(), *given]
+
+
+def become(command: Sequence[str]) -> NoReturn:
+    """Replaces this process with the command."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them.
+        signal.signal(number, signal.SIG_DFL)
+    os.execvp(command[0], list(command))
+
+
+def _place_of_compiler(command: Sequence[str]) -> int:
+    for place, word in enumerate(command):
+        is_setting = place and re.match(r"\w+=", word)  # As ccache takes them.
+        if os.path.basename(word) not in arguments.LAUNCHERS and not is_setting:
+            if place and word.startswith("-"):
+                break
+            return place
+    raise errors.UserError(f"no compiler follows {command[0]}. Name clang after it.")
+
+
+def _plan(compiler: str, words: list[str]) -> list[jobs.Job] | None:
+    """Asks clang what it would do, since only it knows what its flags mean.
+
+    Returns None if it cannot say, as of an input that only the real command has.
+    """
+    if "-###" in words:
+        return []
+    if arguments.is_cc1(words):
+        return [words]
+    try:
+        result = processes.run([compiler, "-###", *words], _SECONDS)
+    except (OSError, ValueError):  # A response file may hold too much for a command.
+        return None
+    return None if result.status else jobs.parse(result.output)
+
+
+def _warn_of_lto(words: list[str], planned: list[jobs.Job]) -> None:
+    if "-###" in words or any(word.endswith(bundle.LOADER) for word in words):
+        return
+    own = [job for job in planned if not jobs.is_for_device(job)]
+    links_bitcode = not planned and arguments.uses_lto(words)
+    if links_bitcode or any(map(jobs.defers_to_linker, own)):
+        _log.warning(
+            "with -flto the linker allocates registers, so cc does not apply the "
+            "policy. Link with the output of `compiler-opt flags --link`, or build "
+            "with -fno-lto."
+        )
+
+
+def _check_targets(made: bundle.Bundle, planned: list[jobs.Job]) -> None:
+    """The plugin refuses another target too, but each job would say so again."""
+    wanted = made.manifest["target"]
+    others = [
+        jobs.target(job)
+        for job in planned
+        if jobs.can_evict(job)
+        and not jobs.is_for_device(job)
+        and jobs.target(job).partition("-")[0] != wanted.partition("-")[0]
+    ]
+    if wanted and len(others) > 1:
+        raise errors.UserError(
+            f"{made.name} is a policy for {wanted}, and the compiler's target is "
+            f"{others[0]}. Train one for that target."
+        )

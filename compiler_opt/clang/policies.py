@@ -1,0 +1,254 @@
+"""Turns what --policy_path names into a bundle, which a compiler runs by itself."""
+
+import collections
+import dataclasses
+import importlib.metadata
+import logging
+import os
+import pathlib
+import typing
+from collections.abc import Mapping
+
+from compiler_opt.base import errors, hashing
+from compiler_opt.base import files as files_lib
+from compiler_opt.clang import bundle, toolchain
+from compiler_opt.formats import export_files, policy_files, tuning_files
+from compiler_opt.runs import folders
+
+if typing.TYPE_CHECKING:  # It imports NumPy, which `cc` can do without.
+    from compiler_opt.clang import compiler as compiler_lib
+
+# The heuristic makes a function's later decisions. A decision costs about as much
+# with a policy as a statement does to compile, and a huge function makes several for
+# each statement. docs/building.md states this limit.
+MAX_DECISIONS = 4096
+
+# A wrong signature would crash the compiler. Before this is raised, check LiteRt.h
+# against that release's headers, and run the tests.
+_LITERT = "2.4.1"
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Names:
+    """Patterns for the functions that a policy is kept to, and kept away from."""
+
+    only: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+
+
+_ALL = Names()
+
+
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """A model, a result of `tune`, or with neither, a random legal choice.
+
+    Unless it `compares`, a range policy gives every function its first proposal, with
+    no trial and no price on callee-saved registers. Training measures it so.
+    """
+
+    saved: policy_files.SavedPolicy | None
+    tuning: tuning_files.Tuning | None = None
+    names: Names = _ALL
+    compares: bool = True
+
+    @property
+    def identity(self) -> str:
+        """Is the same on any machine. Traces and scores hold it."""
+        whole = policy_files.RANDOM
+        if self.saved:
+            own, costs = self.saved.checksums, self.saved.callee_saved_costs
+            whole = hashing.name((own, costs) if costs else own)[:16]
+        elif self.tuning:
+            parts = tuning_files.rows(self.tuning.plans), self.tuning.profile_checksum
+            whole = hashing.name(parts)[:16]
+        if self.names == _ALL:
+            return whole
+        return hashing.name((whole, self.names.only, self.names.skip))[:16]
+
+    @property
+    def profile(self) -> pathlib.Path | None:
+        """The one that a build with this policy needs, and so its baseline too."""
+        return self.tuning.profile if self.tuning else None
+
+    @property
+    def files(self) -> list[pathlib.Path]:
+        """Those that it was read from."""
+        if self.tuning:
+            return [folders.TuningFolder(self.tuning.folder).plans, self.tuning.profile]
+        if self.saved:
+            names = [*self.saved.checksums, export_files.METADATA]
+            return [self.saved.folder / name for name in names]
+        return []
+
+    def profile_flags(self) -> list[str]:
+        return profile_flags(self.profile) if self.profile else []
+
+    def install(self, clang: toolchain.Clang, plugin: pathlib.Path) -> bundle.Bundle:
+        """Returns its bundle in the cache, making that if need be."""
+        made = bundle.cached(self._source(clang), clang, plugin)
+        if operations := made.manifest.get("random_operations"):
+            _log.warning(
+                "%s samples its decisions (it has %s), so the same source gives "
+                "different objects from build to build. For repeatable builds, use a "
+                "greedy policy, such as ml-compiler-opt's saved_policy.",
+                made.name,
+                ", ".join(operations),
+            )
+        if self.tuning and self.tuning.llvm_version != clang.release:
+            _log.warning(
+                "%s was tuned with LLVM %s, and %s is %s. Functions that it compiles "
+                "differently get the heuristic; run tune again for those.",
+                made.name,
+                self.tuning.llvm_version,
+                clang.path,
+                clang.release,
+            )
+        return made
+
+    def write(
+        self, folder: pathlib.Path, clang: toolchain.Clang, plugin: pathlib.Path
+    ) -> bundle.Bundle:
+        """Makes its bundle outside the cache, for a policy that is soon replaced."""
+        return bundle.write(folder, self._source(clang), clang, plugin)
+
+    def baseline(self, compiler: "compiler_lib.Compiler") -> "compiler_lib.Compiler":
+        """Returns the compiler with this policy's profile, if it has one."""
+        flags = [flag for flag in self.profile_flags() if flag not in compiler.cflags]
+        return dataclasses.replace(compiler, cflags=[*compiler.cflags, *flags])
+
+    def applied_by(
+        self, compiler: "compiler_lib.Compiler", folder: pathlib.Path | None = None
+    ) -> "compiler_lib.Compiler":
+        """Returns the compiler with this policy. `folder` is as for `write`."""
+        clang, plugin = compiler.clang, compiler.plugin
+        assert plugin
+        made = (
+            self.write(folder, clang, plugin) if folder else self.install(clang, plugin)
+        )
+        return dataclasses.replace(self.baseline(compiler), policy=made)
+
+    def _source(self, clang: toolchain.Clang) -> bundle.Source:
+        # In hexadecimal, because a symbol need not be UTF-8.
+        settings: dict[str, object] = {
+            name: [os.fsencode(pattern).hex() for pattern in patterns]
+            for name, patterns in vars(self.names).items()
+        }
+        if saved := self.saved:
+            settings["kind"] = saved.acts_on
+            settings["compares"] = self.compares
+            costs = saved.callee_saved_costs
+            settings["callee_saved_costs"] = [cost * self.compares for cost in costs]
+            library = _find_litert()
+            key = saved.checksums, saved.numbering.target, _LITERT
+            return bundle.Source(
+                name=str(saved.folder),
+                key=(key, MAX_DECISIONS, settings),
+                read=lambda: _payload(saved, library, clang, settings),
+            )
+        name = settings["kind"] = policy_files.RANDOM
+        if self.tuning:
+            name = str(self.tuning.folder)
+            plans: dict[str, dict[str, object]] = collections.defaultdict(dict)
+            for (symbol, fingerprint), plan in self.tuning.plans.items():
+                plans[os.fsencode(symbol).hex()][fingerprint] = plan.to_json()
+            settings |= {"kind": "tuned", "plans": plans}
+        return bundle.Source(
+            name, self.identity, lambda: bundle.Payload("", {}, settings)
+        )
+
+
+# With the plugin, for its logs, but with no function to act on.
+HEURISTIC = Policy(None, names=Names(skip=("*",)))
+
+
+def profile_flags(profile: pathlib.Path) -> list[str]:
+    # A function that has been edited since is warned of, and must not fail -Werror.
+    return [f"-fprofile-use={profile}", "-Wno-error=backend-plugin"]
+
+
+def load(policy_path: str, names: Names = _ALL) -> Policy:
+    if policy_path == policy_files.RANDOM:
+        return Policy(None, names=names)
+    run = folders.TuningFolder(files_lib.local_path(policy_path))
+    if run.plans.exists():
+        return Policy(None, tuning_files.read(run.root), names)
+    if run.profile.exists():
+        raise errors.UserError(
+            f"{run.root} has no {run.plans.name}, so its tune has not finished. "
+            "Run the same tune command again, which resumes it."
+        )
+    saved = policy_files.named(policy_path)
+    _find_litert()  # Before any build starts, and before the plugin's.
+    return Policy(saved, names=names)
+
+
+def _find_litert() -> pathlib.Path:
+    """Returns LiteRT's C library, which the plugin runs models with."""
+    name = "ai-edge-litert"
+    remedy = f"Run: pip install --force-reinstall --no-deps {name}=={_LITERT}"
+    try:
+        package = importlib.metadata.distribution(name)
+    except importlib.metadata.PackageNotFoundError as error:
+        raise errors.UserError(f"{name} is not installed. {remedy}") from error
+    if package.version != _LITERT:
+        raise errors.UserError(
+            f"{name} {package.version} is installed, and the compiler can run a policy "
+            f"only with {_LITERT}, since LiteRT's C API changes between releases. "
+            f"{remedy}"
+        )
+    path = pathlib.Path(str(package.locate_file("ai_edge_litert/libLiteRt.so")))
+    if not path.is_file():
+        raise errors.UserError(f"{path} is missing. {remedy}")
+    return path
+
+
+def _payload(
+    saved: policy_files.SavedPolicy,
+    library: pathlib.Path,
+    clang: toolchain.Clang,
+    common: Mapping[str, object],
+) -> bundle.Payload:
+    """Returns the files and the settings that Bundle.h and Settings.h read."""
+    from compiler_opt.runtime import tflite  # It is slow to import, and seldom needed.
+
+    model = tflite.read(saved.folder / export_files.MODEL)
+    if missing := set(saved.outputs.values()) - tflite.output_names(model):
+        raise errors.UserError(
+            f"{saved.folder / export_files.OUTPUT_SPEC} names {min(missing)}, which is "
+            "not an output of the model. Correct it."
+        )
+    files = {library.name: library.read_bytes(), "policy.tflite": model}
+    settings = {
+        **common,
+        "max_decisions": MAX_DECISIONS,
+        "outputs": saved.outputs,
+        "random_operations": tflite.random_operations(model),
+    }
+    target = saved.numbering.target
+    if encoder := saved.encoder:
+        target = target or encoder.numbering.target
+        files["encoder.tflite"] = tflite.read(
+            encoder.folder / export_files.COLUMNS_MODEL
+        )
+        files |= _opcode_names(encoder, clang)
+        settings["encoding_size"] = encoder.encoding_size
+        settings["max_instructions"] = encoder.max_instructions
+    return bundle.Payload(target, files, settings)
+
+
+def _opcode_names(
+    encoder: export_files.Export, clang: toolchain.Clang
+) -> dict[str, bytes]:
+    """Returns the table that the plugin bisects, if the encoder has names."""
+    if encoder.numbering.has_names:
+        rows = sorted((name.encode(), n) for name, n in encoder.opcode_numbers.items())
+        return {"opcodes.txt": b"".join(b"%s %d\n" % row for row in rows)}
+    if toolchain.numbers(encoder.numbering.llvm_version) != clang.version:
+        raise errors.UserError(
+            f"{encoder.folder} is for the opcode numbers of {encoder.numbering}, which "
+            f"{clang.path} does not have, and it has no names to match them by. Train "
+            "it on traces with opcode names, as generate_default_trace's have."
+        )
+    return {}

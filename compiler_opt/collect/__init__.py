@@ -1,0 +1,1 @@
+"""Collecting a trace from a corpus. No TensorFlow."""

@@ -1,0 +1,1 @@
+"""Reading what to compile: compilation databases, bitcode corpora and sources."""

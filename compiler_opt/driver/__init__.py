@@ -1,1 +1,0 @@
-"""Compiling whole corpora with the plugin. No TensorFlow."""

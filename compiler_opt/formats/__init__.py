@@ -1,0 +1,1 @@
+"""The files of exports, policies, plans and results. No TensorFlow."""

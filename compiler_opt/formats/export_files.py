@@ -1,0 +1,88 @@
+"""The files of an exported encoder. docs/exports.md describes them."""
+
+import dataclasses
+import functools
+import os
+import pathlib
+
+from compiler_opt.base import errors, files
+from compiler_opt.formats import pretrained
+from compiler_opt.runs import folders
+from compiler_opt.schema import numberings
+
+FORMAT_VERSION = 1
+
+MODEL = "model.tflite"
+COLUMNS_MODEL = "columns.tflite"
+OUTPUT_SPEC = "output_spec.json"
+METADATA = "metadata.json"
+# All that an export's folder may hold.
+PARTS = (
+    *(MODEL, COLUMNS_MODEL, OUTPUT_SPEC, METADATA),
+    *("saved_model.pb", "fingerprint.pb", "variables", "assets"),
+)
+
+OUTPUT = "encoding"
+
+
+@dataclasses.dataclass(frozen=True)
+class Export:
+    """An exported encoder, as its metadata describes it.
+
+    Attributes:
+        folder: Where it is.
+        numbering: The opcodes that it knows, under the numbers that it expects.
+        opcode_names: Its vocabulary, in token order.
+        inputs: Each input's type, the opcode's first.
+    """
+
+    folder: pathlib.Path
+    numbering: numberings.Numbering
+    opcode_names: tuple[str, ...]
+    inputs: dict[str, str]
+    columns: int
+    max_instructions: int
+    encoding_size: int
+    is_quantized: bool
+
+    @functools.cached_property
+    def opcode_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in self.numbering.names.items()}
+
+
+def owns(path: pathlib.Path) -> bool:
+    """Tells whether the path is a part of an export, or of a policy and its encoder."""
+    marks = (path.parent / name for name in (MODEL, OUTPUT_SPEC))
+    return path.name in (*PARTS, "encoder") and all(map(os.path.isfile, marks))
+
+
+def named(text: str, target: pretrained.Target = str) -> Export:
+    """Finds what a user typed: a path, or the word for a bundled encoder."""
+    return find(files.local_path(pretrained.encoder(text, target)))
+
+
+def find(path: pathlib.Path) -> Export:
+    """Takes an export, or a pretraining run for its best one."""
+    best = pathlib.Path(str(folders.RunFolder(path).best_export))
+    folder = next((f for f in (path, best) if (f / COLUMNS_MODEL).is_file()), None)
+    if not folder:
+        raise errors.UserError(
+            f"{path} is not an exported encoder (it has no {COLUMNS_MODEL}). Give the "
+            "--root_dir of train_semisupervised, or a folder in its encoder/."
+        )
+    with files.reading_json(folder / METADATA, FORMAT_VERSION) as stored:
+        numbers = stored["opcode_numbers"] | stored.get("spelled_opcode_numbers", {})
+        return Export(
+            folder,
+            numberings.Numbering(
+                stored["target"] or "",
+                stored["llvm_version"] or "",
+                {int(n): name for name, n in numbers.items()},
+            ),
+            tuple(stored["opcode_names"]),
+            dict(stored["inputs"]),
+            int(stored["columns"]),
+            int(stored["max_instructions"]),
+            int(stored["encoding_size"]),
+            "quantized" in stored,
+        )

@@ -1,0 +1,123 @@
+"""The files of an exported policy. docs/policy.md describes them."""
+
+import dataclasses
+import hashlib
+import pathlib
+
+from compiler_opt.base import errors, files
+from compiler_opt.formats import export_files, pretrained, tuning_files
+from compiler_opt.runs import folders
+from compiler_opt.schema import features, numberings
+
+# Version 2 added range policies. The others stay readable by release 0.2.
+FORMAT_VERSION = 2
+EVICTIONS_FORMAT_VERSION = 1
+
+# What a policy acts on.
+EVICTIONS = "evictions"
+RANGES = "ranges"
+
+# In place of a path: any legal column.
+RANDOM = "random"
+# In place of the path of an encoder.
+NO_ENCODER = "none"
+UNTRAINED_ENCODER = "untrained"
+
+ENCODER = "encoder"
+# LLVM looks for inputs under the names that this signature gives them.
+SIGNATURE = "action"
+ENCODING = "encoding"
+LOGITS = "logits"
+# Of a range policy.
+FEATURES = "features"
+SHIFTS = "shifts"
+
+_REMEDY = "Restore the policy from a copy, or train it again"
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedPolicy:
+    """A policy's folder.
+
+    Attributes:
+        folder: Where it is.
+        numbering: The compiler that it was trained for, as far as that is known.
+        outputs: The name of each output's tensor, by its logging name.
+        encoder: The one that it reads, if any.
+        checksums: Of the files that its decisions depend on.
+        callee_saved_costs: For a range policy, that of each of its proposals.
+    """
+
+    folder: pathlib.Path
+    numbering: numberings.Numbering
+    outputs: dict[str, str]
+    encoder: export_files.Export | None
+    checksums: dict[str, str]
+    callee_saved_costs: tuple[int, ...] = ()
+
+    @property
+    def acts_on(self) -> str:
+        return RANGES if self.callee_saved_costs else EVICTIONS
+
+
+def checksums(folder: pathlib.Path) -> dict[str, str]:
+    """Returns the SHA-256 of each file that a decision depends on."""
+    names = [export_files.MODEL, export_files.OUTPUT_SPEC]
+    names += [
+        f"{ENCODER}/{name}"
+        for name in (export_files.COLUMNS_MODEL, export_files.METADATA)
+    ]
+    return {
+        name: hashlib.sha256((folder / name).read_bytes()).hexdigest()
+        for name in names
+        if (folder / name).is_file()
+    }
+
+
+def named(text: str) -> SavedPolicy:
+    """Finds what a user typed: a path, or the word for a bundled policy."""
+    return find(files.local_path(pretrained.policy(text)))
+
+
+def find(path: pathlib.Path) -> SavedPolicy:
+    """Takes a policy, ours or ml-compiler-opt's, or a run of train_policy."""
+    places = path, folders.PolicyFolder(path).saved_policy
+    folder = next((f for f in places if (f / export_files.MODEL).is_file()), None)
+    if not folder:
+        raise errors.UserError(
+            f"{path} is not a policy (it has no {export_files.MODEL}). Give "
+            "--policy_path the saved_policy folder that train_policy leaves."
+        )
+    outputs, found = _outputs(folder), checksums(folder)
+    if not (folder / export_files.METADATA).exists() and SHIFTS not in outputs:
+        return SavedPolicy(folder, numberings.Numbering(), outputs, None, found)
+    with files.reading_json(folder / export_files.METADATA, FORMAT_VERSION) as stored:
+        if changed := sorted(stored["sha256"].items() ^ found.items()):
+            raise errors.UserError(
+                f"{folder / changed[0][0]} is damaged or missing: it does not match "
+                f"{export_files.METADATA}. {_REMEDY}."
+            )
+        target, version = (str(stored[n] or "") for n in ("target", "llvm_version"))
+        encoder = export_files.find(folder / ENCODER) if stored["encoder"] else None
+        costs = stored["callee_saved_costs"] if SHIFTS in outputs else ()
+        if SHIFTS in outputs and not tuning_files.are_callee_saved_costs(costs):
+            raise ValueError(f"callee_saved_costs is {costs!r}")
+    numbering = numberings.Numbering(target, version)
+    return SavedPolicy(folder, numbering, outputs, encoder, found, tuple(costs))
+
+
+def _outputs(folder: pathlib.Path) -> dict[str, str]:
+    path = folder / export_files.OUTPUT_SPEC
+    try:
+        outputs = {
+            entry["logging_name"]: "{name}:{port}".format_map(entry["tensor_spec"])
+            for entry in files.read_json(path, _REMEDY)
+        }
+    except (KeyError, TypeError) as error:
+        raise errors.UserError(f"{path} is damaged. {_REMEDY}.") from error
+    if features.ACTION not in outputs and SHIFTS not in outputs:
+        raise errors.UserError(
+            f"{folder} is not a policy: it has no output {features.ACTION}. If it is "
+            "an encoder, make a policy of it with train_policy --encoder."
+        )
+    return outputs

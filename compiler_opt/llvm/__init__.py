@@ -1,1 +1,0 @@
-"""Running clang: the toolchain, its plugins, and corpora. No TensorFlow."""

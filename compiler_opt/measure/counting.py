@@ -1,0 +1,91 @@
+"""Counts what a workload executes, with valgrind's cachegrind."""
+
+import collections
+import os
+import pathlib
+import shutil
+import uuid
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from compiler_opt.measure import workspace
+
+# Cachegrind slows a program down about fiftyfold.
+_SLOWDOWN = 200
+_EVENTS = (b"Ir", b"Dr", b"Dw")
+
+
+class UncountableError(Exception):
+    """Says why there are no counts."""
+
+
+class Count(NamedTuple):
+    instructions: int = 0
+    reads: int = 0
+    writes: int = 0
+
+    @property
+    def cost(self) -> float:
+        """What the plugin's cost is an estimate of."""
+        return self.instructions + (self.reads + self.writes) / 2
+
+
+# By symbol.
+Counts = dict[str, Count]
+
+
+def total(counts: Iterable[Count]) -> Count:
+    return Count(*map(sum, zip(*counts, strict=True)))
+
+
+def count(
+    space: workspace.Workspace, variant: workspace.Variant, cpu_seconds: float
+) -> Counts:
+    """Follows child processes. `cpu_seconds` is what the workload takes by itself."""
+    valgrind = shutil.which("valgrind")
+    if not valgrind:
+        raise UncountableError("valgrind is not installed")
+    (folder := space.folder / uuid.uuid4().hex).mkdir()
+    pattern = str(folder).replace("%", "%%")
+    tool = [valgrind, "--tool=cachegrind", "--cache-sim=yes", "--trace-children=yes"]
+    tool += ["--demangle=no", "--vgdb=no", f"--log-file={pattern}/%p.log"]
+    tool += [f"--cachegrind-out-file={pattern}/%p.counts"]
+    seconds = space.commands.run_timeout + _SLOWDOWN * cpu_seconds
+    result = space.run_under(tool, variant, seconds).result
+    if result.timed_out:
+        raise UncountableError(f"--run took over {seconds:.0f} s under valgrind")
+    # In a pipeline, the exit status may be another program's.
+    if any(b"(SIGILL)" in log.read_bytes() for log in folder.glob("*.log")):
+        raise UncountableError(
+            "the program has instructions that valgrind lacks, as with AVX-512"
+        )
+    counts = read(folder.glob("*.counts"))
+    if result.status or not counts:
+        raise UncountableError(f"--run fails under valgrind (status {result.status})")
+    return counts
+
+
+def read(paths: Iterable[pathlib.Path]) -> Counts:
+    """Adds up cachegrind's files, of which there is one for each process."""
+    sums: dict[bytes, list[int]] = collections.defaultdict(lambda: [0, 0, 0])
+    for path in paths:
+        columns: list[int] = []
+        function = b""
+        for line in path.read_bytes().splitlines():
+            if line.startswith(b"events:"):
+                columns = [line.split().index(event) for event in _EVENTS]
+            elif line.startswith(b"fn="):
+                function = line.removeprefix(b"fn=")
+            elif line[:1].isdigit():
+                fields, own = line.split(), sums[function]
+                for place, column in enumerate(columns):
+                    own[place] += int(fields[column]) if column < len(fields) else 0
+    merged = collections.defaultdict(list)
+    for symbol, values in sums.items():
+        merged[stable_name(symbol)].append(Count(*values))
+    return {name: total(parts) for name, parts in merged.items()}
+
+
+def stable_name(symbol: bytes) -> str:
+    """Drops the hash that ThinLTO may add, as Ranges.h does, and a symbol's version."""
+    return os.fsdecode(symbol.partition(b".llvm.")[0].partition(b"@")[0])

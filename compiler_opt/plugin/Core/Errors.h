@@ -1,0 +1,44 @@
+// Errors are returned up to where LLVM calls the plugin. There `process::stop`
+// ends the compilation with one line of explanation, and no crash report.
+
+#ifndef COMPILER_OPT_CORE_ERRORS_H
+#define COMPILER_OPT_CORE_ERRORS_H
+
+#include "llvm/Support/Errno.h"
+#include "llvm/Support/Error.h"
+#include "llvm/Support/Signals.h"
+#include <mutex>
+#include <unistd.h>
+
+namespace compiler_opt {
+
+/// Is for a policy that is damaged or does not suit the compilation.
+/// bundle.py knows such a message by how it starts.
+inline llvm::Error refusal(const llvm::Twine &Cause) {
+  return llvm::createStringError("error: compiler-opt: " + Cause + "\n");
+}
+
+/// Is for any other error.
+inline llvm::Error fault(const llvm::Twine &Cause) {
+  return llvm::createStringError("error: compiler-opt plugin: " + Cause + "\n");
+}
+
+/// Writes straight to standard error, whose C stream LiteRt.h may have muted.
+inline void print(const std::string &Message) {
+  [[maybe_unused]] ssize_t Written = write(2, Message.data(), Message.size());
+}
+
+/// Prints \p Message, and ends the compiler.
+[[noreturn]] inline void quit(const std::string &Message) {
+  // Under ThinLTO several threads may find the same fault. Only one goes on,
+  // and it runs no destructors, since the others still use those objects.
+  static std::mutex First;
+  First.lock();
+  print(Message);
+  llvm::sys::RunInterruptHandlers(); // Removes a half-written object.
+  _exit(1);
+}
+
+} // namespace compiler_opt
+
+#endif // COMPILER_OPT_CORE_ERRORS_H

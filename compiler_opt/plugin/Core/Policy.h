@@ -1,0 +1,103 @@
+// The policy that the compiler's flags name, shared by all of its threads.
+
+#ifndef COMPILER_OPT_CORE_POLICY_H
+#define COMPILER_OPT_CORE_POLICY_H
+
+#include "Encoder.h"
+#include "llvm/Demangle/Demangle.h"
+#include <fnmatch.h>
+
+namespace compiler_opt {
+
+/// A policy's network, and the encoder that it reads, if any. They serve one
+/// thread at a time.
+struct Models {
+  Bundle::File Content;
+  std::unique_ptr<litert::Model> Network;
+  std::unique_ptr<Encoder> Encodes;
+};
+
+class Policy {
+public:
+  /// Returns the models to the policy. Under ThinLTO the next module takes them
+  /// over, with the encodings that they remember.
+  struct GiveBack {
+    Policy *Owner;
+    void operator()(Models *Used) const {
+      std::lock_guard<std::mutex> Lock(Owner->Guard);
+      Owner->Idle.emplace_back(Used);
+    }
+  };
+  using Loan = std::unique_ptr<Models, GiveBack>;
+
+  explicit Policy(Bundle Files) : Files(std::move(Files)) {}
+
+  const Bundle &files() const { return Files; }
+
+  /// Whether the user's patterns let the policy act on a function.
+  bool selects(const llvm::MachineFunction &MF) const {
+    const Manifest &Own = Files.manifest();
+    return (Own.Only.empty() || matches(Own.Only, MF)) &&
+           !matches(Own.Skip, MF);
+  }
+
+  llvm::Error checkTarget(const llvm::Triple &Target) const {
+    llvm::StringRef Own = Files.manifest().Target;
+    if (Own.empty() || Own.split('-').first == Target.getArchName())
+      return llvm::Error::success();
+    return refusal(Files.folder() + " is a policy for " + Own +
+                   ", and the compiler's target is " + Target.str() +
+                   ". Train one for that target.");
+  }
+
+  /// Nothing is loaded before the first call.
+  llvm::Expected<Loan> borrow() {
+    std::lock_guard<std::mutex> Lock(Guard);
+    if (!Idle.empty())
+      return Loan(Idle.pop_back_val().release(), {this});
+    auto Made = std::make_unique<Models>();
+    if (llvm::Error Problem = load(*Made))
+      return Problem;
+    return Loan(Made.release(), {this});
+  }
+
+private:
+  llvm::Error load(Models &Out) {
+    if (!LiteRt)
+      if (llvm::Error Problem = litert::load(Files).moveInto(LiteRt))
+        return Problem;
+    if (llvm::Error Problem = Files.read("policy.tflite").moveInto(Out.Content))
+      return Problem;
+    if (Files.manifest().EncodingSize)
+      if (llvm::Error Problem =
+              Encoder::load(Files, LiteRt).moveInto(Out.Encodes))
+        return Problem;
+    return litert::Model::make(Files, LiteRt, Out.Content->getBuffer())
+        .moveInto(Out.Network);
+  }
+
+  static bool matches(llvm::ArrayRef<std::string> Patterns,
+                      const llvm::MachineFunction &MF) {
+    if (Patterns.empty())
+      return false;
+    std::string Symbol = stableName(MF).str(), Name = llvm::demangle(Symbol);
+    return llvm::any_of(Patterns, [&](llvm::StringRef Digits) {
+      std::string Pattern = llvm::fromHex(Digits);
+      auto Fits = [](const std::string &Pattern, const std::string &Text) {
+        return !fnmatch(Pattern.c_str(), Text.c_str(), 0);
+      };
+      // A C++ name may be given without its parameters.
+      return Fits(Pattern, Symbol) || Fits(Pattern, Name) ||
+             Fits(Pattern + "(*", Name);
+    });
+  }
+
+  const Bundle Files;
+  std::mutex Guard;
+  litert::Handle LiteRt = nullptr;
+  llvm::SmallVector<std::unique_ptr<Models>> Idle;
+};
+
+} // namespace compiler_opt
+
+#endif // COMPILER_OPT_CORE_POLICY_H

@@ -1,0 +1,1 @@
+"""A policy that makes each eviction decision in place of the heuristic."""

@@ -1,0 +1,204 @@
+"""Trains an eviction policy: it imitates traces, and then explores and learns."""
+
+import functools
+import logging
+import math
+import pathlib
+from collections.abc import Mapping, Sequence
+
+import tensorflow as tf
+
+from compiler_opt.base import errors, hashing, processes, urls
+from compiler_opt.clang import compiler
+from compiler_opt.data import selection, split
+from compiler_opt.formats import results
+from compiler_opt.policy import excerpts as excerpts_lib
+from compiler_opt.policy import improvement, objectives, rollouts
+from compiler_opt.policy import run as run_lib
+from compiler_opt.policy import settings as settings_lib
+from compiler_opt.policy.evictions import (
+    batches,
+    demonstrations,
+    examples,
+    exploration,
+    exporting,
+    fitting,
+    network,
+)
+from compiler_opt.policy.evictions import model as model_lib
+from compiler_opt.runs import resuming
+from compiler_opt.training import checkpoints, devices, loop, stopping
+
+_log = logging.getLogger(__name__)
+
+
+def train(run: run_lib.PolicyRun) -> checkpoints.State:
+    request, settings, folder = run.request, run.settings, run.folder
+    entries = run.entries("an eviction policy imitates")
+    parts = split.of_traces(entries, request.traces, run.fraction)
+    if not parts.validation:
+        settings.train.check_needs_no_validation(parts.description)
+    imitates = not _has_imitated(run, run.stored.state)
+    training, validation = _begin(run, parts, imitates)
+    model = model_lib.EvictionModel(run.encoder(), settings.policy)
+    numbering = selection.choose_numbering(parts.training)
+    logits = settings.policy.exports_logits
+    exporter = exporting.EvictionExporter(model, numbering, training, logits)
+    held_out = batches.View(validation) if validation else None
+    task = fitting.Imitation(model, settings.train, held_out, run.events)
+    task.use(batches.View(training))
+    start = run.restore(task, model.network)
+    prepared = run.prepare()
+    if imitates:
+        if start.state.step:
+            _log.info("Resuming at step %d.", start.state.step)
+        _log.info(
+            "Imitating %s decisions on %s, and validating on %s (%s).",
+            f"{len(training):,}",
+            devices.local(1).name,
+            f"{len(validation or ()):,}",
+            parts.description,
+        )
+        loop.Loop(task, settings.train, start, folder, started=request.started).run()
+        _, start = checkpoints.newest(folder)
+
+    state = start.state
+    if state.rounds:
+        _mend(run, model, exporter, start)
+    else:
+        if state.step:
+            checkpoints.restore(folder.best_checkpoint, model)
+        both = [folder.imitation_policy, folder.saved_policy]
+        if state.exported_step != state.step or any(map(run_lib.needs_export, both)):
+            exporter.export(both, {"round": 0})
+            state.exported_step = state.step
+            checkpoints.save(folder, start, settings.train.keep_checkpoints)
+    if prepared and _has_imitated(run, state):
+        run.improve(EvictionMethod(model, exporter, settings), start, prepared)
+    return state
+
+
+def _has_imitated(run: run_lib.PolicyRun, state: checkpoints.State) -> bool:
+    """To imitate the heuristic would undo what a warm start has learned."""
+    is_warm = run.request.warm_start or run.stored.is_warm
+    return bool(is_warm or stopping.finished_by(run.settings.train, state))
+
+
+def _begin(
+    run: run_lib.PolicyRun, parts: split.Split, imitates: bool
+) -> tuple[examples.Examples, examples.Examples | None]:
+    """Returns what to imitate, and what to validate that on."""
+    own = run.settings.policy
+    for entry in (*parts.training, *parts.validation):
+        demonstrations.check(entry, parts.training[0])
+    with run.beginning(
+        entries=parts.training,
+        new_network=lambda size: network.EvictionNetwork(size, own.width, own.layers),
+        inputs={
+            "--trace": hashing.name([entry.digest for entry in parts.training]),
+            "--eval_trace": hashing.name([entry.digest for entry in parts.validation]),
+        },
+        is_learning=imitates,
+    ) as (export, changes):
+        if imitates and run.stored.state.rounds:
+            raise errors.UserError(
+                f"{run.folder.root} has begun to improve on its imitation, so that "
+                f"cannot go on: {resuming.some(changes, '; ')}. Undo that to resume "
+                "it, or choose another --root_dir."
+            )
+        # Without imitation, only the checks of exports need decisions.
+        limit = own.decisions_per_function
+        enough = math.inf if imitates else limit
+        training = demonstrations.read(parts.training, export, limit, enough)
+        if not (parts.validation and imitates):
+            return training, None
+        return training, demonstrations.read(parts.validation, export, limit)
+
+
+def _mend(
+    run: run_lib.PolicyRun,
+    model: model_lib.EvictionModel,
+    exporter: exporting.EvictionExporter,
+    start: checkpoints.Checkpoint,
+) -> None:
+    folder = run.folder
+    if run_lib.needs_export(folder.saved_policy):
+        method = EvictionMethod(model, exporter, run.settings)
+        improvement.export_best_again(method, run.settings, folder, start)
+    # It is only for comparison, so a user may have removed it.
+    if folder.imitation_policy.exists() and run_lib.needs_export(
+        folder.imitation_policy
+    ):
+        weights = checkpoints.weights_of(model)
+        checkpoints.set_weights(model, start.best)
+        exporter.export([folder.imitation_policy], {"round": 0})
+        checkpoints.set_weights(model, weights)
+
+
+class EvictionMethod(improvement.Method):
+    def __init__(
+        self,
+        model: model_lib.EvictionModel,
+        exporter: exporting.EvictionExporter,
+        settings: settings_lib.Settings,
+    ) -> None:
+        self._model, self._settings = model, settings
+        self._views: dict[pathlib.Path, batches.View] = {}
+        self.task: fitting.EvictionFit = fitting.EvictionFit(
+            model, self._loss, settings.train
+        )
+        self._exporter = exporter
+
+    def export(
+        self, destinations: Sequence[urls.Path], details: Mapping[str, object]
+    ) -> None:
+        self._exporter.export(destinations, details)
+
+    def _loss(self, logits: tf.Tensor, batch: objectives.DecisionBatch) -> tf.Tensor:
+        chosen = self._settings.improvement
+        # In full, the weight would let a few long functions' noise dominate.
+        gain = chosen.objective(logits, batch) * tf.sqrt(batch.weight)
+        return gain + chosen.imitation_weight * objectives.imitation(logits, batch)
+
+    def explore(
+        self,
+        playing: rollouts.Rollouts,
+        excerpts: rollouts.Excerpts,
+        number: int,
+        until: float,
+        path: pathlib.Path,
+    ) -> results.Metrics:
+        chosen = self._settings.improvement
+        new = functools.partial(
+            exploration.EvictionExplorer,
+            encoder=playing.encoder,
+            chosen=chosen,
+            seed=(self._settings.train.seed, number),
+            policy_in_trials=number > chosen.heuristic_rounds,
+            until=until,
+        )
+
+        def work(
+            excerpt: excerpts_lib.Excerpt, children: processes.Processes
+        ) -> tuple[examples.Examples | None, list[compiler.Allocation]]:
+            explorer = new(excerpt)
+            allocations = playing.allocate(excerpt, children, explorer.advise)
+            return explorer.examples(allocations), allocations
+
+        parts, rows, trials = [], [], 0
+        for excerpt, (part, found) in playing.each("exploring", excerpts, work, until):
+            parts += [part] if part else []
+            rows += rollouts.against_default(excerpt, found)
+            trials += sum(len(allocation.trials) for allocation in found)
+        if not trials:
+            return {}
+        examples.save(examples.join(parts), path)
+        return rollouts.summary(rows) | {"functions": len(rows), "trials": trials}
+
+    def use(self, paths: Sequence[pathlib.Path]) -> None:
+        self._model.network.soften(self._settings.improvement.softening)
+        for path in paths:
+            if path not in self._views:
+                self._views[path] = batches.View(examples.load(path))
+                self._model.encode_if_frozen(self._views[path])
+        self.task.use(batches.join([self._views[path] for path in paths]))

@@ -1,0 +1,307 @@
+"""Cuts a corpus down to what a rollout needs, so that it compiles fast.
+
+An excerpt is a few functions that make decisions, as optimised bitcode. Compiling it
+repeats only their code generation, in a process that is small and quick to fork.
+"""
+
+import collections
+import dataclasses
+import hashlib
+import logging
+import math
+import os
+import pathlib
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from compiler_opt.base import errors, files, hashing, processes, progress, workers
+from compiler_opt.clang import arguments as arguments_lib
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.clang import jobs
+from compiler_opt.clang import module as module_lib
+
+# Version 1 had no costs, entry counts or checksums.
+FORMAT_VERSION = 2
+
+_log = logging.getLogger(__name__)
+_INDEX = "excerpts.json"
+_FUNCTIONS = 16
+_DECISIONS = 1000
+# Above this share of its project's cost, a function's weight grows as the square root.
+_WARM_SHARE = 0.002
+_MOST_WEIGHT = 4
+# It costs time, and changes no decision.
+_NEEDLESS = "-debug-info-kind="
+# The order of a value's uses sways code generation.
+_AS_BITCODE = ("-emit-llvm-bc", "-emit-llvm-uselists")
+
+# Each excerpt's functions, as its index has them.
+_Rows = dict[str, list[list[Any]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Excerpt:
+    """Functions of one module.
+
+    Attributes:
+        project: The corpus's name.
+        module: Compiles the excerpt, and is named as the module that it is from.
+        default: Each function's allocation by the heuristic, under its name.
+        weights: How much each counts in training. Without a profile that is 1. With
+            one, it is 0 for a function that is never called, and up to 4 for a hot one.
+    """
+
+    project: str
+    module: module_lib.Module
+    default: dict[bytes, compiler_lib.Allocation]
+    weights: dict[bytes, float] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_hot(self) -> bool:
+        return any(round(weight) > 1 for weight in self.weights.values())
+
+
+def prepare(
+    corpora: Sequence[module_lib.Corpus],
+    compiler: compiler_lib.Compiler,
+    folder: pathlib.Path,
+    num_workers: int,
+) -> list[Excerpt]:
+    """Makes the excerpts in `folder`, but for those that are there already."""
+    items = [(c.project, module) for c in corpora for module in c.modules]
+
+    def work(
+        item: tuple[str, module_lib.Module], children: processes.Processes
+    ) -> list[Excerpt] | str:
+        project, module = item
+        try:
+            own = folder.absolute() / _key(module, compiler)
+            if own.exists() and not _Cutter(module, compiler, own, children).check():
+                _log.warning("%s is damaged, so it is made again.", own)
+                shutil.rmtree(own)
+            if not own.exists():
+                with files.replacing(own) as temporary:
+                    temporary.mkdir()
+                    _Cutter(module, compiler, temporary, children).cut()
+            return _load(own, project, module)
+        except module_lib.ModuleError as error:
+            return f"{project}: {module.name} is left out: {error}"
+
+    files.remove_leftovers(folder)
+    found: list[Excerpt] = []
+    functions = 0
+    with (
+        progress.Progress("preparing", len(items), "modules") as bar,
+        workers.in_order(work, items, num_workers) as results,
+    ):
+        for result in results:
+            if isinstance(result, str):
+                with bar.paused():
+                    _log.warning("%s", result)
+            else:
+                found += result
+                functions += sum(len(excerpt.default) for excerpt in result)
+            bar.advance(1, f"{functions:,} functions")
+    if not found:
+        raise errors.UserError(
+            f"no function of {', '.join(c.project for c in corpora)} makes an eviction "
+            "decision. Use more code, built with optimisation and without -flto; "
+            "generate_default_trace says why a corpus has none."
+        )
+    return _weighed(found)
+
+
+def _weighed(found: list[Excerpt]) -> list[Excerpt]:
+    totals: dict[str, float] = collections.defaultdict(float)
+    for excerpt in found:
+        for one in excerpt.default.values():
+            totals[excerpt.project] += one.cost * (one.entry_count or 0)
+
+    def weight(one: compiler_lib.Allocation, total: float) -> float:
+        if not total or not one.entry_count:
+            return float(not total)
+        share = one.cost * one.entry_count / total
+        return min(max(math.sqrt(share / _WARM_SHARE), 1), _MOST_WEIGHT)
+
+    return [
+        dataclasses.replace(
+            e,
+            weights={n: weight(one, totals[e.project]) for n, one in e.default.items()},
+        )
+        for e in found
+    ]
+
+
+def called(found: Sequence[Excerpt]) -> list[Excerpt]:
+    """Leaves out the functions that a profile saw no call of."""
+    kept = [
+        dataclasses.replace(
+            e, default={n: one for n, one in e.default.items() if e.weights[n]}
+        )
+        for e in found
+    ]
+    return [excerpt for excerpt in kept if excerpt.default]
+
+
+def _key(module: module_lib.Module, compiler: compiler_lib.Compiler) -> str:
+    parts = module.name, module.arguments(), compiler.cflags, compiler.clang.identity
+    return hashing.name((str(module.directory), parts))
+
+
+def _load(
+    folder: pathlib.Path, project: str, module: module_lib.Module
+) -> list[Excerpt]:
+    with files.reading_json(folder / _INDEX, FORMAT_VERSION) as stored:
+        return [
+            Excerpt(
+                project,
+                _from_bitcode(module, stored["flags"], folder / name),
+                {one.name: one for one in map(_allocation, functions)},
+            )
+            for name, functions in stored["excerpts"].items()
+        ]
+
+
+def _allocation(row: Sequence[Any]) -> compiler_lib.Allocation:
+    name, score, decisions, cost, calls = row
+    return compiler_lib.Allocation(
+        os.fsencode(name), score, decisions, cost=cost, entry_count=calls
+    )
+
+
+def _from_bitcode(
+    module: module_lib.Module, flags: list[str], bitcode: pathlib.Path
+) -> module_lib.Module:
+    words = [*flags, "-emit-obj", "-disable-llvm-passes", "-x", "ir", str(bitcode)]
+    return module.with_arguments(words)
+
+
+def for_excerpts(compiler: compiler_lib.Compiler) -> compiler_lib.Compiler:
+    """An excerpt's command has the cflags in it."""
+    return dataclasses.replace(compiler, cflags=())
+
+
+@dataclasses.dataclass(frozen=True)
+class _Cutter:
+    module: module_lib.Module
+    compiler: compiler_lib.Compiler
+    folder: pathlib.Path
+    children: processes.Processes
+
+    def cut(self) -> None:
+        flags: list[str] = []
+        names = []
+        with files.scratch() as scratch:
+            if job := self._job(scratch):
+                bitcode, flags = self._optimize(job, scratch)
+                groups = _groups(self._allocate(flags, bitcode, scratch))
+                for number, group in enumerate(groups):
+                    names.append(f"{number}.bc")
+                    self._extract(bitcode, group, self.folder / names[-1])
+        self._write_index(flags, names)
+
+    def check(self) -> bool:
+        """Tells whether the folder is whole. It upgrades one of version 1."""
+        try:
+            with files.reading_json(self.folder / _INDEX, FORMAT_VERSION) as stored:
+                if "sha256" in stored:
+                    return stored["sha256"] == self._checksums(stored["excerpts"])
+                before = self._names(stored["excerpts"])
+                # Bitcode that is cut fails to compile, or has lost its functions.
+                after = self._write_index(stored["flags"], stored["excerpts"])
+                return self._names(after) == before
+        except (errors.UserError, module_lib.ModuleError, OSError):
+            return False
+
+    @staticmethod
+    def _names(excerpts: _Rows) -> set[str]:
+        return {row[0] for rows in excerpts.values() for row in rows}
+
+    def _checksums(self, names: Iterable[str]) -> dict[str, str]:
+        return {
+            name: hashlib.sha256((self.folder / name).read_bytes()).hexdigest()
+            for name in names
+        }
+
+    def _write_index(self, flags: list[str], names: Iterable[str]) -> _Rows:
+        """Measures each again, since a function's neighbours can sway its results."""
+        with files.scratch() as scratch:
+            excerpts: _Rows = {
+                name: [
+                    [os.fsdecode(a.name), a.score, a.decisions, a.cost, a.entry_count]
+                    for a in self._allocate(flags, self.folder / name, scratch)
+                ]
+                for name in names
+            }
+        excerpts = {name: rows for name, rows in excerpts.items() if rows}
+        files.write_json(
+            self.folder / _INDEX,
+            {
+                "format_version": FORMAT_VERSION,
+                "flags": flags,
+                "excerpts": excerpts,
+                "sha256": self._checksums(excerpts),
+            },
+        )
+        return excerpts
+
+    def _job(self, scratch: pathlib.Path) -> jobs.Job | None:
+        found = self.compiler.jobs(self.module, scratch, self.children)
+        own = [job for job in found if not jobs.is_for_device(job)]
+        return next(filter(jobs.can_evict, own), None)
+
+    def _optimize(
+        self, job: jobs.Job, scratch: pathlib.Path
+    ) -> tuple[pathlib.Path, list[str]]:
+        """Returns the optimised module, and the job without its input and action."""
+        words = arguments_lib.without_outputs(job)
+        words = [word for word in words if word not in jobs.MACHINE_CODE]
+        words = [word for word in words if not word.startswith(_NEEDLESS)]
+        emit = [*words, *_AS_BITCODE]
+        plain = for_excerpts(self.compiler.plain())
+        done = plain.compile(self.module.with_arguments(emit), scratch, self.children)
+        words = done.arguments[: -len(_AS_BITCODE)]
+        if "-x" not in words:
+            raise module_lib.ModuleError("its command names no language with -x.")
+        start = len(words) - 1 - words[::-1].index("-x")
+        del words[start : start + 3]
+        flags = [word for word in words if not word.startswith("-fthinlto-index=")]
+        return done.object_file.rename(scratch / "module.bc"), flags
+
+    def _allocate(
+        self, flags: list[str], bitcode: pathlib.Path, scratch: pathlib.Path
+    ) -> list[compiler_lib.Allocation]:
+        module = _from_bitcode(self.module, flags, bitcode)
+        done = for_excerpts(self.compiler).compile(module, scratch, self.children)
+        return done.allocations()
+
+    def _extract(
+        self,
+        bitcode: pathlib.Path,
+        group: list[compiler_lib.Allocation],
+        path: pathlib.Path,
+    ) -> None:
+        command = [self.compiler.clang.tool("llvm-extract"), "--keep-const-init"]
+        command += [f"--func={os.fsdecode(function.name)}" for function in group]
+        command += [str(bitcode), "-o", str(path)]
+        result = self.children.run(command, self.compiler.timeout, {})
+        if result.status:
+            raise module_lib.ModuleError(f"llvm-extract failed:{result.excerpt()}")
+
+
+def _groups(
+    functions: list[compiler_lib.Allocation],
+) -> Iterator[list[compiler_lib.Allocation]]:
+    """Puts functions of like size together, so the large ones can be passed over."""
+    group: list[compiler_lib.Allocation] = []
+    for function in sorted(functions, key=lambda function: function.decisions):
+        held = sum(member.decisions for member in group)
+        if group and (
+            len(group) == _FUNCTIONS or held + function.decisions > _DECISIONS
+        ):
+            yield group
+            group = []
+        group.append(function)
+    if group:
+        yield group

@@ -1,1 +1,0 @@
-"""Building, measuring and tuning a whole program, by its own commands."""

@@ -1,0 +1,1 @@
+"""Searching for a leaner allocation of one program. No TensorFlow."""

@@ -1,0 +1,298 @@
+"""Searches for plans that lower the cost of a build's hot functions.
+
+Each function climbs by itself: a trial makes a few edits to its plan, and is kept if
+the cost falls. The workers' time goes to the functions that have gained the most of
+late, and that have the most left to gain.
+"""
+
+import collections
+import dataclasses
+import logging
+import math
+import random
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent import futures
+from typing import Any
+
+from compiler_opt.base import progress
+from compiler_opt.clang import module, parking
+from compiler_opt.formats import policy_files, tuning_files
+from compiler_opt.measure import counting
+from compiler_opt.tune import moves
+
+_log = logging.getLogger(__name__)
+# Sums of floats differ by this much between equal allocations.
+_TIE = 1e-9
+# The share of a function's overhead that it is expected to lose, before it has tried.
+_HOPE = 0.1
+# A function is left once it has gained nothing in this many trials, or in the last
+# three quarters of them if that is more.
+_PATIENCE = 3000
+_CHECKPOINT_SECONDS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Tried:
+    """A plan and its outcome. Its numbers are for all the calls in the profile."""
+
+    plan: tuning_files.Plan
+    calls: float
+    cost: float
+    instructions: float
+    sites: Sequence[moves.Site]
+    overhead: float
+    steps: int
+
+    @classmethod
+    def of(cls, plan: tuning_files.Plan, outcome: Mapping[str, Any]) -> "Tried":
+        results = outcome["results"]
+        calls = results["entry_count"]
+        sites = [s for s in outcome["sites"] if s["owners"] and s["frequency"]]
+        return cls(
+            plan=plan,
+            calls=calls,
+            cost=calls * results["cost"],
+            instructions=calls * results["instructions"],
+            sites=sites,
+            overhead=calls * sum(site["frequency"] for site in sites),
+            steps=outcome["steps"],
+        )
+
+
+class Climber:
+    """One function's search. `best` never has more instructions than `default`."""
+
+    def __init__(self, function: parking.Parked, default: Tried, seconds: float):
+        self.function = function
+        self.default = self.current = self.best = default
+        self.trials = 0
+        self.proposals: list[tuning_files.Plan] = []
+        self._proposed = 0
+        # What the function really executes, over what its profile says.
+        self.scale = 1.0
+        self._trial_seconds = self._seconds = seconds
+        self._gains: list[tuple[int, float]] = []
+        # Edits that won on a plan which another worker has changed since.
+        self._overtaken: list[list[moves.Edit]] = []
+
+    @property
+    def key(self) -> tuning_files.Key:
+        return self.function.name, self.function.fingerprint
+
+    @property
+    def gain(self) -> float:
+        return self.default.cost - self.best.cost
+
+    @property
+    def is_spent(self) -> bool:
+        last = self._gains[-1][0] if self._gains else 0
+        return not self.current.sites or self.trials > max(last + _PATIENCE, 4 * last)
+
+    def promise(self, by_gain: bool) -> float:
+        """Returns the gain that a second more is expected to bring."""
+        recent = sum(gain for trial, gain in self._gains if 2 * trial > self.trials)
+        gain = self.scale * (_HOPE * self.best.overhead + recent)
+        return (gain if by_gain else 1) / self._seconds
+
+    def attempt(self, plan: tuning_files.Plan, allowance: float = 0) -> Tried | None:
+        """Returns None if it fails, or loses more than `allowance` of the overhead."""
+        limit = self.current.cost * (1 + _TIE) + allowance * self.best.overhead
+        outcome = self.function.attempt(
+            plan,
+            cost_limit=limit / self.default.calls,
+            max_steps=1000 + 20 * self.default.steps,
+        )
+        found = Tried.of(plan, outcome) if outcome else None
+        return found if found and found.cost < limit else None
+
+    def start_from(self, found: Tried | None) -> None:
+        if found and self._beats(found, self.best):
+            self.current = self.best = found
+
+    def propose(self, style: moves.Style, draw: random.Random) -> list[moves.Edit]:
+        """The policy's proposals come first, each as a whole."""
+        self._seconds += self._trial_seconds
+        now = self.current
+        if self._proposed < len(self.proposals):
+            self._proposed += 1
+            return moves.replacing(now.plan, self.proposals[self._proposed - 1])
+        if self._overtaken:
+            return self._overtaken.pop()
+        return moves.propose(now.plan, now.sites, self.proposals, style, draw)
+
+    def record(
+        self,
+        base: Tried,
+        edits: list[moves.Edit],
+        found: Tried | None,
+        seconds: float,
+        allowance: float,
+    ) -> None:
+        """`allowance` is the loss to accept, as a share of the overhead."""
+        self.trials += 1
+        self._trial_seconds += (seconds - self._trial_seconds) / min(self.trials, 20)
+        if not found:
+            return
+        loss = found.cost - self.current.cost
+        if self._beats(found, self.current) or (
+            _TIE * found.cost < loss < allowance * self.best.overhead
+        ):
+            self.current = found
+        elif base is not self.current and self._beats(found, base):
+            self._overtaken.append(edits)
+        if self._beats(found, self.best):
+            if (gain := self.best.cost - found.cost) > 1e-4 * self.best.overhead:
+                self._gains.append((self.trials, gain))
+            self.best = found
+
+    def _beats(self, found: Tried, other: Tried) -> bool:
+        if found.instructions > self.default.instructions * (1 + _TIE):
+            return False
+        if abs(found.cost - other.cost) <= _TIE * other.cost:
+            return len(found.plan) < len(other.plan)
+        return found.cost < other.cost
+
+
+def start(
+    functions: Sequence[parking.Parked],
+    plans: Mapping[tuning_files.Key, tuning_files.Plan],
+    acts_on: str | None,
+    workers: int,
+) -> list[Climber]:
+    """Each function starts from the best of no plan, its own and an eviction policy's.
+
+    A range policy's proposals are left to the search, which spends few on cold code.
+    `acts_on` is that of the policy in the parked compilers, or None to leave it aside.
+    """
+
+    def begin(function: parking.Parked) -> Climber | None:
+        empty, started = tuning_files.Plan(), time.monotonic()
+        outcome = function.attempt(empty)
+        if not outcome:
+            _log.warning("%s is left out: a trial of it failed.", function.name)
+            return None
+        seconds = time.monotonic() - started
+        climber = Climber(function, Tried.of(empty, outcome), seconds)
+        if plan := plans.get(climber.key):
+            climber.start_from(climber.attempt(plan))
+        try:
+            if acts_on == policy_files.RANGES:
+                climber.proposals = function.proposals()
+            elif acts_on and (outcome := function.attempt(empty, policy=True)):
+                rows = {"choices": outcome["choices"]}
+                plan = tuning_files.Plan.from_json(empty.to_json() | rows)
+                climber.start_from(climber.attempt(plan))
+        except module.ModuleError as error:
+            _log.warning("The policy failed on %s: %s", function.name, error)
+        return climber
+
+    pool = futures.ThreadPoolExecutor(workers)
+    try:
+        return [climber for climber in pool.map(begin, functions) if climber]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def calibrate(climbers: Sequence[Climber], counts: counting.Counts) -> None:
+    """Shares out the search's time by what cachegrind counted.
+
+    LLVM's frequencies can be far off: a loop that it unrolls may keep its trip count.
+    """
+    predicted: dict[str, float] = collections.defaultdict(float)
+    for climber in climbers:
+        predicted[climber.function.name] += climber.default.cost
+    for climber in climbers:
+        if (name := climber.function.name) in counts and predicted[name]:
+            climber.scale = counts[name].cost / predicted[name]
+
+
+class Search:
+    """Adds to `done`. `total_cost` is that of the whole default build."""
+
+    def __init__(
+        self,
+        climbers: Sequence[Climber],
+        done: tuning_files.SearchState,
+        total_cost: float,
+        style: moves.Style,
+        seed: int = 0,
+    ) -> None:
+        self._climbers = climbers
+        self._done = done
+        self._total_cost = total_cost
+        self._style = style
+        self._draw = random.Random(f"{seed} {done.trials}")
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._note_gain()
+
+    @property
+    def cost_ratio(self) -> float:
+        return 1 - sum(c.gain for c in self._climbers) / self._total_cost
+
+    def run(
+        self,
+        max_seconds: float,
+        max_trials: float,
+        workers: int,
+        save: Callable[[], None],
+    ) -> None:
+        """Goes on until `done` reaches either limit, or nothing is left."""
+        done, shown = self._done, int(self._done.seconds)
+        started = time.monotonic() - done.seconds
+        saved, self._left = time.monotonic(), max_trials - done.trials
+        total = int(max_seconds) if max_seconds < math.inf else None
+        pool = futures.ThreadPoolExecutor(workers)
+        try:
+            running = {pool.submit(self._work) for _ in range(workers)}
+            with progress.Progress("searching", total, "s", shown) as bar:
+                while running and (left := max_seconds - done.seconds) > 0:
+                    ended, running = futures.wait(running, min(left, 0.5))
+                    for worker in ended:
+                        worker.result()
+                    done.seconds = time.monotonic() - started
+                    status = f"{done.trials:,} trials, cost {self.cost_ratio:.4f}"
+                    bar.advance(int(done.seconds) - shown, status)
+                    shown = int(done.seconds)
+                    if time.monotonic() - saved > _CHECKPOINT_SECONDS:
+                        self._save(save)
+                        saved = time.monotonic()
+        finally:
+            self._stop.set()
+            self._save(save)
+            pool.shutdown(wait=False)
+
+    def _save(self, save: Callable[[], None]) -> None:
+        with self._lock:
+            self._done.plans = {
+                c.key: c.best.plan for c in self._climbers if c.gain > 0
+            }
+            save()
+
+    def _work(self) -> None:
+        style, draw = self._style, self._draw
+        while not self._stop.is_set():
+            with self._lock:
+                live = [climber for climber in self._climbers if not climber.is_spent]
+                if not live or self._left <= 0:
+                    return
+                self._left -= 1
+                climber = max(live, key=lambda c: c.promise(style.by_gain))
+                base, edits = climber.current, climber.propose(style, draw)
+                allowance = style.temperature * draw.expovariate(1)
+            started = time.monotonic()
+            found = climber.attempt(moves.applied(base.plan, edits), allowance)
+            with self._lock:
+                if self._stop.is_set():
+                    return
+                seconds = time.monotonic() - started
+                climber.record(base, edits, found, seconds, allowance)
+                self._done.trials += 1
+                self._note_gain()
+
+    def _note_gain(self) -> None:
+        history, ratio = self._done.history, self.cost_ratio
+        if self._done.trials and (not history or ratio < history[-1][1] - 2e-5):
+            history.append((self._done.trials, ratio))
