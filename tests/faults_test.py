@@ -1,4 +1,18 @@
-"""Ten faults of the obvious implementation. docs/model.md lists them."""
+"""Ten faults that an obvious implementation has, with a test for each.
+
+1. The encoder sees the original opcode, or a feature that gives it away. For example,
+   `use_def_is_hint` is set only on `COPY`.
+2. The action's softmax runs over an axis of length 1, so its loss is always 0.
+3. Illegal columns or padding count in a loss, a metric or attention.
+4. The prefix `use_def_` matches `use_def_density`, so a target becomes an input.
+5. Tokens are raw opcode numbers, and the mask token collides with one.
+6. Logits are computed at every position.
+7. NaN reaches a loss.
+8. The next decision is taken from another function, or the last one is dropped.
+9. A batch is one stretch of neighbours, or neighbours are split between training and
+   validation.
+10. An accuracy is given without its baseline.
+"""
 
 import numpy as np
 import pytest

@@ -98,7 +98,7 @@ def test_the_documented_example_runs_a_version_1_export(tmp_path):
 
 
 def test_a_version_1_policy_decides_as_it_did():
-    """runtime/policy_test.py holds the compiler to this same reference."""
+    """clang/policies_test.py holds the compiler to this same reference."""
     function = max(api.read_trace(helpers.COMPACT), key=lambda f: f.decisions)
     state = {name: values[0] for name, values in function.state.items()}
     column, logits = compiling.Reference(helpers.POLICY).decide(

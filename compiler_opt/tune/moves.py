@@ -10,7 +10,7 @@ from compiler_opt.formats import tuning_files
 
 # A field of a plan, a key in it, and its new value. None removes the key.
 Edit = tuple[str, Any, float | None]
-# As Sites.h describes one.
+# As PlanTrial.h describes one.
 Site = Mapping[str, Any]
 
 _TABLES = ("weights", "priorities", "choices")

@@ -1,6 +1,5 @@
 """What becomes of a trial never changes an object, a trace or a search."""
 
-import dataclasses
 import os
 import signal
 

@@ -187,7 +187,7 @@ def test_it_imports_nothing_slow(launcher, run, flags):
     result = run(python, "-X", "importtime", *rest, "-O2", "-c", compiling.PRESSURE)
     assert result.returncode == 0
     imported = {line.split()[-1] for line in result.stderr.decode().splitlines()}
-    assert "compiler_opt.driver.launcher" in imported
+    assert "compiler_opt.clang.launcher" in imported
     assert not imported & {"tensorflow", "keras", "gin", "numpy", "ai_edge_litert"}
 
 

@@ -75,7 +75,7 @@ def test_entries_that_compile_nothing_new_are_passed_over(tmp_path, caplog):
         "clang -cc1 -main-file-name -O2 a.c",
         "gcc -print-search-dirs b.c",
         "clang -cc1 -O3 c.c",
-        "clang /site/compiler_opt/llvm/plugin/Probe.c",
+        "clang /site/compiler_opt/plugin/Probe.c",
     )
     arguments = [module.arguments() for module in loading.load(path).modules]
     assert arguments == [["-O2", "a.c"], ["-cc1", "-O3", "c.c"]]
