@@ -46,7 +46,7 @@ def _fit(
     """Returns the exported policy, which is kept in the run for a later command."""
     import keras
 
-    from compiler_opt.policy import encoders, improvement, settings
+    from compiler_opt.policy import improvement, settings, starting
     from compiler_opt.policy.ranges import exporting, fitting
     from compiler_opt.pretraining import run as pretraining
     from compiler_opt.trace import index
@@ -60,7 +60,7 @@ def _fit(
     assert chosen.ranges
     is_new = encoder == policy_files.UNTRAINED_ENCODER
     with files.scratch() as scratch:
-        export = encoders.provide(
+        export = starting.encoder(
             str(run.start_encoder) if encoder == "pretrained" else encoder,
             index.build([_TRACE.value]) if is_new else [],
             seed,

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_opt.data import batch as batch_lib
-from compiler_opt.model import column_head, convolution, pretraining
+from compiler_opt.model import column_head, encoder, pretraining
 from compiler_opt.schema import opcodes
 
 Arrays = dict[str, np.ndarray]
@@ -214,7 +214,7 @@ class PlainModel:
         return self._opcodes(own) + tf.reduce_sum(self._parts(rows), axis=2)
 
     def _convolve(
-        self, layers: convolution.Convolutions, vectors: tf.Tensor, weights: tf.Tensor
+        self, layers: encoder.Convolutions, vectors: tf.Tensor, weights: tf.Tensor
     ) -> tf.Tensor:
         for i, expand in enumerate(layers.expand):
             own = (_normalize(vectors) if i else vectors) * weights

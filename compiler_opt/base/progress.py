@@ -1,6 +1,5 @@
 """A progress bar on a terminal, and plain lines anywhere else."""
 
-import contextlib
 import sys
 import time
 
@@ -38,10 +37,6 @@ class Progress:
 
     def __exit__(self, *exception: object) -> None:
         self._bar.close()
-
-    def paused(self) -> contextlib.AbstractContextManager[None]:
-        """Clears the bar while a message is printed."""
-        return self._bar.external_write_mode(sys.stderr)
 
     def advance(self, amount: int, status: str) -> None:
         self._done += amount

@@ -14,10 +14,10 @@ def define_flags(flags: options.Options) -> None:
 
 def run(values: options.Values) -> None:
     shared.start_tensorflow()
-    from compiler_opt.trace import finding, inspection, listing
+    from compiler_opt.trace import finding, inspection
 
     paths = finding.find(values.trace)
     if values.decision is None:
         print(inspection.summarize(paths, values.skip_bad_records))
     else:
-        print(listing.show_decision(paths, values.skip_bad_records, values.decision))
+        print(inspection.show_decision(paths, values.skip_bad_records, values.decision))

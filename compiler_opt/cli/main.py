@@ -161,16 +161,21 @@ def _usage() -> str:
     return "\n\n".join([_INTRODUCTION, *groups, "COMMAND --help lists its flags."])
 
 
-class _Formatter(logging.Formatter):
+class _Handler(logging.StreamHandler):
     def format(self, record: logging.LogRecord) -> str:
         return "warning: " * (record.levelno >= logging.WARNING) + record.getMessage()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        import tqdm  # Only here, since `cc` starts for every file of a build.
+
+        with tqdm.tqdm.external_write_mode(self.stream):  # Clears any progress bar.
+            super().emit(record)
 
 
 @contextlib.contextmanager
 def _messages_to_stderr() -> Iterator[None]:
     logger = logging.getLogger("compiler_opt")
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter())
+    handler = _Handler(sys.stderr)
     before = logger.level, logger.propagate
     logger.setLevel(logging.INFO)
     logger.propagate = False

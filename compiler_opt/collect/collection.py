@@ -145,8 +145,7 @@ def collect(
     ):
         for outcome, part in results:
             if outcome.error:
-                with bar.paused():
-                    _log.warning("%s: %s", outcome.name, outcome.error)
+                _log.warning("%s: %s", outcome.name, outcome.error)
             elif outcome.decisions:
                 with part.open("rb") as records:
                     shutil.copyfileobj(records, trace)

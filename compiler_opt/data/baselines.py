@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from compiler_opt.base import errors
-from compiler_opt.data import histogram, normalization
+from compiler_opt.data import normalization
 from compiler_opt.data import statistics as statistics_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
 
@@ -57,7 +57,9 @@ def fit(
 
 
 def _describe(
-    name: str, by_column: histogram.Histogram, by_decision: histogram.Histogram
+    name: str,
+    by_column: statistics_lib.Histogram,
+    by_decision: statistics_lib.Histogram,
 ) -> dict[str, float]:
     values, counts = by_column.counts()
     if not (finite := np.isfinite(values)).any():

@@ -10,12 +10,77 @@ from collections.abc import Sequence
 import numpy as np
 
 from compiler_opt.base import caching, errors
-from compiler_opt.data import histogram, selection
+from compiler_opt.data import selection
 from compiler_opt.schema import features
 from compiler_opt.schema import opcodes as opcodes_lib
 from compiler_opt.trace import index
 
 _PATTERNS = 2 ** len(features.OPERAND_FLAGS)
+
+
+class Histogram:
+    """Counts float32 values.
+
+    The counts are exact up to `capacity` distinct values. Past that, values lose
+    as few low bits as it takes to fit, which keeps 0, 1 and small integers as they
+    are. Unlike a sample, the result does not depend on the order of the values.
+    """
+
+    def __init__(self, capacity: int = 2**16) -> None:
+        self._capacity = capacity
+        self._dropped_bits = 0
+        self._keys = np.zeros(0, np.uint32)
+        self._counts = np.zeros(0, np.int64)
+        self._pending: list[np.ndarray] = []
+        self._pending_size = 0
+
+    @classmethod
+    def of(cls, values: np.ndarray, counts: np.ndarray) -> "Histogram":
+        """Is the inverse of `counts`."""
+        histogram = cls()
+        histogram._keys, histogram._counts = values.view(np.uint32), counts
+        return histogram
+
+    def add(self, values: np.ndarray) -> None:
+        """Counts `values`; NaN counts as infinity, which is how LLVM comes by it."""
+        values = values.astype(np.float32).ravel()
+        values[np.isnan(values)] = np.inf
+        self._pending.append((values + np.float32(0)).view(np.uint32))  # No -0.0.
+        self._pending_size += values.size
+        if self._pending_size >= 4 * self._capacity:
+            self._merge()
+
+    def _merge(self) -> None:
+        keys, counts = np.unique(
+            np.concatenate([self._keys[:0], *self._pending]), return_counts=True
+        )
+        self._pending, self._pending_size = [], 0
+        keys = np.concatenate([self._keys, keys])
+        counts = np.concatenate([self._counts, counts])
+        while True:
+            coarse = keys >> self._dropped_bits << self._dropped_bits
+            self._keys, inverse = np.unique(coarse, return_inverse=True)
+            if self._keys.size <= self._capacity:
+                break
+            self._dropped_bits += 1
+        self._counts = np.bincount(inverse, counts).astype(np.int64)
+
+    def counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the distinct values in ascending order, and the count of each."""
+        self._merge()
+        values = self._keys.view(np.float32)
+        order = np.argsort(values)
+        return values[order], self._counts[order]
+
+    def quantiles(self, number: int) -> np.ndarray:
+        """Returns evenly spaced quantiles of the finite values, from least to most."""
+        values, counts = self.counts()
+        finite = np.isfinite(values)
+        if not finite.any():
+            return np.zeros(number, np.float32)
+        ends = counts[finite].cumsum()
+        ranks = np.round(np.linspace(0, ends[-1] - 1, number))
+        return values[finite][np.searchsorted(ends, ranks, side="right")]
 
 
 def flag_pattern(flags: dict[str, np.ndarray], size: int) -> np.ndarray:
@@ -59,7 +124,7 @@ class Statistics:
             arrays = count()
         counted = [*schema.state, *schema.instruction]
         histograms = [
-            histogram.Histogram.of(arrays[f"values{i}"], arrays[f"counts{i}"])
+            Histogram.of(arrays[f"values{i}"], arrays[f"counts{i}"])
             for i in range(len(counted) + 2 * len(lists))
         ]
         self.histograms = dict(zip(counted, histograms, strict=False))
@@ -85,10 +150,8 @@ def _count(
     numbering: opcodes_lib.Numbering,
     lists: Sequence[str],
 ) -> caching.Arrays:
-    histograms = {
-        n: histogram.Histogram() for n in (*schema.state, *schema.instruction)
-    }
-    labels = {name: (histogram.Histogram(), histogram.Histogram()) for name in lists}
+    histograms = {n: Histogram() for n in (*schema.state, *schema.instruction)}
+    labels = {name: (Histogram(), Histogram()) for name in lists}
     opcodes: dict[str, np.ndarray] = collections.defaultdict(
         lambda: np.zeros(_PATTERNS, np.int64)
     )

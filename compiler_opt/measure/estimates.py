@@ -77,8 +77,7 @@ def compare(
     ):
         for result in results:
             if result.error:
-                with bar.paused():
-                    _log.warning("%s: %s", result.module, result.error)
+                _log.warning("%s: %s", result.module, result.error)
             found.append(result)
             if result.policy:
                 functions += sum(

@@ -136,8 +136,7 @@ def _find(
     ):
         for result in results:
             if isinstance(result, str):
-                with bar.paused():
-                    _log.warning("%s", result)
+                _log.warning("%s", result)
             else:
                 found += result
             bar.advance(1, f"{len(found):,} functions")

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_opt.base import checks
-from compiler_opt.model import convolution, layouts, transformer
+from compiler_opt.model import layouts, transformer
 from compiler_opt.model import pooling as pooling_lib
 from compiler_opt.schema import opcodes
 
@@ -71,7 +71,7 @@ class Encoder(keras.layers.Layer):
                 else None
             )
             self.convolutions = (
-                convolution.Convolutions(convolutions, width, feed_forward, "local")
+                Convolutions(convolutions, width, feed_forward, "local")
                 if convolutions
                 else None
             )
@@ -189,9 +189,7 @@ class _Summary(keras.layers.Layer):
                 if feature_width
                 else None
             )
-            self.convolutions = convolution.Convolutions(
-                layers, width, 2 * width, "local"
-            )
+            self.convolutions = Convolutions(layers, width, 2 * width, "local")
         self.built = True
 
     def call(
@@ -218,3 +216,45 @@ def spells(layer: keras.layers.Layer) -> bool:
 configured = gin.external_configurable(
     Encoder, denylist=["vocab_size", "feature_width", "max_instructions"]
 )
+
+
+class Convolutions(keras.layers.Layer):
+    """Residual feed-forward networks over three places. They cost no attention."""
+
+    def __init__(self, layers: int, width: int, feed_forward: int, name: str) -> None:
+        super().__init__(name=name)
+        with keras.name_scope(name):
+            self.expand = [
+                transformer.dense(
+                    3 * width,
+                    feed_forward,
+                    f"expand{i}",
+                    activation="relu",
+                    use_bias=False,
+                )
+                for i in range(layers)
+            ]
+            self.contract = [
+                transformer.dense(feed_forward, width, f"contract{i}", use_bias=False)
+                for i in range(layers)
+            ]
+        self.built = True
+
+    def call(self, vectors: tf.Tensor, *, positions: tf.Tensor) -> tf.Tensor:
+        """Maps [P, width] to the same shape. An empty place has position 0."""
+        follows = tf.cast(tf.expand_dims(positions, 1) > 0, vectors.dtype)
+        _, precedes = _neighbours(follows)
+        for i, (expand, contract) in enumerate(
+            zip(self.expand, self.contract, strict=True)
+        ):
+            # The first reads embeddings, whose size tells how large a feature is.
+            own = transformer.normalize(vectors) if i else vectors
+            before, after = _neighbours(own)
+            window = tf.concat([own, before * follows, after * precedes], axis=1)
+            vectors += contract(expand(window))
+        return vectors
+
+
+def _neighbours(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    padded = tf.pad(values, [[1, 1], [0, 0]])  # TFLite has no tf.roll.
+    return padded[:-2], padded[2:]

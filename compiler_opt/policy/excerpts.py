@@ -97,8 +97,7 @@ def prepare(
     ):
         for result in results:
             if isinstance(result, str):
-                with bar.paused():
-                    _log.warning("%s", result)
+                _log.warning("%s", result)
             else:
                 found += result
                 functions += sum(len(excerpt.default) for excerpt in result)

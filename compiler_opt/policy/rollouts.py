@@ -94,8 +94,7 @@ class Rollouts:
                         f"{problem}\nRounds cannot be compared without this validation "
                         "module. Mend that, or leave it out in another --root_dir."
                     )
-                with bar.paused():
-                    _log.warning("%s", problem)
+                _log.warning("%s", problem)
 
 
 def count(excerpts: Excerpts) -> int:

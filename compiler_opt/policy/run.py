@@ -15,7 +15,7 @@ from compiler_opt.export import converting
 from compiler_opt.export import exporter as encoder_exporter
 from compiler_opt.formats import export_files, policy_files, pretrained
 from compiler_opt.policy import code as code_lib
-from compiler_opt.policy import encoders, improvement, time_limit, warm_start
+from compiler_opt.policy import improvement, starting
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.policy import stored as stored_lib
 from compiler_opt.runs import config, events, folders
@@ -66,7 +66,7 @@ class PolicyRun:
         self.fraction = data_settings.DataSettings().validation_fraction
         self.stored = stored_lib.Stored(folder)
         self.events = events.Writer(folder.validation_events)
-        self._limit = time_limit.TimeLimit(
+        self._limit = improvement.TimeLimit(
             settings.improvement.max_seconds,
             spent=sum(record["seconds"] for record in self.stored.state.rounds),
         )
@@ -101,9 +101,11 @@ class PolicyRun:
         with files.scratch() as scratch:
             export = self._provide(entries, scratch / "new")
             facts = {**self._in_force(), **inputs}
-            facts[stored_lib.ENCODER] = encoders.identify(self.request.encoder, export)
+            facts[stored_lib.ENCODER] = starting.identify_encoder(
+                self.request.encoder, export
+            )
             if source:
-                warm_start.check(source, self.settings, export, new_network)
+                starting.check_warm_start(source, self.settings, export, new_network)
                 facts[stored_lib.WARM_START] = hashing.name(source.checksums)
             elif not stored.is_warm:
                 facts[stored_lib.WARM_START] = None
@@ -144,7 +146,7 @@ class PolicyRun:
                     f"{self.folder.root} was stopped before it took the weights of "
                     "its warm start. Give the same --warm_start again."
                 )
-            network.set_weights(warm_start.weights(source))
+            network.set_weights(starting.weights(source))
             _log.info("Starting from the weights of %s.", source.folder)
         return self.stored.restore(task.step, self.settings.train.keep_checkpoints)
 
@@ -194,7 +196,7 @@ class PolicyRun:
             choice = pretrained.encoder(choice, lambda: entries[0].numbering.target)
         elif code:
             choice = pretrained.encoder(choice, code.target)
-        export = encoders.provide(choice, entries, self.settings.train.seed, scratch)
+        export = starting.encoder(choice, entries, self.settings.train.seed, scratch)
         if export and entries:
             selection.announce_numbering(entries, export.numbering)
         return export

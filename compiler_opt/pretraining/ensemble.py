@@ -1,23 +1,53 @@
 """Evaluates one or more runs on the same decisions: apart, and together."""
 
 import dataclasses
+import itertools
 import logging
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from compiler_opt.base import errors
-from compiler_opt.data import selection
+from compiler_opt.data import batch, selection
 from compiler_opt.model import heads, losses, pretraining
 from compiler_opt.pretraining import evaluation
-from compiler_opt.pretraining import predictions as predictions_lib
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import folders
+from compiler_opt.schema import features
 from compiler_opt.trace import index
 from compiler_opt.training import checkpoints
 
 _log = logging.getLogger(__name__)
+
+
+class Choices:
+    """Collects the predictions for `entries`, in their order, at 12 bytes each."""
+
+    def __init__(self, entries: Sequence[index.Entry]) -> None:
+        starts = itertools.accumulate((entry.decisions for entry in entries), initial=0)
+        self._starts = dict(zip((e.place for e in entries), starts, strict=False))
+        self._rows = np.zeros(index.count_decisions(entries), "i4,i4,f4")
+        self._size = 0
+
+    def add(self, targets: batch.Targets, logits: tf.Tensor) -> None:
+        chances, possible = tf.nn.softmax(logits).numpy(), np.any(targets.legal, axis=1)
+        rows = self._rows[self._size : self._size + len(chances)]
+        rows["f0"] = targets.action
+        rows["f1"] = np.where(possible, np.argmax(logits, axis=1), features.NO_LABEL)
+        rows["f2"] = chances.max(axis=1) * possible
+        self._size += len(chances)
+
+    def rows(
+        self, entries: Sequence[index.Entry]
+    ) -> Iterator[tuple[str, str, int, int, int, float]]:
+        """Yields each decision's place, label, prediction and probability."""
+        for entry in entries:
+            start = self._starts[entry.place]
+            own = self._rows[start : start + entry.decisions].tolist()
+            for step, (label, prediction, chance) in enumerate(own):
+                yield entry.module, entry.name, step, label, prediction, chance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +77,7 @@ class Member:
 class Evaluated:
     apart: list[losses.Metrics]
     together: losses.Metrics
-    choices: predictions_lib.Choices  # The ensemble's.
+    choices: Choices  # The ensemble's.
 
 
 def check_predicts_actions(members: Sequence[Member]) -> None:
@@ -68,7 +98,7 @@ def evaluate(members: Sequence[Member], entries: Sequence[index.Entry]) -> Evalu
     first = members[0]
     together = evaluation.Tally(first.run, first.model) if members[1:] else None
     shared = _shared_heads(members)
-    choices = predictions_lib.Choices(evaluators[0].entries)
+    choices = Choices(evaluators[0].entries)
     for outputs in zip(*(e.predictions() for e in evaluators), strict=True):
         for tally, output in zip(tallies, outputs, strict=True):
             tally.add(*output)

@@ -1,6 +1,5 @@
 """Proposes small changes to a function's plan."""
 
-import dataclasses
 import math
 import random
 from collections.abc import Mapping, Sequence
@@ -18,43 +17,21 @@ _CALLEE_SAVED_COSTS = (0, 10, 25, 50, 100, 150, 200, 400)
 _MAX_RANK = 15
 # The share of trials that only take entries out of a plan.
 _REMOVALS = 0.12
-
-
-@dataclasses.dataclass(frozen=True)
-class Style:
-    """A way of searching. benchmarks/search_styles.py compares some.
-
-    Attributes:
-        weights: The share of edits that scale a spill weight.
-        priorities: The share that scale a priority.
-        choices: The share that overrule one decision.
-        prologues: The share of the trials at a prologue that change the cost of a
-            callee-saved register.
-        proposals: The share of trials that take the shifts around a site from one of
-            a range policy's proposals, if there are any.
-        edits: The most edits that a trial makes.
-        step: The usual size of an edit, in powers of two.
-        temperature: The usual size of a loss that is accepted on the way, as a share
-            of what the function spends on copies, spills and reloads.
-        by_gain: Whether functions get time by what they gain, or all the same.
-    """
-
-    weights: float = 0.4
-    priorities: float = 0.4
-    choices: float = 0.2
-    prologues: float = 0.3
-    proposals: float = 0.2
-    edits: int = 24
-    step: float = 7
-    temperature: float = 0.005
-    by_gain: bool = True
+# The share of the trials at a prologue that change a callee-saved register's cost.
+_PROLOGUES = 0.3
+# The share of trials that take the shifts around a site from a policy's proposal.
+_PROPOSALS = 0.2
+# The shares of edits that scale a weight, scale a priority and overrule a decision.
+SHARES = {"weights": 0.4, "priorities": 0.4, "choices": 0.2}
+_MAX_EDITS = 24
+# The usual size of an edit, in powers of two.
+_STEP = 7
 
 
 def propose(
     plan: tuning_files.Plan,
     sites: Sequence[Site],
     proposals: Sequence[tuning_files.Plan],
-    style: Style,
     draw: random.Random,
 ) -> list[Edit]:
     if plan and (not sites or draw.random() < _REMOVALS):
@@ -65,9 +42,9 @@ def propose(
             removals.append(("callee_saved_cost", None, None))
         return draw.sample(removals, draw.randint(1, 1 + len(removals) // 8))
     [site] = draw.choices(sites, [site["frequency"] for site in sites])
-    if "is_prologue" in site and draw.random() < style.prologues:
+    if "is_prologue" in site and draw.random() < _PROLOGUES:
         return [("callee_saved_cost", None, draw.choice(_CALLEE_SAVED_COSTS))]
-    if proposals and draw.random() < style.proposals:
+    if proposals and draw.random() < _PROPOSALS:
         other, share = draw.choice(proposals), draw.random()
         return [
             (field, number, getattr(other, field).get(number))
@@ -75,25 +52,21 @@ def propose(
             if draw.random() < math.sqrt(share)
             for field in ("weights", "priorities")
         ]
-    count = round(style.edits ** math.sqrt(draw.random()))
-    return [_edit(plan, site, style, draw) for _ in range(count)]
+    count = round(_MAX_EDITS ** math.sqrt(draw.random()))
+    return [_edit(plan, site, draw) for _ in range(count)]
 
 
-def _edit(
-    plan: tuning_files.Plan, site: Site, style: Style, draw: random.Random
-) -> Edit:
+def _edit(plan: tuning_files.Plan, site: Site, draw: random.Random) -> Edit:
     is_owner = not site["others"] or draw.random() < 0.5
     number, turns = draw.choice(site["owners" if is_owner else "others"])
-    [field] = draw.choices(
-        _TABLES,
-        (style.weights, style.priorities, style.choices * (1 if turns else 1e-9)),
-    )
+    shares = SHARES | {"choices": SHARES["choices"] * (1 if turns else 1e-9)}
+    [field] = draw.choices(list(shares), list(shares.values()))
     if field == "choices":
         # Rank 0 is mostly to evict nothing, which is a choice of another kind.
         rank = draw.randint(1, _MAX_RANK) if draw.random() < 0.7 else 0
         return field, (number, draw.randrange(max(turns, 1))), rank
     # What is moved here should mostly gain on what holds a register here.
-    step = round(draw.gauss(0.5 if is_owner else -0.5, 1) * style.step)
+    step = round(draw.gauss(0.5 if is_owner else -0.5, 1) * _STEP)
     step = step or draw.choice((-1, 1))
     limit = tuning_files.MAX_SHIFT
     shift = max(-limit, min(limit, getattr(plan, field).get(number, 0) + step))

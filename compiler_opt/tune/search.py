@@ -30,6 +30,8 @@ _HOPE = 0.1
 # A function is left once it has gained nothing in this many trials, or in the last
 # three quarters of them if that is more.
 _PATIENCE = 3000
+# The usual loss that is accepted on the way, as a share of a function's overhead.
+_TEMPERATURE = 0.005
 _CHECKPOINT_SECONDS = 5
 
 
@@ -90,11 +92,10 @@ class Climber:
         last = self._gains[-1][0] if self._gains else 0
         return not self.current.sites or self.trials > max(last + _PATIENCE, 4 * last)
 
-    def promise(self, by_gain: bool) -> float:
+    def promise(self) -> float:
         """Returns the gain that a second more is expected to bring."""
         recent = sum(gain for trial, gain in self._gains if 2 * trial > self.trials)
-        gain = self.scale * (_HOPE * self.best.overhead + recent)
-        return (gain if by_gain else 1) / self._seconds
+        return self.scale * (_HOPE * self.best.overhead + recent) / self._seconds
 
     def attempt(self, plan: tuning_files.Plan, allowance: float = 0) -> Tried | None:
         """Returns None if it fails, or loses more than `allowance` of the overhead."""
@@ -111,7 +112,7 @@ class Climber:
         if found and self._beats(found, self.best):
             self.current = self.best = found
 
-    def propose(self, style: moves.Style, draw: random.Random) -> list[moves.Edit]:
+    def propose(self, draw: random.Random) -> list[moves.Edit]:
         """The policy's proposals come first, each as a whole."""
         self._seconds += self._trial_seconds
         now = self.current
@@ -120,7 +121,7 @@ class Climber:
             return moves.replacing(now.plan, self.proposals[self._proposed - 1])
         if self._overtaken:
             return self._overtaken.pop()
-        return moves.propose(now.plan, now.sites, self.proposals, style, draw)
+        return moves.propose(now.plan, now.sites, self.proposals, draw)
 
     def record(
         self,
@@ -216,14 +217,11 @@ class Search:
         climbers: Sequence[Climber],
         done: tuning_files.SearchState,
         total_cost: float,
-        style: moves.Style,
-        seed: int = 0,
     ) -> None:
         self._climbers = climbers
         self._done = done
         self._total_cost = total_cost
-        self._style = style
-        self._draw = random.Random(f"{seed} {done.trials}")
+        self._draw = random.Random(done.trials)
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._note_gain()
@@ -272,16 +270,15 @@ class Search:
             save()
 
     def _work(self) -> None:
-        style, draw = self._style, self._draw
         while not self._stop.is_set():
             with self._lock:
                 live = [climber for climber in self._climbers if not climber.is_spent]
                 if not live or self._left <= 0:
                     return
                 self._left -= 1
-                climber = max(live, key=lambda c: c.promise(style.by_gain))
-                base, edits = climber.current, climber.propose(style, draw)
-                allowance = style.temperature * draw.expovariate(1)
+                climber = max(live, key=Climber.promise)
+                base, edits = climber.current, climber.propose(self._draw)
+                allowance = _TEMPERATURE * self._draw.expovariate(1)
             started = time.monotonic()
             found = climber.attempt(moves.applied(base.plan, edits), allowance)
             with self._lock:

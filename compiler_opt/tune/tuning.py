@@ -19,7 +19,7 @@ from compiler_opt.measure import (
 )
 from compiler_opt.runs import folders
 from compiler_opt.schema import numberings
-from compiler_opt.tune import moves, search
+from compiler_opt.tune import search
 
 _log = logging.getLogger(__name__)
 
@@ -147,7 +147,7 @@ class _Tuner:
                 len(climbers),
                 100 * min(1, sum(c.default.cost for c in climbers) / total),
             )
-            searching = search.Search(climbers, done, total, moves.Style())
+            searching = search.Search(climbers, done, total)
             limits = request.max_seconds, request.max_trials
             searching.run(*limits, request.workers, lambda: done.save(self._run))
         return baseline, {

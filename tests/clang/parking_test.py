@@ -47,16 +47,16 @@ def test_the_cost_is_near_what_cachegrind_counts(compiler, lot, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["weights", "priorities", "choices"])
-def test_any_plan_is_legal_and_gives_one_result(lot, kind):
+def test_any_plan_is_legal_and_gives_one_result(lot, kind, monkeypatch):
     """The trials run under the machine verifier, which would end them."""
-    style = moves.Style(**{"weights": 0, "priorities": 0, "choices": 0, kind: 1})
+    monkeypatch.setattr(moves, "SHARES", dict.fromkeys(moves.SHARES, 0) | {kind: 1})
     function = next(f for f in lot.functions if f.name == "pack")
     plan, draw, found = tuning_files.Plan(), random.Random(0), set()
     for _ in range(25):
         outcome = function.attempt(plan)
         assert outcome == function.attempt(plan) is not None
         sites = search.Tried.of(plan, outcome).sites
-        plan = moves.applied(plan, moves.propose(plan, sites, [], style, draw))
+        plan = moves.applied(plan, moves.propose(plan, sites, [], draw))
         found.add(outcome["results"]["cost"])
     assert len(found) > 3
 
@@ -80,7 +80,7 @@ def test_a_models_choices_become_a_plan_that_gives_its_allocation(guided, flags,
 
 @pytest.mark.slow
 def test_a_guided_search_tries_each_proposal_first(guided, flags, run):
-    style, draw = moves.Style(), random.Random(0)
+    draw = random.Random(0)
     with parking.serving() as lot:
         run(*guided, *flags(), env=os.environ | lot.environment, check=True)
         climbers = search.start(lot.functions, {}, acts_on="ranges", workers=2)
@@ -90,7 +90,7 @@ def test_a_guided_search_tries_each_proposal_first(guided, flags, run):
             assert len(climber.proposals) == 9
             tried = [climber.attempt(plan, allowance=1e9) for plan in climber.proposals]
             for proposal in climber.proposals:
-                base, edits = climber.current, climber.propose(style, draw)
+                base, edits = climber.current, climber.propose(draw)
                 assert moves.applied(base.plan, edits) == proposal
                 climber.record(base, edits, climber.attempt(proposal), 0.01, 0)
             most = climber.default.instructions * (1 + 1e-9)

@@ -7,7 +7,7 @@ import pytest
 
 from compiler_opt import api
 from compiler_opt.formats import export_files, policy_files, pretrained
-from compiler_opt.policy import encoders
+from compiler_opt.policy import starting
 from compiler_opt.runtime import tflite
 from compiler_opt.schema import features
 from tests import compiling, helpers
@@ -70,6 +70,6 @@ def test_a_run_on_an_earlier_pretrained_encoder_resumes_by_the_word(
     shutil.copytree(helpers.ENCODER, root / "start_encoder")
     flags = f"--root_dir={root}", f"--trace={helpers.COMPACT}", "--encoder=pretrained"
     assert helpers.command("train_policy", *flags) == 1
-    earlier = encoders.identify("", export_files.find(root / "start_encoder"))
+    earlier = starting.identify_encoder("", export_files.find(root / "start_encoder"))
     monkeypatch.setattr(pretrained, "EARLIER_ENCODERS", (earlier,))
     assert helpers.command("train_policy", *flags) == 0

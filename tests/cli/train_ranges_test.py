@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from compiler_opt import api
-from compiler_opt.policy import improvement, time_limit
+from compiler_opt.policy import improvement
 from compiler_opt.policy.ranges import exploration, trials
 from tests import compiling, helpers
 
@@ -144,7 +144,7 @@ def test_the_time_limit_stops_a_round_and_keeps_the_best_so_far(
 
 
 def test_time_that_is_spent_already_starts_nothing():
-    with time_limit.TimeLimit(5, spent=6).running():
+    with improvement.TimeLimit(5, spent=6).running():
         signal.pause()
         pytest.fail("the limit let it go on")
     assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)

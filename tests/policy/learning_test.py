@@ -7,7 +7,6 @@ import tensorflow as tf
 from compiler_opt.formats import export_files
 from compiler_opt.policy import objectives
 from compiler_opt.policy.evictions import (
-    batches,
     demonstrations,
     examples,
     fitting,
@@ -27,7 +26,7 @@ def entries():
 def view(entries):
     export = export_files.find(helpers.ENCODER)
     halves = [demonstrations.read(p, export, 999) for p in (entries[:7], entries[7:])]
-    return batches.View(examples.join(halves))
+    return examples.View(examples.join(halves))
 
 
 def test_examples_give_back_the_traces_decisions(entries, view):

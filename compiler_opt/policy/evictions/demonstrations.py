@@ -8,7 +8,7 @@ import numpy as np
 from compiler_opt.base import errors
 from compiler_opt.formats import export_files
 from compiler_opt.policy.evictions import examples
-from compiler_opt.runtime import columns
+from compiler_opt.runtime import encoder
 from compiler_opt.schema import features, function
 from compiler_opt.trace import index
 
@@ -27,7 +27,7 @@ def read(
         steps = np.sort(random.permutation(labelled)[:per_function])
         translator = None
         if export:
-            translator = columns.Translator(
+            translator = encoder.Translator(
                 export, parsed.numbering, parsed.instructions, entry.place
             )
         _add(builder, parsed, steps, translator)
@@ -45,7 +45,7 @@ def _add(
     builder: examples.Builder,
     parsed: function.Function,
     steps: np.ndarray,
-    translator: columns.Translator | None,
+    translator: encoder.Translator | None,
 ) -> None:
     rows = translator.rows(parsed.instructions) if translator else np.zeros(0)
     sizes = parsed.counts.sum(axis=1)

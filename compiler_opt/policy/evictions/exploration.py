@@ -19,7 +19,7 @@ from compiler_opt.measure import ratios
 from compiler_opt.policy import excerpts as excerpts_lib
 from compiler_opt.policy import settings
 from compiler_opt.policy.evictions import examples
-from compiler_opt.runtime import columns
+from compiler_opt.runtime import encoder
 from compiler_opt.schema import features
 
 
@@ -81,12 +81,12 @@ class EvictionExplorer:
                 trials.add(int(column))
         return trials
 
-    def _translator(self) -> columns.Translator | None:
+    def _translator(self) -> encoder.Translator | None:
         if not (self._encoder and self._forks):
             return None
         first = self._forks[0].question
         numbering = first.numbering.joined(f.question.numbering for f in self._forks)
-        return columns.Translator(self._encoder, numbering, first.lists, "the compiler")
+        return encoder.Translator(self._encoder, numbering, first.lists, "the compiler")
 
     def examples(
         self, allocations: list[compiler.Allocation]

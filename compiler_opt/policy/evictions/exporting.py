@@ -10,8 +10,7 @@ from compiler_opt.base import urls
 from compiler_opt.export import converting, llvm_rules
 from compiler_opt.formats import export_files, policy_files
 from compiler_opt.policy import exporting
-from compiler_opt.policy.evictions import batches, examples
-from compiler_opt.policy.evictions import model as model_lib
+from compiler_opt.policy.evictions import examples, network
 from compiler_opt.runtime import encoder as encoder_lib
 from compiler_opt.runtime import tflite
 from compiler_opt.schema import features, opcodes
@@ -26,7 +25,7 @@ class EvictionExporter:
 
     def __init__(
         self,
-        model: model_lib.EvictionModel,
+        model: network.EvictionModel,
         numbering: opcodes.Numbering,
         sample: examples.Examples,
         logits: bool = True,
@@ -64,7 +63,7 @@ class EvictionExporter:
         logits = self._model.network(
             tf.stack(state, axis=2),
             tf.not_equal(inputs[features.MASK], 0),
-            tf.constant(batches.positions(self._columns)[None]),
+            tf.constant(examples.positions(self._columns)[None]),
             inputs.get(policy_files.ENCODING),
         )
         outputs = {features.ACTION: tf.argmax(logits, 1)}
@@ -90,7 +89,7 @@ class EvictionExporter:
     def _disagreements(self, folder: pathlib.Path) -> list[str]:
         """Runs the files as a host does, on real decisions and on ones full of NaN."""
         chosen = np.unique(np.linspace(0, len(self._sample) - 1, _CHECKED, dtype=int))
-        view = batches.View(self._sample)
+        view = examples.View(self._sample)
         batch = view.batch(chosen, compact=False)
         expected = self._model.logits(batch, view)
         inputs = {n: batch.state[:, :, i] for i, n in enumerate(features.STATE)}

@@ -9,8 +9,7 @@ import tensorflow as tf
 from compiler_opt.data import pipeline
 from compiler_opt.model import losses
 from compiler_opt.policy import objectives
-from compiler_opt.policy.evictions import batches
-from compiler_opt.policy.evictions import model as model_lib
+from compiler_opt.policy.evictions import examples, network
 from compiler_opt.runs import events
 from compiler_opt.training import checkpoints, devices, loop
 from compiler_opt.training import settings as settings_lib
@@ -22,7 +21,7 @@ _MEASURED_AT_ONCE = 512
 _NARROW = 8
 _TERMS = {"action": losses.Term(1.0)}
 
-_Input = tuple[objectives.DecisionBatch, model_lib.Columns]
+_Input = tuple[objectives.DecisionBatch, network.Columns]
 
 
 class EvictionFit(loop.Task):
@@ -32,12 +31,12 @@ class EvictionFit(loop.Task):
 
     def __init__(
         self,
-        model: model_lib.EvictionModel,
+        model: network.EvictionModel,
         loss: objectives.Objective,
         settings: settings_lib.TrainSettings,
     ) -> None:
         self._model, self._loss, self._settings = model, loss, settings
-        spec = model_lib.BATCH_SPEC, model.columns_spec
+        spec = network.BATCH_SPEC, model.columns_spec
         self._compiled = tf.function(self._sums, [spec], autograph=False)
         self.step = step_lib.Step(
             model=model,
@@ -48,7 +47,7 @@ class EvictionFit(loop.Task):
             devices=devices.local(1),
         )
 
-    def use(self, view: batches.View) -> None:
+    def use(self, view: examples.View) -> None:
         self._view = view
         self.decisions = len(view.examples)
         self.batch_size = min(self._settings.batch_size, self.decisions)
@@ -59,11 +58,11 @@ class EvictionFit(loop.Task):
                 yield pipeline.Input((self.input_for(self._view, chosen),), chosen.size)
             start = 0
 
-    def input_for(self, view: batches.View, chosen: np.ndarray) -> _Input:
+    def input_for(self, view: examples.View, chosen: np.ndarray) -> _Input:
         batch = view.batch(chosen)
         return batch, self._model.columns(batch, view)
 
-    def measure(self, view: batches.View) -> losses.Totals:
+    def measure(self, view: examples.View) -> losses.Totals:
         totals, size = losses.Totals(_TERMS), len(view.examples)
         for chosen in np.array_split(np.arange(size), -(-size // _MEASURED_AT_ONCE)):
             totals.add(self._compiled(self.input_for(view, chosen)))
@@ -87,9 +86,9 @@ class Imitation(EvictionFit):
 
     def __init__(
         self,
-        model: model_lib.EvictionModel,
+        model: network.EvictionModel,
         settings: settings_lib.TrainSettings,
-        held_out: batches.View | None,
+        held_out: examples.View | None,
         validation_events: events.Writer,
     ) -> None:
         super().__init__(model, objectives.imitation, settings)
@@ -120,7 +119,7 @@ class Imitation(EvictionFit):
 
 
 def shuffled(
-    view: batches.View, batch_size: int, seed: int, start: int = 0
+    view: examples.View, batch_size: int, seed: int, start: int = 0
 ) -> list[np.ndarray]:
     """Returns the batches of a pass, from its `start`th example on.
 

@@ -17,7 +17,6 @@ from compiler_opt.policy import improvement, objectives, rollouts
 from compiler_opt.policy import run as run_lib
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.policy.evictions import (
-    batches,
     demonstrations,
     examples,
     exploration,
@@ -25,7 +24,6 @@ from compiler_opt.policy.evictions import (
     fitting,
     network,
 )
-from compiler_opt.policy.evictions import model as model_lib
 from compiler_opt.runs import resuming
 from compiler_opt.training import checkpoints, devices, loop, stopping
 
@@ -40,13 +38,13 @@ def train(run: run_lib.PolicyRun) -> checkpoints.State:
         settings.train.check_needs_no_validation(parts.description)
     imitates = not _has_imitated(run, run.stored.state)
     training, validation = _begin(run, parts, imitates)
-    model = model_lib.EvictionModel(run.encoder(), settings.policy)
+    model = network.EvictionModel(run.encoder(), settings.policy)
     numbering = selection.choose_numbering(parts.training)
     logits = settings.policy.exports_logits
     exporter = exporting.EvictionExporter(model, numbering, training, logits)
-    held_out = batches.View(validation) if validation else None
+    held_out = examples.View(validation) if validation else None
     task = fitting.Imitation(model, settings.train, held_out, run.events)
-    task.use(batches.View(training))
+    task.use(examples.View(training))
     start = run.restore(task, model.network)
     prepared = run.prepare()
     if imitates:
@@ -117,7 +115,7 @@ def _begin(
 
 def _mend(
     run: run_lib.PolicyRun,
-    model: model_lib.EvictionModel,
+    model: network.EvictionModel,
     exporter: exporting.EvictionExporter,
     start: checkpoints.Checkpoint,
 ) -> None:
@@ -138,12 +136,12 @@ def _mend(
 class EvictionMethod(improvement.Method):
     def __init__(
         self,
-        model: model_lib.EvictionModel,
+        model: network.EvictionModel,
         exporter: exporting.EvictionExporter,
         settings: settings_lib.Settings,
     ) -> None:
         self._model, self._settings = model, settings
-        self._views: dict[pathlib.Path, batches.View] = {}
+        self._views: dict[pathlib.Path, examples.View] = {}
         self.task: fitting.EvictionFit = fitting.EvictionFit(
             model, self._loss, settings.train
         )
@@ -199,6 +197,6 @@ class EvictionMethod(improvement.Method):
         self._model.network.soften(self._settings.improvement.softening)
         for path in paths:
             if path not in self._views:
-                self._views[path] = batches.View(examples.load(path))
+                self._views[path] = examples.View(examples.load(path))
                 self._model.encode_if_frozen(self._views[path])
-        self.task.use(batches.join([self._views[path] for path in paths]))
+        self.task.use(examples.join_views([self._views[path] for path in paths]))

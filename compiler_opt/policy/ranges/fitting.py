@@ -20,7 +20,7 @@ from compiler_opt.policy import encoding
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.policy.ranges import network as network_lib
 from compiler_opt.policy.ranges import trials as trials_lib
-from compiler_opt.runtime import columns
+from compiler_opt.runtime import encoder
 from compiler_opt.schema import features
 from compiler_opt.training import devices, loop
 from compiler_opt.training import step as step_lib
@@ -67,7 +67,7 @@ def distinct_columns(
 ) -> tuple[encoding.Table, np.ndarray]:
     """Returns them, and which of them each range has."""
     offered = trials.instructions.dtype.names or ()
-    translator = columns.Translator(export, trials.numbering, offered, "the compiler")
+    translator = encoder.Translator(export, trials.numbering, offered, "the compiler")
     known: dict[bytes, int] = {}
     numbers = [
         known.setdefault(column, len(known))

@@ -1,6 +1,6 @@
-"""Compares ways of searching, on the suite's validation programs.
+"""Compares `tune`'s search with a policy's proposals and without, on the suite.
 
-    python -m benchmarks.search_styles --seconds=15
+    python -m benchmarks.guided_search --programs=test --seconds=20
 
 Each way gets the same time on the input to profile on. Its plans are then built, and
 counted on the other input. Nothing is dropped in between, as `tune` would. The last
@@ -15,30 +15,15 @@ import statistics
 from absl import flags
 
 from benchmarks.suite import programs
-from compiler_opt.base import errors, workers
+from compiler_opt.base import workers
 from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.clang import parking, policies, toolchain
 from compiler_opt.formats import policy_files, tuning_files
 from compiler_opt.measure import costs, counting, profiles, ratios, tables, workspace
-from compiler_opt.tune import moves, search
+from compiler_opt.tune import search
 from scripts import launching
 
-_USED = moves.Style()
-_ONE_KIND = dataclasses.replace(_USED, weights=0, priorities=0, choices=0, prologues=0)
-_STYLES = {
-    "tune": _USED,
-    "unguided": _USED,
-    "only_start": dataclasses.replace(_USED, proposals=0),
-    "weights": dataclasses.replace(_ONE_KIND, weights=1),
-    "priorities": dataclasses.replace(_ONE_KIND, priorities=1),
-    "decisions": dataclasses.replace(_ONE_KIND, choices=1),
-    "no_prologues": dataclasses.replace(_USED, prologues=0),
-    "small_edits": dataclasses.replace(_USED, edits=2, step=2),
-    "even_time": dataclasses.replace(_USED, by_gain=False),
-    "greedy": dataclasses.replace(_USED, temperature=0),
-}
-
-_CHOSEN = flags.DEFINE_list("styles", list(_STYLES), "The ways to compare.")
+_WAYS = {"guided": policy_files.RANGES, "unguided": None}
 _POLICY = flags.DEFINE_string("policy_path", "pretrained", "The range policy to guide.")
 _SECONDS = flags.DEFINE_float("seconds", 15, "For each way and program.")
 
@@ -56,7 +41,7 @@ class _Found:
         return next(reached, math.inf) / trials
 
 
-def _try_styles(
+def _search(
     program: programs.Program, clang: toolchain.Clang, plugin: pathlib.Path
 ) -> dict[str, _Found]:
     found, cores = {}, workers.default_count()
@@ -71,12 +56,11 @@ def _try_styles(
         profiled = counting.count(space, default, 1)
         space.commands = program.commands("measure")
         before = counting.total(counting.count(space, default, 1).values())
-        for name in _CHOSEN.value:
-            acts_on = None if name == "unguided" else policy_files.RANGES
+        for name, acts_on in _WAYS.items():
             climbers = search.start(lot.functions, {}, acts_on, cores)
             search.calibrate(climbers, profiled)
             done = tuning_files.SearchState()
-            searching = search.Search(climbers, done, total, _STYLES[name])
+            searching = search.Search(climbers, done, total)
             searching.run(_SECONDS.value, math.inf, cores, lambda: None)
             tuning = tuning_files.Tuning(space.folder, clang.release, done.plans, "")
             made = policies.Policy(None, tuning).write(
@@ -96,26 +80,22 @@ def _try_styles(
 
 
 def main(_: list[str]) -> None:
-    if not set(_CHOSEN.value) <= set(_STYLES):
-        raise errors.UserError(f"--styles takes {', '.join(_STYLES)}.")
     compiler = compiler_lib.find(None, [], 600)
     assert compiler.plugin
     results = [
-        _try_styles(program, compiler.clang, compiler.plugin)
+        _search(program, compiler.clang, compiler.plugin)
         for program in programs.load(["validation"])
     ]
     rows = [
         ["", "predicted cost", "instructions", "the worst", "median trials", "each"]
     ]
-    for name in _CHOSEN.value:
+    for name in _WAYS:
         predicted = [found[name].predicted_cost for found in results]
         measured = [found[name].instructions for found in results]
         values = ratios.geomean(predicted), ratios.geomean(measured), max(measured)
-        rows.append([name, *(f"{value:.4f}" for value in values), "", ""])
-        if "unguided" in _CHOSEN.value:
-            shares = [one[name].share_of_trials(one["unguided"]) for one in results]
-            each = " ".join(f"{share:.2f}" for share in shares)
-            rows[-1][-2:] = f"{statistics.median(shares):.2f}", each
+        shares = [one[name].share_of_trials(one["unguided"]) for one in results]
+        each = [f"{share:.2f}" for share in (statistics.median(shares), *shares)]
+        rows.append([name, *(f"{v:.4f}" for v in values), each[0], " ".join(each[1:])])
     print(tables.aligned(rows))
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 
-from compiler_opt.data import histogram
+from compiler_opt.data import statistics
 
 
 def counted(values, parts, capacity):
-    result = histogram.Histogram(capacity)
+    result = statistics.Histogram(capacity)
     for part in np.array_split(values, parts):
         result.add(part)
     return result
