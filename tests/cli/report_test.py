@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from compiler_opt import api
-from compiler_opt.clang import compiler as compiler_lib
-from compiler_opt.measure import scorecard
+from compiler_opt.measure import costs, scorecard
 from compiler_opt.report import curves, opcode_map
 from compiler_opt.runs import events
 from tests import helpers
@@ -33,16 +32,12 @@ class Page(html.parser.HTMLParser):
 
 
 def scores(path, names):
-    default, policy = (
-        [
-            compiler_lib.Allocation(name, 1 + side * (i - 0.5), 3)
-            for i, name in enumerate(names)
-        ]
-        for side in (0, 1)
-    )
+    def results(score):
+        return {"score": score, "cost": score, "decisions": 3}
+
     rows = [
-        scorecard.function_row(HOSTILE, "a.cc", before, after)
-        for before, after in zip(default, policy, strict=True)
+        costs.row(HOSTILE, "a.cc", name, results(1), results(i + 0.5))
+        for i, name in enumerate(names)
     ]
     stored = {"format_version": 1, **scorecard.scores(rows), "functions": rows}
     path.write_text(json.dumps(stored))
@@ -58,7 +53,7 @@ def test_the_pretrained_run_has_a_report(tmp_path):
 
 def test_runs_side_by_side_in_one_file_without_tensorflow(trained, tmp_path):
     policy = shutil.copytree(helpers.POLICY_RUN, tmp_path / HOSTILE)
-    names = [b"<b>plain", b"_Z1fISt4pairIiiEEvRT_"]
+    names = ["<b>plain", "_Z1fISt4pairIiiEEvRT_"]
     result = helpers.python(
         "-c",
         "import sys; sys.modules['tensorflow'] = None\n"
