@@ -33,27 +33,18 @@ _LINK_SECONDS = 60
 
 
 @dataclasses.dataclass(frozen=True)
-class Payload:
-    """A policy's part of a bundle. `target` is "" if the policy does not say."""
-
-    target: str
-    files: Mapping[str, bytes]
-    settings: Mapping[str, Any]
-
-
-@dataclasses.dataclass(frozen=True)
 class Source:
     """A policy, before it is read.
 
     Attributes:
         name: What messages call it.
         key: Plain values that change whenever its contents do.
-        read: Returns its contents, or raises UserError.
+        read: Returns its files and its settings, or raises UserError.
     """
 
     name: str
     key: object
-    read: Callable[[], Payload]
+    read: Callable[[], tuple[Mapping[str, bytes], Mapping[str, Any]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,17 +106,14 @@ def write(
     folder: pathlib.Path, source: Source, clang: toolchain.Clang, plugin: pathlib.Path
 ) -> Bundle:
     """Makes a bundle, which appears only once its policy has decided in `clang`."""
-    contents = source.read()
+    contents, settings = source.read()
     parts = {
-        **contents.files,
+        **contents,
         _PLUGIN: plugin.read_bytes(),
         LOADER: _sealed(_loader(clang, plugin), _key(source, plugin)),
     }
-    manifest = {
-        **contents.settings,
-        "target": contents.target,
-        "checksums": {name: xxhash.xxh3_64_hexdigest(b) for name, b in parts.items()},
-    }
+    checksums = {name: xxhash.xxh3_64_hexdigest(b) for name, b in parts.items()}
+    manifest = {"target": "", **settings, "checksums": checksums}
     text = json.dumps(manifest, indent=2).encode()
     parts[_MANIFEST] = xxhash.xxh3_64_hexdigest(text).encode() + b"\n" + text
     with files.replacing(folder.absolute()) as temporary:
@@ -142,7 +130,7 @@ def check_linker(bundle: Bundle, clang: toolchain.Clang) -> None:
         (logs := scratch / "logs").mkdir()
         command = [clang.path, "--driver-mode=gcc", "-w", *_target_flags(bundle)]
         command += ["-O2", "-flto", "-fPIC", "-shared", "-nostdlib"]
-        command += [*bundle.linker_flags(), "-x", "c", plugin_lib.source_of_probe()]
+        command += [*bundle.linker_flags(), "-x", "c", plugin_lib.PROBE]
         result = processes.run(
             [*command, "-o", str(scratch / "probe.so")],
             _LINK_SECONDS,

@@ -23,6 +23,7 @@ HOST_WANTS_VARIABLE = "COMPILER_OPT_HOST_WANTS"
 LTO_MARK_VARIABLE = "COMPILER_OPT_LTO_MARK"
 
 FLAG = "-fpass-plugin="
+PROBE = str(plugin_cache.SOURCES / "Probe.c")
 
 _log = logging.getLogger(__name__)
 
@@ -79,16 +80,10 @@ def flags(
     return [f"/clang:{word}" for word in words] if mode == "cl" else words
 
 
-def source_of_probe() -> str:
-    return str(plugin_cache.SOURCES / "Probe.c")
-
-
 def probe(clang: toolchain.Clang, words: Sequence[str]) -> None:
     """Raises ProbeError unless these flags put a compile's decisions to the plugin."""
     with files.scratch() as logs:
-        result = plugin_cache.probe(
-            clang, words, {LOG_VARIABLE: str(logs)}, source_of_probe()
-        )
+        result = plugin_cache.probe(clang, words, {LOG_VARIABLE: str(logs)}, PROBE)
         check_decided(logs, result)
 
 

@@ -85,8 +85,15 @@ class Policy:
     def profile_flags(self) -> list[str]:
         return profile_flags(self.profile) if self.profile else []
 
-    def install(self, clang: toolchain.Clang, plugin: pathlib.Path) -> bundle.Bundle:
-        """Returns its bundle in the cache, making that if need be."""
+    def install(
+        self,
+        clang: toolchain.Clang,
+        plugin: pathlib.Path,
+        folder: pathlib.Path | None = None,
+    ) -> bundle.Bundle:
+        """Returns its bundle, in the cache or, if it is soon replaced, in `folder`."""
+        if folder:
+            return bundle.write(folder, self._source(clang), clang, plugin)
         made = bundle.cached(self._source(clang), clang, plugin)
         if operations := made.manifest.get("random_operations"):
             _log.warning(
@@ -107,12 +114,6 @@ class Policy:
             )
         return made
 
-    def write(
-        self, folder: pathlib.Path, clang: toolchain.Clang, plugin: pathlib.Path
-    ) -> bundle.Bundle:
-        """Makes its bundle outside the cache, for a policy that is soon replaced."""
-        return bundle.write(folder, self._source(clang), clang, plugin)
-
     def baseline(self, compiler: "compiler_lib.Compiler") -> "compiler_lib.Compiler":
         """Returns the compiler with this policy's profile, if it has one."""
         flags = [flag for flag in self.profile_flags() if flag not in compiler.cflags]
@@ -121,12 +122,9 @@ class Policy:
     def applied_by(
         self, compiler: "compiler_lib.Compiler", folder: pathlib.Path | None = None
     ) -> "compiler_lib.Compiler":
-        """Returns the compiler with this policy. `folder` is as for `write`."""
-        clang, plugin = compiler.clang, compiler.plugin
-        assert plugin
-        made = (
-            self.write(folder, clang, plugin) if folder else self.install(clang, plugin)
-        )
+        """Returns the compiler with this policy. `folder` is as for `install`."""
+        assert compiler.plugin
+        made = self.install(compiler.clang, compiler.plugin, folder)
         return dataclasses.replace(self.baseline(compiler), policy=made)
 
     def _source(self, clang: toolchain.Clang) -> bundle.Source:
@@ -154,9 +152,7 @@ class Policy:
             for (symbol, fingerprint), plan in self.tuning.plans.items():
                 plans[os.fsencode(symbol).hex()][fingerprint] = plan.to_json()
             settings |= {"kind": "tuned", "plans": plans}
-        return bundle.Source(
-            name, self.identity, lambda: bundle.Payload("", {}, settings)
-        )
+        return bundle.Source(name, self.identity, lambda: ({}, settings))
 
 
 # With the plugin, for its logs, but with no function to act on.
@@ -209,7 +205,7 @@ def _payload(
     library: pathlib.Path,
     clang: toolchain.Clang,
     common: Mapping[str, object],
-) -> bundle.Payload:
+) -> tuple[dict[str, bytes], dict[str, object]]:
     """Returns the files and the settings that Bundle.h and Settings.h read."""
     from compiler_opt.runtime import tflite  # It is slow to import, and seldom needed.
 
@@ -235,7 +231,7 @@ def _payload(
         files |= _opcode_names(encoder, clang)
         settings["encoding_size"] = encoder.encoding_size
         settings["max_instructions"] = encoder.max_instructions
-    return bundle.Payload(target, files, settings)
+    return files, settings | {"target": target}
 
 
 def _opcode_names(

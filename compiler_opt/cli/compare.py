@@ -20,14 +20,11 @@ def define_flags(flags: options.Options) -> None:
 
 def run(values: options.Values) -> None:
     policy, profile = policy_flags.load(values), program_flags.profile(values)
-    output = None
-    if values.output:
-        words = re.split(r"""[\s'"<>|&;()]+""", f"{values.build} {values.run}")
-        inputs = [*policy.files, profile, *outputs.named_in(words)]
-        kind = results.COMPARISON
-        output = outputs.Output(
-            values, "output", kind.name, kind.read, lambda: inputs
-        ).file(compiles=True)
+    words = re.split(r"""[\s'"<>|&;()]+""", f"{values.build} {values.run}")
+    inputs = [*policy.files, profile, *outputs.named_in(words)]
+    kind = results.COMPARISON
+    named = outputs.Output(values, "output", kind.name, kind.read, lambda: inputs)
+    output = named.file_if_given(compiles=True)
     clang, plugin = plugin_lib.find(values.clang_path)
     metrics = comparison.compare(
         commands=program_flags.commands(values),

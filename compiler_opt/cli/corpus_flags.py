@@ -11,6 +11,7 @@ from compiler_opt.clang import module
 from compiler_opt.cli import options, outputs
 from compiler_opt.corpus import loading
 
+DEFAULT_CLANG = "The default is the newest suitable one on PATH."
 _SHARD = re.compile(r"([0-9]{1,9})/([0-9]{1,9})")
 
 
@@ -28,9 +29,7 @@ def define(
     flags.check(
         "data_path", lambda paths: "" not in [*(paths or ())], "a path is required"
     )
-    flags.text(
-        "clang_path", "The compiler. The default is the newest suitable one on PATH."
-    )
+    flags.text("clang_path", f"The compiler. {DEFAULT_CLANG}")
     flags.texts(
         "cflags",
         "Compiler flags, quoted as for a shell. They follow each module's own, which "
@@ -48,10 +47,7 @@ def define(
     flags.text(
         "shard", "I/N compiles every Nth module, from the Ith. I runs from 0 to N-1."
     )
-    flags.integer(
-        "num_workers",
-        "How many compilers run at once. The default is one for each core.",
-    )
+    define_workers(flags, "compilers")
     flags.positive("compilation_timeout", "The seconds that one module may take.", 600)
 
 
@@ -63,8 +59,9 @@ def define_naming(flags: options.Options) -> None:
     )
 
 
-def num_workers(values: options.Values) -> int:
-    return values.num_workers or workers.default_count()
+def define_workers(flags: options.Options, what: str) -> None:
+    purpose = f"How many {what} run at once; one for each core is fastest."
+    flags.integer("num_workers", purpose, workers.default_count())
 
 
 def pattern(values: options.Values, name: str) -> re.Pattern[str] | None:

@@ -1,5 +1,6 @@
 """Measures trained encoders on traces, beside trivial baselines."""
 
+import functools
 import os
 import pathlib
 
@@ -31,12 +32,9 @@ def run(values: options.Values) -> None:
         shared.trained_run(text, lambda: shared.target_of_traces(values))
         for text in values.root_dir
     ]
+    traces = functools.partial(finding.find, values.trace)
     output, csv_path = (
-        outputs.Output(
-            values, flag, kind, read, lambda: finding.find(values.trace)
-        ).file()
-        if values[flag].value
-        else None
+        outputs.Output(values, flag, kind, read, traces).file_if_given()
         for flag, kind, read in (
             ("output", results.EVALUATION.name, results.EVALUATION.read),
             ("predictions", "a file of predictions", results.check_predictions),

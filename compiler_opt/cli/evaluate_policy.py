@@ -20,16 +20,12 @@ def define_flags(flags: options.Options) -> None:
 
 def run(values: options.Values) -> None:
     key_filter = corpus_flags.pattern(values, "key_filter")
-    policy, output = policy_flags.load(values), None
+    policy = policy_flags.load(values)
     corpora = corpus_flags.load_corpora(values, values.data_path, values.project)
-    if values.output:
-        output = outputs.Output(
-            values=values,
-            flag="output",
-            kind=results.SCORES.name,
-            read=results.SCORES.read,
-            inputs=lambda: [*policy.files, *corpus_flags.inputs(values, corpora)],
-        ).file(compiles=True)
+    kind, inputs = results.SCORES, corpus_flags.inputs(values, corpora)
+    output = outputs.Output(
+        values, "output", kind.name, kind.read, lambda: [*policy.files, *inputs]
+    ).file_if_given(compiles=True)
     compiler = corpus_flags.find_compiler(values)
     _log.info(
         "Compiling %d module(s) three times with %s.",
@@ -37,7 +33,7 @@ def run(values: options.Values) -> None:
         compiler.clang.path,
     )
     compared = estimates.compare(
-        corpora, compiler, policy, corpus_flags.num_workers(values), key_filter
+        corpora, compiler, policy, values.num_workers, key_filter
     )
     metrics = scorecard.of(compared)
     if output:

@@ -32,7 +32,7 @@ def run(values: options.Values) -> None:
         compiler=compiler,
         policy=policy,
         key_filter=key_filter,
-        num_workers=corpus_flags.num_workers(values),
+        num_workers=values.num_workers,
         max_functions=values.max_functions,
     ):
         print(text, end="\n\n")

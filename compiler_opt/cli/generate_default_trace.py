@@ -56,14 +56,13 @@ def run(values: options.Values) -> None:
         policy=policy.identity if policy else None,
         trials=values.trials,
     )
-    count = corpus_flags.num_workers(values)
     _log.info(
         "Compiling %d module(s) with %s, %d at a time.",
         len(corpus.modules),
         compiler.clang.path,
-        count,
+        values.num_workers,
     )
-    summary = collection.collect(corpus.modules, recorder, output, count)
+    summary = collection.collect(corpus.modules, recorder, output, values.num_workers)
     print(
         f"Wrote {summary.totals['decisions']:,} decisions of "
         f"{summary.totals['functions']:,} function(s) to {output}."

@@ -69,6 +69,9 @@ class Output:
         self._check(path, [path], owned=[path])
         return path
 
+    def file_if_given(self, compiles: bool = False) -> pathlib.Path | None:
+        return self.file(compiles) if self.values[self.flag].value else None
+
     def folder(self) -> pathlib.Path:
         """Returns the folder to write in. Call `check_parts` before writing."""
         path = _through_link(files.local_path(self.values[self.flag].value))

@@ -3,7 +3,7 @@
 import pathlib
 
 from compiler_opt.base import files
-from compiler_opt.cli import options
+from compiler_opt.cli import corpus_flags, options
 from compiler_opt.measure import timing, workspace
 
 
@@ -21,9 +21,7 @@ def define(flags: options.Options, profile_help: str) -> None:
             f"{name}_timeout", f"The seconds that --{name} may take.", default
         )
     flags.text("profile", profile_help)
-    flags.text(
-        "clang_path", "The compiler. The default is the newest suitable one on PATH."
-    )
+    flags.text("clang_path", f"The compiler. {corpus_flags.DEFAULT_CLANG}")
     flags.integer(
         "rounds",
         "How often each build is timed, within two minutes.",

@@ -73,17 +73,10 @@ def run(values: options.Values) -> None:
         shared.parse_gin(values, inherited=saved, resumes=bool(saved))
         code = None
         if compiler:
-            runner = rollouts.Rollouts(compiler, corpus_flags.num_workers(values))
+            runner = rollouts.Rollouts(compiler, values.num_workers)
             code = code_lib.Code(training, validation, runner)
-        request = run_lib.PolicyRequest(
-            encoder=encoder,
-            warm_start=source,
-            traces=split.Traces(
-                values.trace, values.eval_trace, values.skip_bad_records
-            ),
-            code=code,
-            started=started,
-        )
+        traces = split.Traces(values.trace, values.eval_trace, values.skip_bad_records)
+        request = run_lib.PolicyRequest(encoder, source, traces, code, started)
         try:
             run = run_lib.PolicyRun(folder, request, log)
             state = (ranges if run.settings.ranges else evictions).train(run)

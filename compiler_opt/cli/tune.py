@@ -34,9 +34,7 @@ def define_flags(flags: options.Options) -> None:
         "give --max_seconds too.",
         low=0,
     )
-    flags.integer(
-        "num_workers", "How many trials run at once. The default is one for each core."
-    )
+    corpus_flags.define_workers(flags, "trials")
 
 
 def run(values: options.Values) -> None:
@@ -51,7 +49,7 @@ def run(values: options.Values) -> None:
         names=policy_flags.names(values),
         max_seconds=values.max_seconds if by_time else math.inf,
         max_trials=values.max_trials if by_trials else math.inf,
-        workers=corpus_flags.num_workers(values),
+        workers=values.num_workers,
         rounds=values.rounds,
     )
     metrics = tuning.tune(request, *plugin.find(values.clang_path))

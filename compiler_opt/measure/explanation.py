@@ -65,18 +65,13 @@ def explain(
 ) -> Iterator[str]:
     """Yields a text for each function that is shown, the largest change first."""
     compiler.clang.tool("llvm-objdump")
+    ways = policy.baseline(compiler), policy.applied_by(compiler)
     with files.scratch() as scratch:
-        found = _find(modules, compiler, policy, key_filter, num_workers, scratch)
+        found = _find(modules, ways, key_filter, num_workers, scratch)
         found.sort(key=lambda one: (-abs(one.change), not one.differs))
         for one in found[:max_functions]:
-            yield "\n\n".join(
-                [
-                    f"== {one.name}, in {one.module}",
-                    _cost(one),
-                    *_decisions(one),
-                    _assembly(one, compiler),
-                ]
-            )
+            parts = _cost(one), *_decisions(one), _assembly(one, compiler)
+            yield "\n\n".join([f"== {one.name}, in {one.module}", *parts])
     if rest := len(found[max_functions:]):
         yield (
             f"{rest} more function(s) match, and changed less. Narrow --key_filter, or "
@@ -86,14 +81,11 @@ def explain(
 
 def _find(
     modules: Sequence[module_lib.Module],
-    compiler: compiler_lib.Compiler,
-    policy: policies.Policy,
+    ways: Sequence[compiler_lib.Compiler],
     key_filter: re.Pattern[str] | None,
     num_workers: int,
     scratch: pathlib.Path,
 ) -> list[_Found]:
-    ways = policy.baseline(compiler), policy.applied_by(compiler)
-
     def work(
         item: tuple[int, module_lib.Module], children: processes.Processes
     ) -> list[_Found] | str:
@@ -113,13 +105,9 @@ def _find(
 
         try:
             before = build(0)
-            names = {
-                symbol: name
-                for symbol, name in symbols.demangled(
-                    before, compiler.clang.folder
-                ).items()
-                if not key_filter or key_filter.match(symbol) or key_filter.match(name)
-            }
+            names = symbols.demangled(before, ways[0].clang.folder)
+            if key_filter:
+                names = dict(n for n in names.items() if any(map(key_filter.match, n)))
             after = build(1) if names else {}
         except module_lib.ModuleError as error:
             return f"{module.name}: {error}"

@@ -1,9 +1,11 @@
 """Writes the files that every policy has. docs/policy.md describes them."""
 
+import abc
 import json
 import pathlib
 from collections.abc import Mapping, Sequence
 
+import keras
 import tensorflow as tf
 
 from compiler_opt import __version__
@@ -13,50 +15,65 @@ from compiler_opt.formats import export_files, policy_files
 from compiler_opt.schema import opcodes
 
 
-def save(
-    module: tf.Module,
-    signature: tf.types.experimental.ConcreteFunction,
-    outputs: Sequence[str],
-    folder: pathlib.Path,
-) -> None:
-    """Writes a network as a SavedModel, and for LiteRT."""
-    tf.saved_model.save(module, str(folder), {policy_files.SIGNATURE: signature})
-    converting.convert(folder, policy_files.SIGNATURE, export_files.MODEL)
-    converting.write_output_spec(folder, outputs)
+class PolicyExporter(abc.ABC):
+    """Exports one policy, with the weights that it has at each call."""
 
+    def __init__(
+        self,
+        network: keras.layers.Layer,
+        specs: Mapping[str, tf.TensorSpec],
+        export: export_files.Export | None,
+        encoder: layer.EncoderLayer | None,
+        own_metadata: Mapping[str, object],
+    ) -> None:
+        self._export, self._encoder, self._own = export, encoder, own_metadata
+        self._module = tf.Module()
+        self._module.weights = [weight.value for weight in network.weights]
+        traced = tf.function(self._serve, autograph=False)
+        self._signature = traced.get_concrete_function(**specs)
 
-def add_encoder(
-    export: export_files.Export | None,
-    encoder: layer.EncoderLayer | None,
-    policy_folder: pathlib.Path,
-) -> None:
-    folder = policy_folder / policy_files.ENCODER
-    if export and encoder and encoder.trainable:
-        encoder.save_model(folder)
-        exporter.convert_encoder(folder)
-        metadata = json.loads(files.read_text(export.folder / export_files.METADATA))
-        metadata |= {"fine_tuned": True, "difference_from_keras": None}
-        files.write_json(folder / export_files.METADATA, metadata)
-    elif export:
-        files.copy_folder(export.folder, folder)
+    @abc.abstractmethod
+    def _serve(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Is what the files compute."""
 
+    @abc.abstractmethod
+    def _faults(self, folder: pathlib.Path) -> list[str]:
+        """Runs the files as a compiler does, on sound inputs and on NaN."""
 
-def refuse(destination: urls.Path, faults: Sequence[str]) -> None:
-    if faults:
-        raise errors.UserError(
-            f"{destination} was not written: {'; '.join(faults)}. Use the versions in "
-            "requirements.txt."
-        )
+    def export(
+        self,
+        destinations: Sequence[urls.Path],
+        numbering: opcodes.Numbering,
+        details: Mapping[str, object],
+    ) -> None:
+        """Makes copies of one export, which appear only if it passes every check."""
+        with converting.staging(destinations) as folder:
+            name = policy_files.SIGNATURE
+            tf.saved_model.save(self._module, str(folder), {name: self._signature})
+            converting.convert(folder, name, export_files.MODEL)
+            converting.write_output_spec(folder, [*self._signature.structured_outputs])
+            self._add_encoder(folder / policy_files.ENCODER)
+            if faults := self._faults(folder):
+                raise errors.UserError(
+                    f"{destinations[0]} was not written: {'; '.join(faults)}. Use the "
+                    "versions in requirements.txt."
+                )
+            common = {
+                "release": __version__,
+                "target": numbering.target or None,
+                "llvm_version": numbering.llvm_version or None,
+                "encoder": bool(self._export),
+                "sha256": policy_files.checksums(folder),
+            }
+            metadata = {**self._own, **details, **common}
+            files.write_json(folder / export_files.METADATA, metadata)
 
-
-def write_metadata(
-    folder: pathlib.Path, numbering: opcodes.Numbering, details: Mapping[str, object]
-) -> None:
-    metadata = {
-        "release": __version__,
-        "target": numbering.target or None,
-        "llvm_version": numbering.llvm_version or None,
-        "encoder": (folder / policy_files.ENCODER).exists(),
-        "sha256": policy_files.checksums(folder),
-    }
-    files.write_json(folder / export_files.METADATA, {**details, **metadata})
+    def _add_encoder(self, folder: pathlib.Path) -> None:
+        if self._export and self._encoder and self._encoder.trainable:
+            self._encoder.save_model(folder)
+            exporter.convert_encoder(folder)
+            text = files.read_text(self._export.folder / export_files.METADATA)
+            changed = {"fine_tuned": True, "difference_from_keras": None}
+            files.write_json(folder / export_files.METADATA, json.loads(text) | changed)
+        elif self._export:
+            files.copy_folder(self._export.folder, folder)

@@ -21,6 +21,7 @@ import numpy as np
 
 from compiler_opt.base import errors, files, urls
 from compiler_opt.formats import policy_files, results
+from compiler_opt.policy import code as code_lib
 from compiler_opt.policy import excerpts as excerpts_lib
 from compiler_opt.policy import rollouts as rollouts_lib
 from compiler_opt.policy import settings as settings_lib
@@ -95,18 +96,6 @@ def fit(
     return trainer.state.lines[-1]["train"]
 
 
-def _fit_round(
-    number: int,
-    method: Method,
-    settings: settings_lib.Settings,
-    folder: folders.PolicyFolder,
-    optimizer: Sequence[np.ndarray],
-) -> results.Metrics:
-    """Fits to the trials up to that round. The model has its starting weights."""
-    method.use([folder.round_trials(n + 1) for n in range(number)])
-    return fit(method.task, settings, optimizer)
-
-
 def export_best_again(
     method: Method,
     settings: settings_lib.Settings,
@@ -121,7 +110,8 @@ def export_best_again(
     if (number := best_round(rounds)["round"]) < len(rounds) - 1:
         checkpoints.set_weights(model, start.best)
         if number:
-            _fit_round(number, method, settings, folder, fresh)
+            method.use([folder.round_trials(n + 1) for n in range(number)])
+            fit(method.task, settings, fresh)
     method.export([folder.saved_policy], {"round": number})
     checkpoints.set_weights(model, weights)
     optimizer.set_weights(fresh)
@@ -132,9 +122,7 @@ class Improver:
     """Goes on from `start`, whose best weights are what each fit starts from."""
 
     method: Method
-    rollouts: rollouts_lib.Rollouts
-    training: rollouts_lib.Excerpts
-    validation: rollouts_lib.Excerpts
+    code: code_lib.Prepared
     settings: settings_lib.Settings
     folder: folders.PolicyFolder
     start: checkpoints.Checkpoint
@@ -142,10 +130,9 @@ class Improver:
 
     def __post_init__(self) -> None:
         limit = self.settings.improvement.max_function_decisions
-        everything = rollouts_lib.count(self.training)
         self.training = [
             excerpt
-            for excerpt in self.training
+            for excerpt in self.code.training
             if self._is_hot(excerpt)
             or max(one.decisions for one in excerpt.default.values()) <= limit
         ]
@@ -158,9 +145,9 @@ class Improver:
             "Improving on %d of %d functions (improvement.max_function_decisions is "
             "%d), and validating on %d.",
             rollouts_lib.count(self.training),
-            everything,
+            rollouts_lib.count(self.code.training),
             limit,
-            rollouts_lib.count(self.validation),
+            rollouts_lib.count(self.code.validation),
         )
         self._train_events = events.Writer(self.folder.train_events)
         optimizer = self.method.task.step.optimizer
@@ -191,7 +178,7 @@ class Improver:
         if number:
             train |= self._fit(number)
             self._export(number)
-        scores = self._playing.score(self.validation)
+        scores = self._playing.score(self.code.validation)
         measured = {name: v for name, v in scores.items() if name != "functions"}
         record = {"round": number, "measure": self.settings.improvement.measure}
         record |= {"train": train, "eval": measured}
@@ -224,7 +211,7 @@ class Improver:
 
     def _export(self, number: int) -> None:
         self.method.export([self._latest], {"round": number})
-        self._playing = self.rollouts.with_policy(
+        self._playing = self.code.rollouts.with_policy(
             policy_files.find(self._latest), self.folder.bundle
         )
 
@@ -263,9 +250,8 @@ class Improver:
 
     def _fit(self, number: int) -> results.Metrics:
         checkpoints.set_weights(self.method.task.step.model, self.start.best)
-        return _fit_round(
-            number, self.method, self.settings, self.folder, self._fresh_optimizer
-        )
+        self.method.use([self.folder.round_trials(n + 1) for n in range(number)])
+        return fit(self.method.task, self.settings, self._fresh_optimizer)
 
 
 def _scalars(metrics: results.Metrics) -> dict[str, float]:

@@ -18,7 +18,7 @@ from compiler_opt.policy import code as code_lib
 from compiler_opt.policy import improvement, starting
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.policy import stored as stored_lib
-from compiler_opt.runs import config, events, folders
+from compiler_opt.runs import config, events, folders, resuming
 from compiler_opt.trace import index
 from compiler_opt.training import checkpoints, loop
 
@@ -109,7 +109,7 @@ class PolicyRun:
                 facts[stored_lib.WARM_START] = hashing.name(source.checksums)
             elif not stored.is_warm:
                 facts[stored_lib.WARM_START] = None
-            changes = stored.check(facts)
+            changes = resuming.check(folder.root, stored.fixed, facts)
             yield export, changes
             if not stored.state.rounds:
                 # These stay open until improvement starts, perhaps in a later command.
@@ -171,14 +171,7 @@ class PolicyRun:
             weights = checkpoints.weights_of(method.task.step.model)
             start = dataclasses.replace(start, best=weights)
         improver = improvement.Improver(
-            method=method,
-            rollouts=prepared.rollouts,
-            training=prepared.training,
-            validation=prepared.validation,
-            settings=self.settings,
-            folder=self.folder,
-            start=start,
-            validation_events=self.events,
+            method, prepared, self.settings, self.folder, start, self.events
         )
         self.stored.fix(self._in_force() | prepared.identities())
         with self._limit.running():
@@ -189,8 +182,8 @@ class PolicyRun:
     ) -> export_files.Export | None:
         choice, code = self.request.encoder, self.request.code
         # The command that started a run on an earlier release's must still resume it.
-        is_earlier = self.stored.encoder in pretrained.EARLIER_ENCODERS
-        if pretrained.is_meant(choice) and is_earlier:
+        its_own = self.stored.fixed.get(stored_lib.ENCODER)
+        if pretrained.is_meant(choice) and its_own in pretrained.EARLIER_ENCODERS:
             choice = str(self.folder.start_encoder)
         elif entries:
             choice = pretrained.encoder(choice, lambda: entries[0].numbering.target)

@@ -23,19 +23,20 @@ class Stored:
 
     Attributes:
         state: Where the run stands.
+        fixed: The settings and inputs that a resume is held to.
     """
 
     def __init__(self, folder: folders.PolicyFolder) -> None:
         self.folder = folder
         self.state = checkpoints.State()
-        self._fixed: dict[str, object] = {}
+        self.fixed: dict[str, object] = {}
         self._newest: checkpoints.Checkpoint | None = None
         self._version_1: dict[str, list[np.ndarray]] = {}
         if not folder.holds_run():
             return
         with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
-            self._fixed = {WARM_START: None, "policy.acts_on": "evictions"}
-            self._fixed |= stored["fixed"]
+            self.fixed = {WARM_START: None, "policy.acts_on": "evictions"}
+            self.fixed |= stored["fixed"]
         if checkpoints.periodic(folder):
             _, self._newest = checkpoints.newest(folder)
             self.state = self._newest.state
@@ -44,20 +45,12 @@ class Stored:
 
     @property
     def is_warm(self) -> bool:
-        return bool(self._fixed.get(WARM_START))
-
-    @property
-    def encoder(self) -> object:
-        return self._fixed.get(ENCODER)
-
-    def check(self, facts: Mapping[str, object]) -> list[str]:
-        """Returns the changes of settings that the run accepts, or fails."""
-        return resuming.check(self.folder.root, self._fixed, facts)
+        return bool(self.fixed.get(WARM_START))
 
     def fix(self, facts: Mapping[str, object]) -> None:
         """Stores these settings and inputs, to which later commands are held."""
-        self.check(facts)
-        self._fixed |= facts
+        resuming.check(self.folder.root, self.fixed, facts)
+        self.fixed |= facts
         files.write_text(self.folder.config, gin.operative_config_str())
         files.write_json(
             self.folder.description,
@@ -65,7 +58,7 @@ class Stored:
                 "format_version": folders.FORMAT_VERSION,
                 "release": __version__,
                 "recipes": config.bundled_version(self.folder),
-                "fixed": self._fixed,
+                "fixed": self.fixed,
             },
         )
 
@@ -103,7 +96,7 @@ class Stored:
             lines = [line for line in old["records"] if "epoch" in line]
             reported = lines[-1]["step"] if lines else 0
             losses = [line["eval"].get("loss", -i) for i, line in enumerate(lines)]
-            batch_size = int(str(self._fixed["train.batch_size"]))
+            batch_size = int(str(self.fixed["train.batch_size"]))
             self.state = checkpoints.State(
                 step=old["step"],
                 epoch=len(lines),

@@ -2,16 +2,19 @@
 
 import dataclasses
 import json
+import logging
 import pathlib
 from typing import Any
 
 import numpy as np
+from google.protobuf import message
+from tensorboard.compat.proto import event_pb2, types_pb2
 
-from compiler_opt.base import archives, errors, files
+from compiler_opt.base import archives, errors, files, urls
 from compiler_opt.formats import pretrained, results
-from compiler_opt.report import curves
 from compiler_opt.runs import folders
 from compiler_opt.schema import name_parts, opcodes
+from compiler_opt.trace import records
 
 # The newest checkpoints that are known to have the table under this name.
 _CHECKPOINT_VERSION = 2
@@ -20,6 +23,10 @@ _PARTS = "model/encoder/part_embedding"
 _VOCABULARY_VERSION = 1
 
 Json = dict[str, Any]
+# Each tag's values by step.
+Curves = dict[str, dict[int, float]]
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +46,8 @@ class Pretraining:
     name: str
     metrics: Json
     measured_on: str
-    training: curves.Curves
-    validation: curves.Curves
+    training: Curves
+    validation: Curves
     opcodes: tuple[str, ...]
     embeddings: np.ndarray | None
     findings: Json | None
@@ -138,8 +145,8 @@ def _pretraining(folder: folders.RunFolder, name: str) -> Pretraining:
         name,
         best["eval"] or best["train"],
         f"{when}, on its {split} decisions",
-        curves.read(folder.train_events),
-        curves.read(folder.validation_events),
+        curves(folder.train_events),
+        curves(folder.validation_events),
         names,
         _embeddings(folder, names),
         findings,
@@ -169,3 +176,31 @@ def _policy(folder: folders.PolicyFolder) -> Scored:
         kept,
         f"round {kept.get('round')}, {where}" if kept else "",
     )
+
+
+def curves(folder: urls.Path) -> Curves:
+    """Returns the scalars in TensorBoard's event files."""
+    found: Curves = {}
+    for path in urls.children(folder):
+        if not path.name.startswith("events.out.tfevents"):
+            continue
+        for payload in records.read(path):
+            try:
+                event = event_pb2.Event.FromString(payload)
+            except (TypeError, message.DecodeError):  # Such as a record cut by a kill.
+                _log.warning("%s is damaged; its curves stop short.", path)
+                break
+            _add(event, found)
+    return found
+
+
+def _add(event: event_pb2.Event, found: Curves) -> None:
+    if event.HasField("session_log"):  # A resumed run takes these steps again.
+        for tag, points in found.items():
+            found[tag] = {s: value for s, value in points.items() if s < event.step}
+    for value in event.summary.value:
+        if value.tensor.dtype == types_pb2.DT_FLOAT:
+            stored = value.tensor.float_val or np.frombuffer(
+                value.tensor.tensor_content, "<f4"
+            )
+            found.setdefault(value.tag, {})[event.step] = float(stored[0])

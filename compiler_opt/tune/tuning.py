@@ -205,7 +205,7 @@ class _Tuner:
             return baseline.default, baseline.counts
         space = self._space
         policy = policies.Policy(None, self.tuning(plans))
-        made = policy.write(space.folder / "bundle", space.clang, self._plugin)
+        made = policy.install(space.clang, self._plugin, space.folder / "bundle")
         built = space.build("tuned", made, self._flags)
         return built, baseline.count(built)
 

@@ -35,7 +35,7 @@ def both_sides(tmp_path):
 #else
 #pragma clang force_cuda_host_device begin
 #endif
-#include "{plugin.source_of_probe()}"
+#include "{plugin.PROBE}"
 #ifdef _OPENMP
 #pragma omp end declare target
 #else
@@ -127,7 +127,7 @@ def test_the_new_pass_manager_would_fail_to_assemble(
         pytest.skip("llc does not run under the sanitizer.")
     if compiler.clang.version < (22,):
         pytest.skip("Before LLVM 22, a plugin is not told that code generation starts.")
-    words = "-O2", "-S", "-emit-llvm", plugin.source_of_probe(), "-o", "a.ll"
+    words = "-O2", "-S", "-emit-llvm", plugin.PROBE, "-o", "a.ll"
     run(compiler.clang.path, *words, check=True)
     loading = f"--load-pass-plugin={flags()[0].removeprefix(plugin.FLAG)}"
     llc = compiler.clang.tool("llc"), loading, "-stop-after=finalize-isel", "-o=-"

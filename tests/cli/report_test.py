@@ -9,7 +9,7 @@ import pytest
 
 from compiler_opt import api
 from compiler_opt.measure import costs, scorecard
-from compiler_opt.report import curves, opcode_map
+from compiler_opt.report import opcode_map, reading
 from compiler_opt.runs import events
 from tests import helpers
 
@@ -129,7 +129,7 @@ def test_curves_drop_the_steps_that_a_resume_takes_again(tmp_path):
         for step in steps:
             writer.add(step, {"loss": value}, {"text": "x"})
         writer.flush()
-    assert curves.read(tmp_path) == {"loss": {1: 1.0, 2: 1.0, 3: 2.0}}
+    assert reading.curves(tmp_path) == {"loss": {1: 1.0, 2: 1.0, 3: 2.0}}
 
 
 def test_neighbours_and_kinds():

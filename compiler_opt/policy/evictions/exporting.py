@@ -1,40 +1,29 @@
 """Writes an eviction policy's files. docs/policy.md describes them."""
 
 import pathlib
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from compiler_opt.base import urls
-from compiler_opt.export import converting, llvm_rules
+from compiler_opt.export import llvm_rules
 from compiler_opt.formats import export_files, policy_files
 from compiler_opt.policy import exporting
 from compiler_opt.policy.evictions import examples, network
 from compiler_opt.runtime import encoder as encoder_lib
 from compiler_opt.runtime import tflite
-from compiler_opt.schema import features, opcodes
+from compiler_opt.schema import features
 
 # Of a logit, relative to the largest. Steep inputs magnify rounding.
 _TOLERANCE = 1e-2
 _CHECKED = 16
 
 
-class EvictionExporter:
-    """Exports one policy, with the weights that it has at each call."""
-
+class EvictionExporter(exporting.PolicyExporter):
     def __init__(
-        self,
-        model: network.EvictionModel,
-        numbering: opcodes.Numbering,
-        sample: examples.Examples,
-        logits: bool = True,
+        self, model: network.EvictionModel, sample: examples.Examples, logits: bool
     ) -> None:
         """Every export is compared with Keras on some decisions of `sample`."""
-        self._logits = logits
-        self._model = model
-        self._numbering = numbering
-        self._sample = sample
+        self._model, self._sample, self._logits = model, sample, logits
         self._columns = columns = sample.legal.shape[1]
         self._specs = {
             name: tf.TensorSpec(
@@ -47,12 +36,10 @@ class EvictionExporter:
         if model.export:
             name, size = policy_files.ENCODING, model.export.encoding_size
             self._specs[name] = tf.TensorSpec([1, columns, size], name=name)
-        self._module = tf.Module()
-        self._module.weights = [weight.value for weight in model.network.weights]
-        traced = tf.function(self._action, autograph=False)
-        self._signature = traced.get_concrete_function(**self._specs)
+        own = {"format_version": policy_files.EVICTIONS_FORMAT_VERSION}
+        super().__init__(model.network, self._specs, model.export, model.encoder, own)
 
-    def _action(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    def _serve(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         shape = [1, self._columns]
         state = [
             tf.cast(inputs[name], tf.float32)
@@ -69,25 +56,13 @@ class EvictionExporter:
         outputs = {features.ACTION: tf.argmax(logits, 1)}
         return outputs | {policy_files.LOGITS: logits} if self._logits else outputs
 
-    def export(
-        self, destinations: Sequence[urls.Path], details: Mapping[str, object]
-    ) -> None:
-        """Makes copies of one export, which appear only if it passes every check."""
-        with converting.staging(destinations) as folder:
-            outputs = features.ACTION, policy_files.LOGITS
-            exporting.save(
-                self._module, self._signature, outputs[: 1 + self._logits], folder
-            )
-            exporting.add_encoder(self._model.export, self._model.encoder, folder)
-            faults = llvm_rules.violations(folder) + self._disagreements(folder)
-            if not self._model.export and self._columns == llvm_rules.COLUMNS:
-                faults += llvm_rules.policy_violations(folder)
-            exporting.refuse(destinations[0], faults)
-            version = {"format_version": policy_files.EVICTIONS_FORMAT_VERSION}
-            exporting.write_metadata(folder, self._numbering, {**version, **details})
+    def _faults(self, folder: pathlib.Path) -> list[str]:
+        faults = llvm_rules.violations(folder) + self._disagreements(folder)
+        if not self._model.export and self._columns == llvm_rules.COLUMNS:
+            faults += llvm_rules.policy_violations(folder)
+        return faults
 
     def _disagreements(self, folder: pathlib.Path) -> list[str]:
-        """Runs the files as a host does, on real decisions and on ones full of NaN."""
         chosen = np.unique(np.linspace(0, len(self._sample) - 1, _CHECKED, dtype=int))
         view = examples.View(self._sample)
         batch = view.batch(chosen, compact=False)

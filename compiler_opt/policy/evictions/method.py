@@ -25,6 +25,7 @@ from compiler_opt.policy.evictions import (
     network,
 )
 from compiler_opt.runs import resuming
+from compiler_opt.schema import opcodes
 from compiler_opt.training import checkpoints, devices, loop, stopping
 
 _log = logging.getLogger(__name__)
@@ -40,8 +41,7 @@ def train(run: run_lib.PolicyRun) -> checkpoints.State:
     training, validation = _begin(run, parts, imitates)
     model = network.EvictionModel(run.encoder(), settings.policy)
     numbering = selection.choose_numbering(parts.training)
-    logits = settings.policy.exports_logits
-    exporter = exporting.EvictionExporter(model, numbering, training, logits)
+    method = EvictionMethod(model, numbering, training, settings)
     held_out = examples.View(validation) if validation else None
     task = fitting.Imitation(model, settings.train, held_out, run.events)
     task.use(examples.View(training))
@@ -62,17 +62,17 @@ def train(run: run_lib.PolicyRun) -> checkpoints.State:
 
     state = start.state
     if state.rounds:
-        _mend(run, model, exporter, start)
+        _mend(run, method, start)
     else:
         if state.step:
             checkpoints.restore(folder.best_checkpoint, model)
         both = [folder.imitation_policy, folder.saved_policy]
         if state.exported_step != state.step or any(map(run_lib.needs_export, both)):
-            exporter.export(both, {"round": 0})
+            method.export(both, {"round": 0})
             state.exported_step = state.step
             checkpoints.save(folder, start, settings.train.keep_checkpoints)
     if prepared and _has_imitated(run, state):
-        run.improve(EvictionMethod(model, exporter, settings), start, prepared)
+        run.improve(method, start, prepared)
     return state
 
 
@@ -114,14 +114,10 @@ def _begin(
 
 
 def _mend(
-    run: run_lib.PolicyRun,
-    model: network.EvictionModel,
-    exporter: exporting.EvictionExporter,
-    start: checkpoints.Checkpoint,
+    run: run_lib.PolicyRun, method: improvement.Method, start: checkpoints.Checkpoint
 ) -> None:
-    folder = run.folder
+    folder, model = run.folder, method.task.step.model
     if run_lib.needs_export(folder.saved_policy):
-        method = EvictionMethod(model, exporter, run.settings)
         improvement.export_best_again(method, run.settings, folder, start)
     # It is only for comparison, so a user may have removed it.
     if folder.imitation_policy.exists() and run_lib.needs_export(
@@ -129,7 +125,7 @@ def _mend(
     ):
         weights = checkpoints.weights_of(model)
         checkpoints.set_weights(model, start.best)
-        exporter.export([folder.imitation_policy], {"round": 0})
+        method.export([folder.imitation_policy], {"round": 0})
         checkpoints.set_weights(model, weights)
 
 
@@ -137,20 +133,22 @@ class EvictionMethod(improvement.Method):
     def __init__(
         self,
         model: network.EvictionModel,
-        exporter: exporting.EvictionExporter,
+        numbering: opcodes.Numbering,
+        sample: examples.Examples,
         settings: settings_lib.Settings,
     ) -> None:
-        self._model, self._settings = model, settings
+        self._model, self._numbering, self._settings = model, numbering, settings
         self._views: dict[pathlib.Path, examples.View] = {}
         self.task: fitting.EvictionFit = fitting.EvictionFit(
             model, self._loss, settings.train
         )
-        self._exporter = exporter
+        logits = settings.policy.exports_logits
+        self._exporter = exporting.EvictionExporter(model, sample, logits)
 
     def export(
         self, destinations: Sequence[urls.Path], details: Mapping[str, object]
     ) -> None:
-        self._exporter.export(destinations, details)
+        self._exporter.export(destinations, self._numbering, details)
 
     def _loss(self, logits: tf.Tensor, batch: objectives.DecisionBatch) -> tf.Tensor:
         chosen = self._settings.improvement

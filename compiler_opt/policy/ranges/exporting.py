@@ -2,19 +2,16 @@
 
 import itertools
 import pathlib
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from compiler_opt.base import urls
-from compiler_opt.export import converting
 from compiler_opt.formats import export_files, policy_files, tuning_files
 from compiler_opt.policy import exporting
 from compiler_opt.policy import settings as settings_lib
 from compiler_opt.policy.ranges import fitting, network
 from compiler_opt.runtime import tflite
-from compiler_opt.schema import features, opcodes
+from compiler_opt.schema import features
 
 # A call has a fixed cost, and most hot functions have fewer ranges than this.
 _RANGES_AT_ONCE = 64
@@ -22,9 +19,7 @@ _RANGES_AT_ONCE = 64
 _ROUNDED_APART = 0.01
 
 
-class RangeExporter:
-    """Exports one policy, with the weights that it has at each call."""
-
+class RangeExporter(exporting.PolicyExporter):
     def __init__(
         self, model: fitting.RangeModel, settings: settings_lib.Ranges
     ) -> None:
@@ -36,35 +31,17 @@ class RangeExporter:
             name: tf.TensorSpec([_RANGES_AT_ONCE, width], name=name)
             for name, width in widths.items()
         }
-        self._module = tf.Module()
-        self._module.weights = [weight.value for weight in model.network.weights]
-        traced = tf.function(self._propose, autograph=False)
-        self._signature = traced.get_concrete_function(**self._specs)
-
-    def _propose(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        shifts, _ = self._model.network(*(inputs[name] for name in self._specs))
-        return {policy_files.SHIFTS: network.proposals(shifts, self._settings.boldness)}
-
-    def export(
-        self,
-        destinations: Sequence[urls.Path],
-        numbering: opcodes.Numbering,
-        details: Mapping[str, object],
-    ) -> None:
-        """Makes copies of one export, which appear only if it passes its checks."""
-        costs = itertools.cycle(self._settings.callee_saved_costs)
+        costs = itertools.cycle(settings.callee_saved_costs)
         own = {
             "format_version": policy_files.FORMAT_VERSION,
             "acts_on": policy_files.RANGES,
-            "callee_saved_costs": [
-                *itertools.islice(costs, 1 + self._settings.members)
-            ],
+            "callee_saved_costs": [*itertools.islice(costs, 1 + settings.members)],
         }
-        with converting.staging(destinations) as folder:
-            exporting.save(self._module, self._signature, [policy_files.SHIFTS], folder)
-            exporting.add_encoder(self._model.export, self._model.encoder, folder)
-            exporting.refuse(destinations[0], self._faults(folder))
-            exporting.write_metadata(folder, numbering, {**own, **details})
+        super().__init__(model.network, self._specs, model.export, model.encoder, own)
+
+    def _serve(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        shifts, _ = self._model.network(*(inputs[name] for name in self._specs))
+        return {policy_files.SHIFTS: network.proposals(shifts, self._settings.boldness)}
 
     def _faults(self, folder: pathlib.Path) -> list[str]:
         random, own = np.random.default_rng(0), self._model.network
