@@ -63,8 +63,8 @@ def _search(
             searching = search.Search(climbers, done, total)
             searching.run(_SECONDS.value, math.inf, cores, lambda: None)
             tuning = tuning_files.Tuning(space.folder, clang.release, done.plans, "")
-            made = policies.Policy(None, tuning).write(
-                space.folder / "bundle", clang, plugin
+            made = policies.Policy(None, tuning).install(
+                clang, plugin, space.folder / "bundle"
             )
             counts = counting.count(space, space.build(name, made, guided), 1)
             after = counting.total(counts.values())

@@ -116,7 +116,7 @@ class Batcher:
         lengths = tf.cast(tokens.row_lengths(), tf.int32)
         starts, shapes = self._pack(lengths)
         sizes = [rows * length for rows, length in shapes]
-        owners = tf.cast(tokens.value_rowids(), tf.int32)
+        owners = tf.cast(masking_lib.row_ids(tokens), tf.int32)
         positions = tf.ragged.range(lengths).values
         places = tf.gather(starts, owners) + positions
         # For each place, 1 + the index of its instruction, or 0 if it is empty.
@@ -196,7 +196,8 @@ def contents(tokens: tf.RaggedTensor, inputs: tf.Tensor) -> tf.Tensor:
     positions = tf.cast(tf.ragged.range(tokens.row_lengths()).values, tf.int32)
     words = [tokens.values[:, None], positions[:, None], tf.bitcast(inputs, tf.int32)]
     hashes = tf.bitcast(tf.fingerprint(tf.concat(words, axis=1)), tf.int64)
-    return tf.math.unsorted_segment_sum(hashes, tokens.value_rowids(), tokens.nrows())
+    owners = masking_lib.row_ids(tokens)
+    return tf.math.unsorted_segment_sum(hashes, owners, tokens.nrows())
 
 
 def _rounded_size(values: tf.Tensor) -> tf.Tensor:

@@ -26,11 +26,17 @@ def mix(keys: tf.Tensor, *others: tf.Tensor | int) -> tf.Tensor:
     return tf.bitcast(tf.fingerprint(tf.stack(parts, axis=1)), tf.int64)
 
 
+def row_ids(rows: tf.RaggedTensor) -> tf.Tensor:
+    """Is `value_rowids`, whose checks take seven times the ops and the tracing."""
+    items = tf.range(tf.size(rows.values, tf.int64))
+    return tf.searchsorted(rows.row_limits(), items, "right", tf.int64)
+
+
 def _noise(keys: tf.Tensor, rows: tf.RaggedTensor, salt: int) -> tf.Tensor:
     """Returns a random int64 for each item of `rows`, from its row's key."""
-    row_ids = rows.value_rowids()
-    offsets = tf.range(tf.size(row_ids, tf.int64)) - tf.gather(rows.row_splits, row_ids)
-    return mix(tf.gather(keys, row_ids), offsets, salt)
+    owners = row_ids(rows)
+    offsets = tf.range(tf.size(owners, tf.int64)) - tf.gather(rows.row_splits, owners)
+    return mix(tf.gather(keys, owners), offsets, salt)
 
 
 def _uniform(noise: tf.Tensor) -> tf.Tensor:
@@ -47,16 +53,16 @@ class KeyedItemSelector(text.RandomItemSelector):
     def get_selection_mask(
         self, input_ids: tf.RaggedTensor, axis: int = 1
     ) -> tf.RaggedTensor:
-        selectable = self.get_selectable(input_ids, axis)
-        sizes = tf.reduce_sum(tf.cast(selectable, tf.float32), axis=1)
+        rows, selectable = row_ids(input_ids), input_ids.values != opcodes.PADDING
+        counted = tf.cast(selectable, tf.float32)
+        sizes = tf.math.unsorted_segment_sum(counted, rows, input_ids.nrows())
         quotas = tf.math.ceil(sizes * self.selection_rate)
         quotas = tf.cast(tf.minimum(quotas, self.max_selections_per_batch), tf.int64)
 
         # One sort shuffles every row in place, with the unselectable items last.
-        rows = input_ids.value_rowids()
         noise = _noise(self._keys, input_ids, salt=0) % 2**32
         order = tf.argsort(
-            rows * 2**33 + tf.where(selectable.values, noise, 2**32), stable=True
+            rows * 2**33 + tf.where(selectable, noise, 2**32), stable=True
         )
         ranks = tf.cast(tf.math.invert_permutation(order), tf.int64)
         limits = tf.gather(input_ids.row_starts() + quotas, rows)
@@ -119,6 +125,8 @@ class Masking:
         Returns:
             The N masked tokens end to end, and the indices of the selected ones.
         """
+        if not self.rate:
+            return tokens.values, tf.zeros([0], tf.int32)
         config = dataclasses.replace(self, visible_features=())  # A list has no hash.
         return _traced(config, vocab_size)(tokens, keys)
 
@@ -132,7 +140,7 @@ class Masking:
                 keys, vocab_size, self.mask_token_rate, self.random_token_rate
             ),
         )
-        starts = tf.gather(tokens.row_starts(), positions.value_rowids())
+        starts = tf.gather(tokens.row_starts(), row_ids(positions))
         return masked.values, tf.cast(starts + positions.values, tf.int32)
 
     def hide_opcodes(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from compiler_opt.base import errors
+from compiler_opt.base import errors, workers
 from compiler_opt.data import batch, batching, packing, shards, streaks
 from compiler_opt.data import settings as settings_lib
 from compiler_opt.trace import index
@@ -22,6 +22,7 @@ _DECISIONS_EXPANDED_AT_ONCE = 1024
 # Nothing in evaluation is shuffled, so its streaks only save space.
 _UNSHUFFLED_STREAK = 32
 _PREFETCHED_STEPS = 4
+_MOST_THREADS = 16
 # A shard is corrupt, is gone, or lacks records.
 _DAMAGE = (
     tf.errors.DataLossError,
@@ -69,7 +70,7 @@ class Pipeline:
         self.entries = shards.in_order(entries)
         self.decisions = index.count_decisions(entries)
         self.batch_size = min(batch_size, self.decisions)
-        self.threads = tf.data.AUTOTUNE
+        self.threads = min(workers.default_count(), _MOST_THREADS)
         self._buffer_size = min(settings.shuffle_buffer, self.decisions) * shuffle
         self._place = place
         self._format = streaks.Format(
@@ -135,6 +136,8 @@ class Pipeline:
             .map(self._make_input, num_parallel_calls=self.threads, deterministic=True)
         )
         options = tf.data.Options()
+        # The tuner's thread can sleep through the end of a pass, for up to a minute.
+        options.autotune.enabled = False
         # Rewriting this graph delays every pass, and gains nothing.
         options.experimental_optimization.apply_default_optimizations = False
         options.experimental_optimization.inject_prefetch = False

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from compiler_opt.data import masking
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.schema import features, function
 
@@ -159,7 +160,7 @@ class Format:
         fields = _fields(records, ("worker", "counts", "body"))
         lengths = _sizes(fields["counts"], tf.int32) // width
         rows = tf.ragged.range(lengths)
-        streaks = rows.value_rowids()
+        streaks = masking.row_ids(rows)
         return DecisionRows(
             body=tf.gather(fields["body"], streaks),
             row=rows.values,
