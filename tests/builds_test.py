@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from compiler_opt.base import files
 from tests import compiling, helpers
 
 pytestmark = pytest.mark.slow
@@ -64,14 +65,17 @@ def cmake(compiler, sources, run, tmp_path):
 
 
 @pytest.fixture
-def bitcode(compiler, sources, run):
-    """Compiles the sources for LTO, and returns the objects' names."""
+def bitcode(compiler, sources, run, common, tmp_path):
+    """Puts the sources' objects for LTO in the folder, and returns their names."""
 
-    def make(*flags):
+    def make(flag):
         levels = {f"copy{n}": level.split() for n, level in enumerate(COPIES)}
-        for name, level in (levels | {"main": ["-O2"]}).items():
-            words = "-w", *level, *flags, "-c", sources / f"{name}.c"
-            run(compiler.clang.path, *words, check=True)
+        with files.locked(common / "bitcode.lock", wait=True):
+            for name, level in (levels | {"main": ["-O2"]}).items():
+                if not (kept := common / f"{name}{flag}.o").exists():
+                    words = "-w", *level, flag, "-c", sources / f"{name}.c", "-o", kept
+                    run(compiler.clang.path, *words, check=True)
+                shutil.copy(kept, tmp_path / f"{name}.o")
         return [f"{name}.o" for name in [*levels, "main"]]
 
     return make

@@ -184,7 +184,7 @@ def sanitizing(clang, sanitizer, folder):
         f"""case "$*" in
   --version) {real} --version; echo Sanitizer: {sanitizer}; exit ;;
   */Loader.cpp*|*/OpcodeTable.cpp*) exec {real} "$@" ;;
-  */Plugin.cpp*) exec {real} "$@" -O1 -gline-tables-only -fsanitize={sanitizer} ;;
+  */Plugin.cpp*) exec {real} "$@" -O0 -gline-tables-only -fsanitize={sanitizer} ;;
 esac
 # Clang frees nothing at its end, and LLVM's own libraries are not instrumented.
 export ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=ignore_noninstrumented_modules=1

@@ -9,18 +9,23 @@ import gin
 import hypothesis
 import pytest
 
-from compiler_opt.base import errors, files
+from compiler_opt.base import files
 from compiler_opt.clang import compiler as compiler_lib
-from compiler_opt.clang import plugin, toolchain
 from compiler_opt.cli import shared
 
+# The tests take a few steps, so XLA's compiling would be most of their time.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 shared.start_tensorflow()
 
 import tensorflow as tf  # noqa: E402
 
 pytest.register_assert_rewrite("tests.compiling", "tests.helpers")
 
-from tests import compiling, helpers  # noqa: E402
+from compiler_opt.data import pipeline  # noqa: E402
+from compiler_opt.export import exporter  # noqa: E402
+from tests import compiling, helpers, sharing  # noqa: E402
+
+pytest_plugins = ["tests.skipping"]
 
 # Two devices stand in for the replicas of a TPU.
 tf.config.set_visible_devices([], "GPU")
@@ -46,7 +51,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "trained" in item.fixturenames:
+        if {"trained", "lean_run"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
@@ -60,6 +65,25 @@ def common(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _no_settings_from_other_tests():
     gin.clear_config()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_pipelines():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "Pipeline", sharing.shared_pipeline)
+        yield
+
+
+@pytest.fixture
+def fresh_pipelines(monkeypatch):
+    """For a test of the pipeline itself, or one that patches its parts."""
+    monkeypatch.setattr(pipeline, "Pipeline", sharing.REAL_PIPELINE)
+
+
+@pytest.fixture
+def sketched_exports(monkeypatch):
+    """For a test that trains, and never runs what is exported."""
+    monkeypatch.setattr(exporter, "Exporter", sharing.SketchingExporter)
 
 
 @pytest.fixture
@@ -98,42 +122,36 @@ def trained(common):
     return root, result
 
 
+@pytest.fixture(scope="session")
+def lean_run(common):
+    """A run of helpers.LEAN that nothing stopped, with sketched exports."""
+    root = common / "lean"
+    with (
+        files.locked(common / "lean.lock", wait=True),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(exporter, "Exporter", sharing.SketchingExporter)
+        if not root.exists():
+            flags = helpers.bind(*helpers.TRAINED, *helpers.LEAN)
+            assert helpers.train(helpers.COMPACT, root, *flags) == 0
+    return root
+
+
 @pytest.fixture
 def export(trained, tmp_path):
     """A copy of that run's best export, for a test to change."""
     return shutil.copytree(trained[0] / "encoder" / "best", tmp_path / "export")
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    report = yield
-    if report.skipped and os.environ.get("CI"):
-        report.outcome = "failed"
-        report.longrepr = f"In CI a skip is a failure. {report.longrepr[-1]}"
-    return report
-
-
 @pytest.fixture(scope="session")
-def compiler(common, tmp_path_factory, pytestconfig):
+def compiler(newest_clang, common, tmp_path_factory, pytestconfig):
     """The newest clang, with a plugin built once a run, outside the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(common / "cache"))
-
-        def usable(clang):
-            if clang.version[0] < plugin.OLDEST:
-                raise errors.UserError(f"{clang.path} is old. {toolchain.INSTALL}")
-            clang.plugin_flags()
-            return clang
-
-        # Only a missing toolchain skips. A plugin that does not build is a failure.
-        try:
-            clang = toolchain.choose(None, usable)
-        except errors.UserError as error:
-            pytest.skip(error.message)
-        path = clang.path
+        path = newest_clang.path
         if sanitizer := pytestconfig.getoption("sanitize"):
             folder = tmp_path_factory.mktemp("sanitizing")
-            path = str(compiling.sanitizing(clang, sanitizer, folder))
+            path = str(compiling.sanitizing(newest_clang, sanitizer, folder))
         yield compiler_lib.find(path, [], 120)
 
 

@@ -54,6 +54,7 @@ def test_a_version_1_run_with_name_parts_evaluates_and_reports_as_it_did(tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("sketched_exports")
 def test_a_version_1_run_resumes(tmp_path):
     root = shutil.copytree(RUN, tmp_path / "run")
     flags = "--gin_files=default.gin", *helpers.bind("train.epochs=7")  # Changed since.
@@ -64,9 +65,13 @@ def test_a_version_1_run_resumes(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("sketched_exports")
 def test_a_warm_start_from_a_version_1_run_takes_its_encoder(tmp_path):
     """Today's default.gin has another encoder than the one that 0.1.0 trained."""
-    flags = f"--warm_start={RUN}", *helpers.bind("train.max_steps=1")
+    flags = (
+        f"--warm_start={RUN}",
+        *helpers.bind("train.max_steps=1", "data.validation_fraction=0"),
+    )
     assert (
         helpers.train(helpers.COMPACT, tmp_path, "--gin_files=default.gin", *flags) == 0
     )
@@ -102,9 +107,8 @@ def test_a_version_1_policy_decides_as_it_did():
     function = max(api.read_trace(helpers.COMPACT), key=lambda f: f.decisions)
     state = {name: values[0] for name, values in function.state.items()}
     column, logits = compiling.Reference(helpers.POLICY).decide(
-        state | {"mask": function.legal[0]},
-        function.counts[0],
-        function.instructions,
+        {**state, **function.instructions}
+        | {"mask": function.legal[0], "instruction_count": function.counts[0]},
         function.numbering,
     )
     assert column == 13
@@ -137,6 +141,7 @@ def test_a_version_1_policy_run_resumes(compiler, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("sketched_exports")
 def test_a_version_2_run_with_a_head_of_its_own_evaluates_and_resumes(tmp_path):
     root = shutil.copytree(helpers.FIXTURES / "run_v2", tmp_path / "run")
     flags, output = (f"--root_dir={root}", f"--trace={helpers.COMPACT}"), root / "out"

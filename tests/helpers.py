@@ -30,6 +30,9 @@ POLICY = POLICY_RUN / "saved_policy"
 EVICTING = str(POLICY)
 # Those that need no outcomes.
 FIVE_HEADS = ("cur_state", "action", "next_state", "next_action", "mlm")
+NO_COLUMN_HEADS = tuple(f"loss_weights.{head}=0" for head in FIVE_HEADS[:-1])
+# A third of the graph, for a test of something other than the model.
+LEAN = ("Encoder.layers=0", *NO_COLUMN_HEADS)
 # How the `trained` fixture differs from tiny.gin. An epoch has three steps.
 TRAINED = ("train.epochs=3", "train.checkpoint_every_steps=2")
 

@@ -12,9 +12,11 @@ pytestmark = pytest.mark.slow
 MIXED = r"warning: targets are mixed: .*(x86_64.*aarch64|aarch64.*x86_64)"
 
 
+@pytest.mark.usefixtures("sketched_exports")
 def test_training_and_evaluating_name_both_targets(collect, trained, tmp_path, capsys):
     collect(compiling.PRESSURE, "--cflags=--target=aarch64-linux-gnu")
     trace, short = f"--trace={collect.path}", helpers.bind("train.max_steps=1")
+    short += helpers.bind(*helpers.NO_COLUMN_HEADS, "data.validation_fraction=0")
     assert helpers.train(helpers.COLLECTED, tmp_path / "both", trace, *short) == 0
     assert re.search(MIXED, capsys.readouterr().err)
     run = f"--root_dir={tmp_path / 'both'}"

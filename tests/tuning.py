@@ -27,8 +27,9 @@ def compare(compiler, folder, policy, *further, **commands):
     return status, json.loads(output.read_text()) if output.exists() else None
 
 
-def tune(compiler, root, *further, seconds=2, **commands):
-    flags = f"--root_dir={root}", f"--max_seconds={seconds}", *further
+def tune(compiler, root, *further, trials=150, **commands):
+    budget = [] if trials is None else [f"--max_trials={trials}"]
+    flags = f"--root_dir={root}", *budget, *further
     return helpers.command(*arguments("tune", compiler, *flags, **commands))
 
 

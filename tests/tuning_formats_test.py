@@ -41,7 +41,8 @@ def test_a_version_1_search_resumes(same_compiler, tmp_path, monkeypatch):
     status = tuning.tune(
         same_compiler,
         root,
-        seconds=before["search_seconds"] + 1,
+        f"--max_seconds={before['search_seconds'] + 0.5}",
+        trials=None,
         build=settings["--build"],
         run=settings["--run"],
     )

@@ -17,7 +17,8 @@ SOURCES = pathlib.Path(__file__).parent.with_name("plugin")
 _log = logging.getLogger(__name__)
 _BUILD_SECONDS = 600
 _PROBE_SECONDS = 60
-_FLAGS = ("-O2", "-fno-strict-aliasing", "-fvisibility=hidden", "-fPIC", "-pthread")
+# A user waits for the build, and little of a compile's time is spent in the plugin.
+_FLAGS = ("-Oz", "-fno-strict-aliasing", "-fvisibility=hidden", "-fPIC", "-pthread")
 # With "now", a symbol that LLVM lacks fails the load, and not some later call.
 _LINK_FLAGS = ("-shared", "-Wl,-z,now")
 _T = TypeVar("_T")

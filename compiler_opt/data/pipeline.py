@@ -114,7 +114,9 @@ class Pipeline:
             "changed while it was in use. Run the same command again to resume."
         )
         try:
-            yield from self._dataset(self._paths, seeds, start)
+            dataset = self._dataset(self._paths, seeds, start)
+            self.element_spec = dataset.element_spec.batches[0]  # It saves a tracing.
+            yield from dataset
         except _DAMAGE as error:
             raise changed from error
 

@@ -1,6 +1,7 @@
 """Measures a model on held-out decisions, each metric beside its baseline."""
 
 import collections
+import functools
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
 
@@ -51,11 +52,6 @@ class Evaluator:
         )
         self._kept: list[batch_lib.Batch] = []
         self.entries = self._pipeline.entries
-        self._predict = tf.function(
-            self._predict_batch,
-            input_signature=[self._pipeline.element_spec],
-            autograph=False,
-        )
 
     def __call__(
         self, watch: Watcher | None = None
@@ -73,6 +69,11 @@ class Evaluator:
             self._kept = list(self._pipeline.batches(_SEED))
         for batch in self._kept or self._pipeline.batches(_SEED):
             yield batch, self._predict(batch)
+
+    @functools.cached_property
+    def _predict(self) -> Callable[[batch_lib.Batch], pretraining.Predictions]:
+        signature = [self._pipeline.element_spec]
+        return tf.function(self._predict_batch, signature, autograph=False)
 
     def _predict_batch(self, batch: batch_lib.Batch) -> pretraining.Predictions:
         # The column heads read what a compiler would give them: nothing masked.

@@ -117,7 +117,7 @@ class Training:
             model=model,
             measure=lambda batch: model.measure(model(batch, training=True), batch),
             terms=model.objective.terms,
-            batch_spec=self.pipeline.element_spec,
+            batch_spec=lambda: self.pipeline.element_spec,
             settings=self.settings,
             devices=self.devices,
         )

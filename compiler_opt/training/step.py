@@ -1,5 +1,6 @@
 """One compiled training step, on any number of replicas."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,7 +27,6 @@ class Step:
         model: It was made in the strategy's scope.
         optimizer: Its own.
         terms: The weight of each loss.
-        function: The tf.function. With static shapes XLA compiles all of it.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class Step:
         model: keras.layers.Layer,
         measure: Callable[[Any], Mapping[str, losses.Sums]],
         terms: Mapping[str, losses.Term],
-        batch_spec: Any,
+        batch_spec: Callable[[], Any],
         settings: settings_lib.TrainSettings,
         devices: devices_lib.Devices,
     ) -> None:
@@ -45,13 +45,17 @@ class Step:
             self.optimizer.build(model.trainable_variables)
         self.terms = terms
         self._on = [name for name, term in terms.items() if term.weight]
-        self._measure = measure
-        self._clip_norm = settings.clip_norm
-        self._devices = devices
+        self._measure, self._batch_spec = measure, batch_spec
+        self._clip_norm, self._devices = settings.clip_norm, devices
+
+    @functools.cached_property
+    def function(self) -> tf.types.experimental.PolymorphicFunction:
+        """With static shapes XLA compiles all of it."""
+        batch_spec, devices = self._batch_spec(), self._devices
         static = all(s.shape.is_fully_defined() for s in tf.nest.flatten(batch_spec))
         # TPUStrategy hands the replicas' part to XLA itself.
         alone = devices.strategy is tf.distribute.get_strategy()
-        self.function = tf.function(
+        return tf.function(
             self._run,
             input_signature=[[batch_spec] * devices.place.replicas, tf.TensorSpec([])],
             jit_compile=static and alone,
@@ -98,7 +102,9 @@ class Step:
                 * (sums[name].loss / tf.maximum(total.weight, 1))
                 for name, total in zip(self._on, totals, strict=True)
             )
-        gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
+        # TensorFlow's own variables, since it cannot make zeros for those of Keras.
+        sources = [variable.value for variable in variables]
+        gradients = tape.gradient(loss, sources, unconnected_gradients="zero")
         gradients = list(map(tf.convert_to_tensor, gradients))
         # Clipping before the sum would make the weights depend on the replica count.
         gradients = replica.all_reduce("SUM", gradients)

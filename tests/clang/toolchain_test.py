@@ -14,7 +14,11 @@ from tests import compiling, helpers
 INSTALL = "apt-get install clang-22 llvm-22-dev"
 # The least that -fpass-plugin takes.
 STUB = """
-#include "RegAlloc/Internals.h"
+#if __has_include("llvm/Plugins/PassPlugin.h")
+#include "llvm/Plugins/PassPlugin.h"
+#else
+#include "llvm/Passes/PassPlugin.h"
+#endif
 extern "C" [[gnu::visibility("default")]] llvm::PassPluginLibraryInfo
 llvmGetPassPluginInfo() {
   return {LLVM_PLUGIN_API_VERSION, "", "", [](llvm::PassBuilder &) {}};
@@ -139,11 +143,8 @@ def test_processes_that_start_at_once_build_once(compiler, tmp_path):
 @pytest.mark.slow
 def test_a_plugin_that_once_worked_is_tried_again_if_it_changes(compiler, sources):
     (sources / "Plugin.cpp").write_text(
-        f"""#include <cstdlib>
-        #include <fstream>
-        #include <string>
-        std::string Logs = std::getenv("COMPILER_OPT_LOG");
-        auto Done = (std::ofstream(Logs + "/0") << R"("decisions":1)").good();
+        f"""extern "C" int system(const char *);
+        int Done = system(R"(echo '"decisions":1' > "$COMPILER_OPT_LOG/0")");
         {STUB}"""
     )
     built = find(compiler.clang.path).plugin

@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+from compiler_opt.clang import plugin, plugin_cache, toolchain
 from compiler_opt.formats import policy_files
 from tests import compiling, helpers
 from tests.compiling import one_error
@@ -145,9 +146,14 @@ def test_ccache_may_come_before_the_compiler(launcher, run, tmp_path):
 
 
 @pytest.mark.slow
-def test_clang_cl_takes_a_policy(compiler, launcher, run, tmp_path):
+def test_clang_cl_takes_a_policy(compiler, launcher, run, tmp_path, monkeypatch):
     cl = tmp_path / "clang-cl"
     cl.symlink_to(compiler.clang.folder / "clang")
+    # It builds the loader by itself, as it would the far larger plugin.
+    monkeypatch.setattr(
+        plugin_cache, "_build", lambda *given: shutil.copy(compiler.plugin, given[-1])
+    )
+    plugin.for_clang(toolchain.inspect(str(cl)))
     printed = compiling.flags("random", f"--clang_path={cl}").stdout
 
     rest = "/O2", "/Brepro", "/c", "/Foa.obj", "--", compiling.PRESSURE

@@ -53,12 +53,13 @@ gin.external_configurable(Noisy)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("sketched_exports")
 def test_an_encoder_that_draws_at_random_resumes_exactly(tmp_path, monkeypatch):
     (tmp_path / "noisy.py").write_text(WITH_DROPOUT)
     monkeypatch.syspath_prepend(tmp_path)
     recipe = "import noisy", "model.encoder=@Noisy", "data.validation_fraction=0"
     for name, steps in (("whole", 3), ("cut", 1), ("cut", 3)):
-        flags = helpers.bind(*recipe, f"train.max_steps={steps}")
+        flags = helpers.bind(*recipe, *helpers.LEAN, f"train.max_steps={steps}")
         assert helpers.train(helpers.COMPACT, tmp_path / name, *flags) == 0
     assert (
         helpers.weights(tmp_path / "cut")["random/0"][1] == 3

@@ -113,6 +113,7 @@ def test_predictions_have_a_row_a_decision_in_the_traces_order(
     assert np.mean(hits) == figures["action_accuracy"]
 
 
+@pytest.mark.usefixtures("sketched_exports")
 def test_an_ensemble(evaluate, trained, tmp_path, capsys):
     other = tmp_path / "other"
     flags = helpers.bind(

@@ -71,3 +71,12 @@ def test_no_match_is_one_error(compiler, capsys):
     assert (
         "--key_filter=absent matches no optimised function" in capsys.readouterr().err
     )
+
+
+def test_a_function_without_live_ranges_has_nothing_to_explain(
+    compiler, tmp_path, capsys
+):
+    source = compiling.put(tmp_path / "a.c", "void nothing(void) {}")
+    assert explain("pretrained", source) == 0
+    printed = capsys.readouterr().out
+    assert "All 0 eviction decision(s)" in printed and "assembly is the same" in printed

@@ -123,10 +123,8 @@ def test_quantizing_reports_its_true_cost(tmp_path, capsys):
     # The tiny model has no weight that is large enough to be quantised.
     root, output = tmp_path / "run", tmp_path / "small"
     wide = "model.encoder=@PooledEncoder", "PooledEncoder.width=256"
-    assert (
-        helpers.train(helpers.COMPACT, root, *helpers.bind(*wide, "train.max_steps=1"))
-        == 0
-    )
+    flags = helpers.bind(*wide, *helpers.LEAN, "train.max_steps=1")
+    assert helpers.train(helpers.COMPACT, root, *flags) == 0
     flags = f"--root_dir={root}", f"--output_dir={output}", "--quantize"
     assert helpers.command("export_encoder", *flags) == 0
     printed = capsys.readouterr().out

@@ -39,9 +39,8 @@ def test_a_wrong_flag(tmp_path, monkeypatch, capsys, flag, message):
 @pytest.mark.slow
 def test_from_source_to_an_encoder(collect, tmp_path):
     collect(compiling.SOURCES, "--cflags=--target=aarch64-linux-gnu")
-    assert (
-        helpers.train(collect.path, tmp_path, "--gin_bindings=train.max_steps=2") == 0
-    )
+    flags = helpers.bind("train.max_steps=2", "data.validation_fraction=0")
+    assert helpers.train(collect.path, tmp_path, *flags) == 0
     metadata = json.loads((tmp_path / "encoder/best/metadata.json").read_text())
     assert metadata["target"].startswith("aarch64")
     assert "LDRXui" in metadata["opcode_names"]

@@ -6,9 +6,10 @@ import time
 import pytest
 
 from benchmarks import resume_soak
-from tests import helpers
+from tests import forking, helpers
 
 RECIPE = helpers.bind(
+    *helpers.LEAN,
     "train.epochs=2",
     "train.checkpoint_every_steps=2",
     "train.batch_size=16",
@@ -18,10 +19,16 @@ RECIPE = helpers.bind(
 )
 
 
+class Soak(resume_soak.Soak):
+    def start(self, root):
+        words = "train_semisupervised", *self.arguments, f"--root_dir={root}"
+        return forking.Command(words, self.scratch / "output")
+
+
 @pytest.mark.slow
 def test_a_run_that_is_killed_ends_as_one_that_never_was(tmp_path, capsys):
     assert helpers.train(helpers.COMPACT, tmp_path / "alone", *RECIPE) == 0
-    soak = resume_soak.Soak(
+    soak = Soak(
         ["--gin_files=tiny.gin", f"--trace={helpers.COMPACT}", *RECIPE], tmp_path
     )
     root = tmp_path / "killed"
@@ -36,7 +43,7 @@ def test_a_run_that_is_killed_ends_as_one_that_never_was(tmp_path, capsys):
         try:
             assert helpers.train(helpers.COMPACT, root, *RECIPE) == 1
         finally:
-            process.terminate()
+            process.send_signal(signal.SIGTERM)
             process.send_signal(signal.SIGCONT)
     assert "another process is training" in capsys.readouterr().err
     assert process.returncode == 128 + signal.SIGTERM

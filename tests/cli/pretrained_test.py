@@ -44,6 +44,7 @@ def test_the_stock_policy_has_only_what_llvm_offers_and_one_output():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("sketched_exports")
 def test_commands_pick_by_the_target_of_their_input(collect, tmp_path, capsys):
     assert collect(compiling.PRESSURE, CROSS)
     trace, output = f"--trace={collect.path}", tmp_path / "metrics.json"
@@ -52,7 +53,8 @@ def test_commands_pick_by_the_target_of_their_input(collect, tmp_path, capsys):
     assert json.loads(output.read_text())["unknown_opcode_rate"] < 0.1
 
     flags = "--warm_start=pretrained", trace, f"--root_dir={tmp_path / 'warm'}"
-    bindings = helpers.bind("train.max_steps=1")
+    bindings = helpers.bind("train.max_steps=1", "data.row_kinds=1")
+    bindings += helpers.bind("data.validation_fraction=0", *helpers.NO_COLUMN_HEADS)
     assert helpers.command("train_semisupervised", *flags, *bindings) == 0
     assert f"weights of {pretrained.AARCH64_RUN}" in capsys.readouterr().err
 

@@ -103,13 +103,15 @@ def test_a_warm_start_begins_with_the_pretrained_policy(compiler, tmp_path, caps
     assert [f.cost for f in ours] == [f.cost for f in theirs]
     assert costs(compiler, tmp_path).tolist() != [f.cost for f in ours]
 
+    # At this rate a round learns nothing, so it ends where its fit began.
     bindings = helpers.bind("improvement.rounds=1", "improvement.epochs=2")
+    bindings += helpers.bind("improvement.learning_rate=1e-12")
     bindings += helpers.bind("improvement.max_function_decisions=999")
     assert train(root, "--warm_start=pretrained", *CODE, *bindings) == 0
     first, second = (
         line["eval"]["cost_ratio_geomean"] for line in helpers.metrics(root)
     )
-    assert 1 != first == pytest.approx(second, abs=0.05)
+    assert 1 != first == second
     assert train(root, f"--warm_start={helpers.FIXTURES / 'policy_v2'}") == 1
 
 

@@ -130,29 +130,36 @@ def test_the_barest_trace_trains(tmp_path, capsys):
     assert "on 2 decisions" in capsys.readouterr().out
 
 
-def test_traces_and_runs_may_be_urls(tmp_path, trained):
+@pytest.mark.usefixtures("sketched_exports")
+def test_traces_and_runs_may_be_urls(tmp_path, lean_run):
     """ram:// is a file system that only tf.io.gfile knows."""
     tf.io.gfile.makedirs("ram://traces")
     with tf.io.gfile.GFile("ram://traces/a.tfrecord", "wb") as file:
         file.write(helpers.COMPACT.read_bytes())
     root = f"file://{tmp_path}/run"
-    assert helpers.train("ram://traces/*", root, *helpers.bind("train.epochs=1")) == 0
+    first, second = (helpers.bind(f"train.epochs={n}", *helpers.LEAN) for n in (1, 2))
+    assert helpers.train("ram://traces/*", root, *first) == 0
     (tmp_path / "run" / "policy" / "step000000004.npz").write_text("cut")
     trace = f"file://{helpers.COMPACT}"
-    assert helpers.train(trace, root, *helpers.bind("train.epochs=2")) == 0
+    assert helpers.train(trace, root, *second) == 0
     assert (tmp_path / "run" / "policy" / "step000000004.npz.damaged").exists()
-    expected = helpers.weights(trained[0], "step000000006.npz")
+    expected = helpers.weights(lean_run, "step000000006.npz")
     helpers.assert_same(helpers.weights(tmp_path / "run"), expected)
     assert (tmp_path / "run" / "encoder" / "epoch1" / "model.tflite").exists()
     assert helpers.command("evaluate", "--root_dir", root, "--trace=ram://traces") == 0
 
 
-@pytest.mark.slow
-def test_a_finished_run_mends_its_best_export(trained, tmp_path, capsys):
+def test_a_finished_run_is_left_as_it_is_but_for_a_damaged_export(
+    trained, tmp_path, capsys
+):
     root = shutil.copytree(trained[0], tmp_path / "run")
+    before, flags = helpers.contents(root), helpers.bind(*helpers.TRAINED)
+    assert helpers.train(helpers.COMPACT, root, *flags) == 0
+    assert "Nothing to do" in capsys.readouterr().err
+    assert helpers.contents(root) == before
+
     model = root / "encoder" / "best" / "model.tflite"
-    whole = model.read_bytes()
-    model.write_bytes(whole[:999])
-    assert helpers.train(helpers.COMPACT, root, *helpers.bind(*helpers.TRAINED)) == 0
-    assert model.read_bytes() == whole
+    model.write_bytes(before[model][:999])
+    assert helpers.train(helpers.COMPACT, root, *flags) == 0
+    assert model.read_bytes() == before[model]
     assert "is exported again" in capsys.readouterr().err

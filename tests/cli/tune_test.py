@@ -8,9 +8,17 @@ import time
 import pytest
 
 from compiler_opt.measure import workspace
+from compiler_opt.tune import search
 from tests import compiling, helpers, tuning
 
 pytestmark = pytest.mark.slow
+
+SAVING_OFTEN = """
+from compiler_opt.cli import main
+from compiler_opt.tune import search
+search._CHECKPOINT_SECONDS = 0
+main.run()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +29,7 @@ def tuned(compiler, tmp_path_factory):
     source = compiling.put(folder / "src" / "a.c", compiling.ROUND_TRIP.read_text())
     before = compiling.snapshot(source.parent)
     root = folder / "my rün"
-    assert tuning.tune(compiler, root, seconds=6, build=tuning.build(source)) == 0
+    assert tuning.tune(compiler, root, trials=300, build=tuning.build(source)) == 0
     assert compiling.snapshot(source.parent) == before
     return root, source
 
@@ -40,6 +48,7 @@ def a_planned_function(root):
 def test_the_cost_falls_and_so_do_the_instructions(tuned, tmp_path):
     root, source = tuned
     result = tuning.read(root)
+    assert result["trials"] == 300
     assert result["predicted_cost_ratio"] < 1 and result["instructions_ratio"] < 1
     assert result["tuned_functions"] == len(result["planned_functions"]) > 0
     scores = evaluate(root, source, tmp_path)
@@ -122,18 +131,33 @@ def test_explain_and_report_show_it(tuned, tmp_path, capsys):
 def test_another_run_is_a_starting_point(compiler, tuned, tmp_path):
     root, source = tuned
     flags, build = (f"--policy_path={root}", "--noguided"), tuning.build(source)
-    assert tuning.tune(compiler, tmp_path, *flags, seconds=0.001, build=build) == 0
+    assert tuning.tune(compiler, tmp_path, *flags, trials=0, build=build) == 0
     result, earlier = tuning.read(tmp_path), tuning.read(root)
-    assert result["trials"] < 10
+    assert result["trials"] == 0
     assert result["instructions_ratio"] <= earlier["instructions_ratio"] + 1e-3 < 1
 
 
-def test_a_model_that_loses_is_no_starting_point(compiler, tuned, tmp_path):
+def test_a_model_that_loses_is_no_starting_point(
+    compiler, tuned, tmp_path, monkeypatch
+):
     root, source = tuned
-    flags = "--policy_path=pretrained", f"--profile={root / 'profile.profdata'}"
+    real, ratios = search.Climber.attempt, []
+
+    def watched(self, plan):
+        outcome = search.Tried.of(plan, self.function.attempt(plan))
+        ratios.append(outcome.cost / self.default.cost if plan.choices else 1)
+        return real(self, plan)
+
+    monkeypatch.setattr(search.Climber, "attempt", watched)
+    flags = (
+        f"--policy_path={helpers.EVICTING}",
+        f"--profile={root / 'profile.profdata'}",
+    )
     build = tuning.build(source)
-    assert tuning.tune(compiler, tmp_path, *flags, seconds=1e-9, build=build) == 0
-    assert tuning.read(tmp_path)["predicted_cost_ratio"] <= 1
+    assert tuning.tune(compiler, tmp_path, *flags, trials=0, build=build) == 0
+    assert max(ratios) > 1.001 and min(ratios) >= 1
+    assert tuning.read(tmp_path)["predicted_cost_ratio"] == 1
+    assert tuning.read(tmp_path, "search.json")["functions"] == []
     profiles = [folder / "profile.profdata" for folder in (root, tmp_path)]
     assert profiles[0].read_bytes() == profiles[1].read_bytes()
 
@@ -146,7 +170,7 @@ def test_names_that_leave_no_function_are_one_error(compiler, tmp_path, capsys):
 @pytest.mark.parametrize("lto", ["-flto=thin", "-flto"])
 def test_it_works_with_lto(compiler, tmp_path, lto):
     build = tuning.build(flags=f"{lto} -fno-inline")
-    assert tuning.tune(compiler, tmp_path, seconds=5, build=build) == 0
+    assert tuning.tune(compiler, tmp_path, build=build) == 0
     result = tuning.read(tmp_path)
     assert result["planned_functions"] and result["changed_functions"] == []
     assert result["instructions_ratio"] < 1
@@ -157,7 +181,7 @@ def test_it_resumes_after_a_kill_which_leaves_no_compiler(compiler, tmp_path, ca
     shutil.copy(compiling.ROUND_TRIP, source)
     build = tuning.build(source)
     words = tuning.arguments("tune", compiler, f"--root_dir={root}", build=build)
-    command = [sys.executable, "-m", "compiler_opt", *words]
+    command = [sys.executable, "-c", SAVING_OFTEN, *words]
     with subprocess.Popen(command, cwd=helpers.ROOT) as process:
         while process.poll() is None and not (
             (root / "search.json").exists()
@@ -173,10 +197,10 @@ def test_it_resumes_after_a_kill_which_leaves_no_compiler(compiler, tmp_path, ca
         time.sleep(0.1 * bool(compiling.processes_naming(source)))
     assert compiling.processes_naming(source) == []
 
-    assert tuning.tune(compiler, root, seconds=saved["seconds"] + 1, build=build) == 0
+    assert tuning.tune(compiler, root, trials=saved["trials"] + 20, build=build) == 0
     assert "instrumented" not in capsys.readouterr().err
     result = tuning.read(root)
-    assert result["trials"] > saved["trials"]
+    assert result["trials"] == saved["trials"] + 20
     assert result["predicted_cost_ratio"] <= saved["history"][-1][1] + 1e-9
 
     assert tuning.tune(compiler, root, build=build, run="true") == 1
@@ -186,7 +210,7 @@ def test_it_resumes_after_a_kill_which_leaves_no_compiler(compiler, tmp_path, ca
 def test_it_says_so_when_there_is_nothing_to_gain(compiler, flags, tmp_path, capsys):
     source = compiling.put(tmp_path / "a.c", "int main(void) { return 0; }")
     root = tmp_path / "run"
-    assert tuning.tune(compiler, root, seconds=600, build=tuning.build(source)) == 0
+    assert tuning.tune(compiler, root, trials=10**6, build=tuning.build(source)) == 0
     assert "found no build that is measurably leaner" in capsys.readouterr().out
     assert tuning.read(root, "tuning.json")["functions"] == []
     assert f"-fprofile-use={root / 'profile.profdata'}" in flags(root)

@@ -13,7 +13,9 @@ def one_pass(training, seed=1):
 
 
 @pytest.mark.slow
-def test_a_pass_depends_on_its_seed_alone(training):
+@pytest.mark.usefixtures("fresh_pipelines")
+def test_a_pass_depends_on_its_seed_alone():
+    training = helpers.prepare(helpers.COMPACT)
     first, other = one_pass(training), one_pass(training, seed=2)
     helpers.assert_same(first, one_pass(training))
     assert not np.array_equal(first[0].current.action, other[0].current.action)
@@ -97,6 +99,7 @@ def test_traces_larger_than_the_buffer_are_mixed_evenly_however_they_are_stored(
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("fresh_pipelines")
 def test_threads_change_no_batch_and_only_packing_calls_python(training, monkeypatch):
     expected, called, real = one_pass(training), set(), tf.numpy_function
     monkeypatch.setattr(
@@ -110,6 +113,7 @@ def test_threads_change_no_batch_and_only_packing_calls_python(training, monkeyp
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("fresh_pipelines")
 def test_streaming_gives_every_decision_with_the_same_masks(training):
     streamed = helpers.prepare(helpers.COMPACT, "data.shuffle_buffer = 40")
 
@@ -169,9 +173,8 @@ def test_each_worker_stores_only_its_own_decisions_of_the_same_batches(
         )
         settings = dataclasses.replace(run.data, shuffle_buffer=buffer)
         folder = tmp_path / str(place)
-        data = pipeline.Pipeline(
-            entries, batcher, 64, settings, True, pipeline.WorkerPlace(*place), folder
-        )
+        options = {"place": pipeline.WorkerPlace(*place), "cache_dir": folder}
+        data = pipeline.Pipeline(entries, batcher, 64, settings, True, **options)
         inputs = list(data.inputs([1]))
         return inputs, sum(p.stat().st_size for p in folder.rglob("*.tfrecord"))
 

@@ -44,7 +44,7 @@ def test_the_key_follows_the_records_the_tokens_and_the_streaks(
 ):
     def files(*bindings):
         trace = helpers.write(tmp_path / "trace", examples)
-        next(cached(*bindings, trace=trace).batches(1))
+        cached(*bindings, trace=trace).prepare()
         return len(list(tmp_path.glob("cache/*.shards")))
 
     assert files() == files("train.seed = 1", "vocabulary.num_buckets = 7") == 1

@@ -34,7 +34,13 @@ def labelled(tmp_path, examples):
 @pytest.mark.slow
 def test_heads_learn_from_the_decisions_that_have_labels(labelled, caplog):
     trace, costs, choices = labelled
-    training = helpers.prepare(trace, FROM_LABELS, "train.batch_size = 999")
+    training = helpers.prepare(
+        trace,
+        FROM_LABELS,
+        "train.batch_size = 999",
+        *helpers.LEAN,
+        "loss_weights.mlm = 0",
+    )
     assert "ignoring" not in caplog.text
     [batch] = training.pipeline.batches(seed=1)
     first, *_, last = (helpers.step(training, [batch], 0.01).sums for _ in range(60))
@@ -47,6 +53,7 @@ def test_heads_learn_from_the_decisions_that_have_labels(labelled, caplog):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("sketched_exports")
 def test_a_head_in_python_is_added_by_a_warm_start_and_then_evaluated(
     trained, tmp_path, monkeypatch, capsys
 ):

@@ -14,6 +14,7 @@ from compiler_opt.pretraining import evaluation
 from tests import helpers
 
 ON = "loss_weights.reward = 1"
+ALONE = *helpers.LEAN, "loss_weights.mlm = 0"
 
 
 def stacked(name):
@@ -22,7 +23,7 @@ def stacked(name):
 
 @pytest.mark.slow
 def test_the_reward_head_learns_and_its_regret_stands_beside_the_baselines():
-    training = helpers.prepare(helpers.TRIALS, ON, "train.batch_size = 999")
+    training = helpers.prepare(helpers.TRIALS, ON, "train.batch_size = 999", *ALONE)
     [batch] = training.pipeline.batches(seed=1)
     model = training.step.model
     outcomes = stacked("outcome")
@@ -47,9 +48,11 @@ def test_the_reward_head_learns_and_its_regret_stands_beside_the_baselines():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("sketched_exports")
 def test_evaluate_and_report_show_the_regret(tmp_path, capsys):
     root, output, page = tmp_path / "run", tmp_path / "a.json", tmp_path / "a.html"
     bindings = helpers.bind(ON, "data.align_registers = True", "train.max_steps = 2")
+    bindings += helpers.bind(*ALONE)
     assert helpers.train(helpers.TRIALS, root, *bindings) == 0
     capsys.readouterr()
     flags = f"--root_dir={root}", f"--trace={helpers.TRIALS}", f"--output={output}"
@@ -67,9 +70,8 @@ def test_traces_without_outcomes_or_registers_still_train(batch, caplog):
     assert "The reward head is off" in caplog.text
     assert training.description.settings["loss_weights.reward"] == 0
     helpers.assert_same(next(training.pipeline.batches(seed=1)), batch)
-    others = [f"loss_weights.{head} = 0" for head in helpers.FIVE_HEADS]
     with pytest.raises(errors.UserError, match="only the reward head is on"):
-        helpers.prepare(helpers.COMPACT, ON, *others)
+        helpers.prepare(helpers.COMPACT, ON, *ALONE)
 
 
 @pytest.mark.slow

@@ -57,6 +57,15 @@ def test_every_head_learns_a_tiny_batch():
     assert last["action"].score == 8
 
 
+def test_weights_that_no_head_reads_stay_as_they_are():
+    training = helpers.prepare(helpers.COMPACT, *helpers.LEAN)
+    model = training.step.model
+    before = model.get_weights()
+    helpers.step(training, [next(training.pipeline.batches(seed=1))], 0.01)
+    same = list(map(np.array_equal, before, model.get_weights()))
+    assert any(same) and not all(same)
+
+
 @pytest.mark.slow
 def test_unlabelled_decisions_train_only_the_heads_that_need_no_action(
     tmp_path, examples

@@ -65,6 +65,7 @@ def test_an_encoder_that_does_not_fit(donor, binding, message):
         donor.give(training.run, training.step.model)
 
 
+@pytest.mark.usefixtures("sketched_exports")
 def test_the_command_starts_where_the_other_run_ended(trained, tmp_path):
     flags = helpers.bind("train.max_steps=1", "train.learning_rate=1e-9")
     assert (

@@ -24,11 +24,12 @@ def test_only_root_installs_and_says_so_first(tmp_path, user):
     assert " clang-22 llvm-22-dev lld-22 " in lines[-1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("ci", "outcome"), [("", "1 skipped"), ("true", "1 error")])
 def test_without_clang_a_test_skips_except_in_ci(tmp_path, ci, outcome):
-    test = "tests/clang/toolchain_test.py::test_a_cache_that_cannot_be_written"
+    test = compiling.put(tmp_path / "a_test.py", "def test_it(newest_clang): ...")
     environment = os.environ | {"PATH": str(tmp_path), "CI": ci}
-    result = helpers.python("-m", "pytest", "-q", "-rs", test, env=environment)
+    result = helpers.python(
+        "-m", "pytest", "-qrs", "-ptests.skipping", test, env=environment
+    )
     assert outcome in result.stdout.splitlines()[-1]
     assert "apt-get install clang-22" in result.stdout

@@ -11,7 +11,7 @@ import time
 import numpy as np
 import pytest
 
-from tests import helpers
+from tests import forking, helpers
 
 
 @pytest.fixture
@@ -23,17 +23,20 @@ def start(tmp_path):
         cluster = {"worker": [f"127.0.0.1:{s.getsockname()[1]}" for s in (a, b)]}
     with contextlib.ExitStack() as stack:
 
-        def run(number, root, *flags, trace=helpers.COMPACT):
+        def run(number, root, *flags, trace=helpers.COMPACT, forks=True):
             config = {"cluster": cluster, "task": {"type": "worker", "index": number}}
-            command = [sys.executable, "-m", "compiler_opt", "train_semisupervised"]
-            command += ["--gin_files=tiny.gin", f"--trace={trace}"]
-            with (tmp_path / str(number)).open("wb") as output:
+            words = ["train_semisupervised", "--gin_files=tiny.gin", f"--trace={trace}"]
+            words += [f"--root_dir={root}", *flags]
+            output, own = tmp_path / str(number), {"TF_CONFIG": json.dumps(config)}
+            if forks:
+                process = forking.Command(words, output, **own)
+            else:
                 process = subprocess.Popen(
-                    [*command, f"--root_dir={root}", *flags],
+                    [sys.executable, "-m", "compiler_opt", *words],
                     cwd=helpers.ROOT,
-                    env=os.environ | {"TF_CONFIG": json.dumps(config)},
-                    stdout=output,
-                    stderr=output,
+                    env=os.environ | own,
+                    stdout=stack.enter_context(output.open("wb")),
+                    stderr=subprocess.STDOUT,
                 )
             stack.enter_context(process)
             stack.callback(process.kill)
@@ -50,14 +53,13 @@ def weight_gaps(root, expected):
 
 
 def test_two_workers_survive_a_kill_and_end_with_the_weights_of_one(
-    start, trained, tmp_path
+    start, lean_run, tmp_path
 ):
     roots = tmp_path / "chief", tmp_path / "other"
 
-    def both():
-        return [start(i, roots[i], *helpers.bind(*helpers.TRAINED)) for i in (0, 1)]
-
-    chief, other = both()
+    flags = helpers.bind(*helpers.TRAINED, *helpers.LEAN)
+    # Only a whole interpreter shows that nothing hangs as it exits.
+    chief, other = (start(i, roots[i], *flags, forks=i > 0) for i in (0, 1))
     while not (roots[0] / "policy" / "step000000002.npz").exists():
         assert chief.poll() is other.poll() is None, (tmp_path / "0").read_text()
         time.sleep(0.01)
@@ -67,9 +69,10 @@ def test_two_workers_survive_a_kill_and_end_with_the_weights_of_one(
     assert said.splitlines()[-1].startswith("error: lost contact with another worker")
     assert "Traceback" not in said
 
-    assert [process.wait(200) for process in both()] == [0, 0]
+    workers = [start(i, roots[i], *flags) for i in (0, 1)]
+    assert [process.wait(200) for process in workers] == [0, 0]
     assert "Resuming at step" in (tmp_path / "0").read_text()
-    gaps = weight_gaps(roots[0], trained[0])
+    gaps = weight_gaps(roots[0], lean_run)
     # Half a batch rounds differently, which on some CPUs tips a ReLU over its zero.
     # That moves a few weights, by far less than the 5e-3 of one step.
     assert np.quantile(gaps, 0.97) < 1e-5 and gaps.max() < 5e-4
@@ -78,9 +81,11 @@ def test_two_workers_survive_a_kill_and_end_with_the_weights_of_one(
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("sketched_exports")
 def test_a_worker_with_an_empty_shard(start, tmp_path, examples):
     trace = helpers.write(tmp_path / "one function", examples[:1])
     flags = helpers.bind("train.epochs=1", "train.batch_size=2", "Encoder.layers=0")
+    flags += helpers.bind("loss_weights.cur_state=0", "loss_weights.action=0")
     # Or Adam magnifies the rounding noise in the directions that a softmax ignores.
     flags += helpers.bind("Adam.epsilon=1e-5")
     workers = [start(i, tmp_path / "two", *flags, trace=trace) for i in (0, 1)]

@@ -79,7 +79,7 @@ def test_training_through_a_remote_worker(tmp_path):
         arguments = [
             "train_semisupervised",
             "--gin_files=tiny.gin",
-            "--gin_bindings=train.epochs=1",
+            *helpers.bind("train.epochs=1", *helpers.LEAN),
             f"--trace={helpers.COMPACT}",
             f"--root_dir={tmp_path}",
             f"--tpu={address}",

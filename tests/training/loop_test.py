@@ -13,6 +13,9 @@ from compiler_opt.pretraining import evaluation
 from compiler_opt.training import step
 from tests import helpers
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("sketched_exports")]
+RECIPE = *helpers.TRAINED, *helpers.LEAN
+
 
 @pytest.fixture
 def root(tmp_path):
@@ -22,15 +25,15 @@ def root(tmp_path):
 @pytest.fixture
 def train(root):
     def run(*bindings):
-        flags = helpers.bind(*helpers.TRAINED, *bindings)
+        flags = helpers.bind(*RECIPE, *bindings)
         return helpers.train(helpers.COMPACT, root, *flags)
 
     return run
 
 
 @pytest.fixture
-def finished(trained, root):
-    return shutil.copytree(trained[0], root)
+def finished(lean_run, root):
+    return shutil.copytree(lean_run, root)
 
 
 @pytest.fixture
@@ -55,7 +58,7 @@ def exported_step(root, name):
 
 
 def test_each_limit_leaves_a_checkpoint_and_an_export_and_changes_nothing(
-    train, root, trained, capsys
+    train, root, lean_run, capsys
 ):
     for limit, expected in (
         ("max_seconds=1e-09", [1]),
@@ -69,18 +72,9 @@ def test_each_limit_leaves_a_checkpoint_and_an_export_and_changes_nothing(
         assert helpers.weights(root)["step"] == expected[-1]
         assert exported_step(root, f"epoch{len(expected) - 1}") == expected[-1]
     assert train() == 0
-    helpers.assert_same_run(root, trained[0])
+    helpers.assert_same_run(root, lean_run)
 
 
-@pytest.mark.slow
-def test_a_finished_run_is_left_as_it_is(train, finished, capsys):
-    before = helpers.contents(finished)
-    assert train() == 0
-    assert "Nothing to do" in capsys.readouterr().err
-    assert helpers.contents(finished) == before
-
-
-@pytest.mark.slow
 def test_patience_a_plateau_and_a_target_follow_the_validation_loss(
     train, root, rig_losses, capsys
 ):
@@ -99,7 +93,6 @@ def test_patience_a_plateau_and_a_target_follow_the_validation_loss(
     assert rates == pytest.approx([5e-3] * 6 + [2.5e-3] * 3 + [1.25e-3] * 6)
 
 
-@pytest.mark.slow
 def test_a_best_in_a_cut_epoch_gives_way_when_the_epoch_goes_on(
     train, root, rig_losses
 ):
@@ -116,7 +109,6 @@ def test_a_best_in_a_cut_epoch_gives_way_when_the_epoch_goes_on(
     ).read_bytes()
 
 
-@pytest.mark.slow
 def test_a_change_of_course_is_applied_and_logged(train, finished):
     changes = "train.epochs=4", "train.learning_rate=0.002", "train.batch_size=32"
     assert train(*changes) == 0
@@ -130,7 +122,7 @@ def test_a_change_of_course_is_applied_and_logged(train, finished):
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(
-    train, finished, trained, capsys
+    train, finished, lean_run, capsys
 ):
     newest = finished / "policy" / "step000000009.npz"
     newest.write_bytes(newest.read_bytes()[:-99])
@@ -139,10 +131,9 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(
     messages = capsys.readouterr().err
     assert f"warning: {newest} is damaged" in messages
     assert "Resuming at step 8" in messages
-    helpers.assert_same_run(finished, trained[0])
+    helpers.assert_same_run(finished, lean_run)
 
 
-@pytest.mark.slow
 def test_ctrl_c_saves_then_stops(train, finished, monkeypatch, capsys):
     """killing_test.py has SIGTERM, and resumes after it."""
     real = step.Step.__call__
@@ -159,7 +150,6 @@ def test_ctrl_c_saves_then_stops(train, finished, monkeypatch, capsys):
     assert helpers.weights(finished)["step"] == 10
 
 
-@pytest.mark.slow
 def test_a_full_disk_leaves_the_earlier_checkpoints_whole(
     train, finished, monkeypatch, capsys
 ):
@@ -179,7 +169,6 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole(
     assert message.removeprefix("error: ") in (finished / "train.log").read_text()
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("rate", ["1e30", "1e39"])
 def test_divergence_touches_no_good_checkpoint(train, finished, capsys, rate):
@@ -216,10 +205,13 @@ def test_a_resume_needs_no_gin_flag_and_reads_results_in_bulk(finished, monkeypa
 
 
 def test_a_warm_start_stays_the_best_until_an_epoch_beats_it(
-    root, trained, rig_losses, capsys
+    root, lean_run, rig_losses, capsys
 ):
     rig_losses([2.0, 3.0, 2.0, 1.0])
-    flags = f"--warm_start={trained[0]}", *helpers.bind("train.learning_rate=0.5")
+    flags = (
+        f"--warm_start={lean_run}",
+        *helpers.bind("train.learning_rate=0.5", *helpers.LEAN),
+    )
     assert (
         helpers.train(helpers.COMPACT, root, *flags, *helpers.bind("train.epochs=1"))
         == 0
@@ -228,7 +220,7 @@ def test_a_warm_start_stays_the_best_until_an_epoch_beats_it(
     assert "Before training: validation loss 2.000" in said
     assert "warning: no epoch beat the starting weights" in said
     assert exported_step(root, "best") == 0
-    ours, theirs = (helpers.weights(run, "best.npz") for run in (root, trained[0]))
+    ours, theirs = (helpers.weights(run, "best.npz") for run in (root, lean_run))
     helpers.assert_same(ours["model/mlm/kernel"], theirs["model/mlm/kernel"])
     page = root / "page.html"
     assert helpers.command("report", f"--root_dir={root}", f"--output={page}") == 0

@@ -15,11 +15,7 @@ RATES = {"Adam": 0.01, "AdamW": 0.01, "SGD": 0.1, "RMSprop": 0.005, "Adagrad": 0
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*RATES, "Adadelta"])
 def test_an_optimizer_learns_and_goes_on_exactly_from_a_checkpoint(name):
-    bindings = [
-        f"train.optimizer = @{name}",
-        "SGD.momentum = 0.9",
-        "Encoder.layers = 0",
-    ]
+    bindings = f"train.optimizer = @{name}", "SGD.momentum = 0.9", *helpers.LEAN
     training = helpers.prepare(helpers.COMPACT, *bindings)
     step, batch = training.step, next(training.pipeline.batches(seed=1))
     assert type(step.optimizer).__name__ == name

@@ -1,3 +1,4 @@
+import functools
 import re
 
 import numpy as np
@@ -17,18 +18,25 @@ def train_a_pass(training, learning_rate=0.1):
     return training.step.read([training.step(one, learning_rate) for one, _ in inputs])
 
 
-def assert_same_training(first, second):
-    results = train_a_pass(first), train_a_pass(second)
-    np.testing.assert_allclose(*map(tf.nest.flatten, results), rtol=1e-4)
-    pairs = zip(first.step.model.weights, second.step.model.weights, strict=True)
-    for a, b in pairs:
-        np.testing.assert_allclose(a.numpy(), b.numpy(), atol=1e-5)
+@functools.cache
+def plain(*bindings):
+    """The results and the weights of a pass on one device, in free shapes."""
+    training = helpers.prepare(helpers.COMPACT, *bindings)
+    return train_a_pass(training), training.step.model.get_weights()
+
+
+def assert_trains_like_plain(training, *bindings):
+    results, weights = plain(*bindings)
+    ours = tf.nest.flatten(train_a_pass(training))
+    np.testing.assert_allclose(ours, tf.nest.flatten(results), rtol=1e-4)
+    for a, b in zip(training.step.model.get_weights(), weights, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-5)
 
 
 @pytest.mark.slow
 def test_static_shapes_compile_once_and_train_like_free_ones():
     static = helpers.prepare(helpers.COMPACT, LINEAR, "train.static_shapes = True")
-    assert_same_training(static, helpers.prepare(helpers.COMPACT, LINEAR))
+    assert_trains_like_plain(static, LINEAR)
     function = static.step.function
     assert function.experimental_get_tracing_count() == 1
     assert function.get_concrete_function().function_def.attr["_XlaMustCompile"].b
@@ -65,7 +73,7 @@ def test_a_batch_that_overflows_the_static_shape_is_split_not_cut(
 @pytest.mark.parametrize("static", [False, True])
 def test_two_replicas_train_like_one(static):
     # The last of the 174 decisions has a batch to itself, so one replica gets none.
-    bindings = [LINEAR, "train.batch_size = 173"]
+    bindings = LINEAR, "train.batch_size = 173"
     spread = helpers.prepare(
         helpers.COMPACT,
         *bindings,
@@ -74,13 +82,13 @@ def test_two_replicas_train_like_one(static):
     )
     sizes = [[int(b.decisions) for b in i.batches] for i in spread.pipeline.inputs([1])]
     assert sizes == [[87, 86], [1, 0]]
-    assert_same_training(spread, helpers.prepare(helpers.COMPACT, *bindings))
+    assert_trains_like_plain(spread, *bindings)
 
 
 @pytest.mark.slow
 def test_gradients_are_clipped_to_the_global_norm():
     bindings = [LINEAR, "Adam.beta_1 = 0", "Adam.beta_2 = 0", "train.clip_norm = 0.01"]
-    training = helpers.prepare(helpers.COMPACT, *bindings)
+    training = helpers.prepare(helpers.COMPACT, *bindings, *helpers.LEAN)
     before = training.step.model.get_weights()
     result = helpers.step(training, [next(training.pipeline.batches(seed=1))], 0.5)
     moves = [
@@ -117,11 +125,7 @@ def test_mixed_precision_multiplies_in_bfloat16_and_keeps_float32_weights():
     mixed = helpers.prepare(
         helpers.COMPACT, LINEAR, "train.precision = 'mixed_bfloat16'"
     )
-    results = (
-        train_a_pass(mixed),
-        train_a_pass(helpers.prepare(helpers.COMPACT, LINEAR)),
-    )
-    for ours, exact in zip(*results, strict=True):
+    for ours, exact in zip(train_a_pass(mixed), plain(LINEAR)[0], strict=True):
         assert float(ours.gradient_norm) == pytest.approx(
             float(exact.gradient_norm), rel=0.05
         )

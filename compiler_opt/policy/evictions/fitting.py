@@ -42,7 +42,7 @@ class EvictionFit(loop.Task):
             model=model,
             measure=self._sums,
             terms=_TERMS,
-            batch_spec=spec,
+            batch_spec=lambda: spec,
             settings=settings,
             devices=devices.local(1),
         )

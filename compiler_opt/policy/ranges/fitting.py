@@ -119,7 +119,7 @@ class RangeFit(loop.Task):
             model=model,
             measure=self._sums,
             terms=_TERMS,
-            batch_spec=(_SPEC, columns_spec),
+            batch_spec=lambda: (_SPEC, columns_spec),
             settings=settings.train,
             devices=devices.local(1),
         )

@@ -1,0 +1,56 @@
+"""Runs commands in real processes, forked from one that has imported TensorFlow."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+
+from compiler_opt.cli import main
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["compiler_opt.pretraining.task", __name__])
+
+
+def _run(arguments, output, variables):
+    os.environ.update(variables)
+    with open(output, "ab") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+    main.run(arguments)
+
+
+class Command:
+    """Is as much of `subprocess.Popen` as the tests use. It prints into `output`."""
+
+    def __init__(self, arguments, output, **variables):
+        output.write_bytes(b"")
+        given = list(map(str, arguments)), output, dict(os.environ) | variables
+        self._process = _context.Process(target=_run, args=given)
+        self._process.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.wait()
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def poll(self):
+        return self.returncode
+
+    def wait(self, timeout=300):
+        self._process.join(timeout)
+        if self.returncode is None:
+            self.kill()
+            raise subprocess.TimeoutExpired("compiler-opt", timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            os.kill(self._process.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)

@@ -1,0 +1,62 @@
+"""Spares a test the work that it does not look at. docs/testing.md says when."""
+
+import functools
+import hashlib
+
+from compiler_opt.base import files
+from compiler_opt.data import pipeline
+from compiler_opt.export import exporter
+from compiler_opt.formats import export_files
+
+# With more decisions, a pass is too large to keep.
+_MOST_KEPT = 1000
+_pipelines = {}
+REAL_PIPELINE = pipeline.Pipeline
+
+
+class _Remembering(pipeline.Pipeline):
+    @functools.cache  # noqa: B019
+    def _passes(self, seeds, start):
+        return list(super().inputs(seeds, start))
+
+    def inputs(self, seeds, start=0):
+        if self.decisions > _MOST_KEPT:
+            return super().inputs(seeds, start)
+        return iter(self._passes(tuple(seeds), start))
+
+
+def shared_pipeline(entries, batcher, batch_size, settings, shuffle, **options):
+    """Is `Pipeline`, but equal arguments get one object, which keeps its passes."""
+    arguments = entries, batcher, batch_size, settings, shuffle
+    if options.get("cache_dir"):
+        return REAL_PIPELINE(*arguments, **options)
+    normalizer = batcher.normalizer
+    key = repr(
+        (
+            [(entry.place, entry.digest) for entry in entries],
+            vars(batcher) | {"vocabulary": batcher.vocabulary.parts(), "normalizer": 0},
+            (normalizer.state.labels, normalizer.instructions.labels),
+            min(batch_size, sum(entry.decisions for entry in entries)),
+            (vars(settings) | {"validation_fraction": 0}, shuffle, options),
+        )
+    )
+    if key not in _pipelines:
+        _pipelines[key] = _Remembering(*arguments, **options)
+    return _pipelines[key]
+
+
+class SketchingExporter(exporter.Exporter):
+    """Writes the real metadata, and a hash of the weights in place of the models."""
+
+    def __init__(self, encoder, vocabulary, normalizer, sample):
+        self._encoder, self._vocabulary = encoder, vocabulary
+
+    def export(self, destinations, epoch, step):
+        weights = self._encoder.get_weights()
+        digest = hashlib.sha256(b"".join(w.tobytes() for w in weights)).digest()
+        with files.scratch() as folder:
+            (folder / export_files.MODEL).write_bytes(digest)
+            metadata = self._metadata | {"epoch": epoch, "step": step}
+            files.write_json(folder / export_files.METADATA, metadata)
+            for destination in destinations:
+                files.copy_folder(folder, destination)
