@@ -143,8 +143,12 @@ def test_processes_that_start_at_once_build_once(compiler, tmp_path):
 @pytest.mark.slow
 def test_a_plugin_that_once_worked_is_tried_again_if_it_changes(compiler, sources):
     (sources / "Plugin.cpp").write_text(
-        f"""extern "C" int system(const char *);
-        int Done = system(R"(echo '"decisions":1' > "$COMPILER_OPT_LOG/0")");
+        f"""#include <fcntl.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        int Logs = open(getenv("COMPILER_OPT_LOG"), O_RDONLY);
+        int Done = dprintf(openat(Logs, "0", O_CREAT | O_WRONLY, 0600),
+                           R"("decisions":1)");
         {STUB}"""
     )
     built = find(compiler.clang.path).plugin
