@@ -170,15 +170,15 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole(
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
-@pytest.mark.parametrize("rate", ["1e30", "1e39"])
+@pytest.mark.parametrize("rate", ["1e37", "1e39"])
 def test_divergence_touches_no_good_checkpoint(train, finished, capsys, rate):
-    """At 1e30 the weights stay finite, and are saved before their loss is seen."""
+    """At 1e37 the weights stay finite, and are saved before their loss is seen."""
     good = helpers.weights(finished), helpers.contents(finished / "encoder")
     assert train("train.epochs=4", f"train.learning_rate={rate}") == 1
     assert "diverged after step 10" in capsys.readouterr().err
     helpers.assert_same(helpers.weights(finished), good[0])
     assert helpers.contents(finished / "encoder") == good[1]
-    if rate == "1e30":
+    if rate == "1e37":
         assert train("train.epochs=4") == 0
         assert np.isfinite(helpers.metrics(finished)[3]["eval"]["loss"])
 
@@ -210,7 +210,7 @@ def test_a_warm_start_stays_the_best_until_an_epoch_beats_it(
     rig_losses([2.0, 3.0, 2.0, 1.0])
     flags = (
         f"--warm_start={lean_run}",
-        *helpers.bind("train.learning_rate=0.5", *helpers.LEAN),
+        *helpers.bind("train.learning_rate=50", *helpers.LEAN),
     )
     assert (
         helpers.train(helpers.COMPACT, root, *flags, *helpers.bind("train.epochs=1"))
