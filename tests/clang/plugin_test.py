@@ -51,6 +51,7 @@ def test_the_object_file_is_byte_identical(compiler, tmp_path, target, flags):
         assert done.object_file.read_bytes() == plain.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_valid_trace_for_each_target(compiler, collect, target):
     examples = collect(compiling.SOURCES, f"--cflags={' '.join(TARGETS[target])}")
@@ -150,6 +151,7 @@ def test_a_symbol_that_is_not_utf8(compiler, collect, tmp_path):
     assert os.fsencode(compiling.text(collect(bitcode)[1], "function")) == b'a\xff"\nb'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["compact", "dense"])
 def test_a_stock_reader_parses_the_21_features(collect, layout):
     examples = collect(compiling.PRESSURE, f"--layout={layout}")

@@ -13,6 +13,7 @@ def database(folder, flags):
     return compiling.put(folder / "compile_commands.json", [entry])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kept", "unusable"),
     [

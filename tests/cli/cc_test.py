@@ -27,6 +27,7 @@ def launcher(compiler, flags):
     return words
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [helpers.EVICTING, "random"], ids=["model", "any"])
 def test_a_program_built_with_a_policy_is_correct(
     compiler, launcher, run, tmp_path, policy

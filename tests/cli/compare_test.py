@@ -93,6 +93,7 @@ def test_outputs_that_differ_are_a_failure(compiler, tmp_path, capsys):
     assert "do not build with it" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("commands", "message"),
     [

@@ -77,6 +77,7 @@ def test_it_leads_with_the_cost_and_lists_the_losers(
         assert held["spills"][0] <= held["stores"][0] and "entry_count" not in held
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "message"),
     [

@@ -69,6 +69,7 @@ def test_nothing_is_loaded_before_a_decision(clang, copy, tmp_path):
     one_error(clang(*COMPILE), copy / "libLiteRt.so", "compiler-opt flags")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_a_damaged_file_is_one_error(clang, copy, tmp_path, name):
     whole = (copy / name).read_bytes()

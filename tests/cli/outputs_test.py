@@ -135,6 +135,7 @@ def test_quantiles_of_another_program_are_replaced_only_on_request(folder, capsy
     assert len(theirs.read_text().split()) == 1000 and other.read_text() == "1\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("redirection", ["| cat >> out", ">> out"])
 def test_standard_output_gets_the_output_and_nothing_else(
     compiler, run, tmp_path, redirection

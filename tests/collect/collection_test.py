@@ -127,6 +127,7 @@ def test_an_interrupt_leaves_nothing_behind(compiler, tmp_path, number):
     assert list(scratch.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_killed_collection_ends_its_compilers_and_the_next_tidies_up(
     compiler, tmp_path
 ):

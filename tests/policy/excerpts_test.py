@@ -27,6 +27,7 @@ def test_excerpts_allocate_as_their_module_does_without_its_source(compiler, tmp
     assert b"easy" not in done.object_file.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["0.bc", "excerpts.json"])
 def test_a_cut_excerpt_is_made_again(compiler, tmp_path, caplog, name):
     loaded = loading.load(compiling.PRESSURE)

@@ -38,6 +38,7 @@ def test_an_untrained_network_proposes_the_heuristic(size):
     np.testing.assert_array_equal(network.proposals(shifts, 2), np.zeros((3, 4, 2)))
 
 
+@pytest.mark.slow
 def test_a_fit_finds_the_shifts_that_cost_least():
     """The best weight follows one feature, and the best priority another."""
     random, blocks, size = np.random.default_rng(0), 256, 4

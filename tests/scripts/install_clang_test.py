@@ -24,6 +24,7 @@ def test_only_root_installs_and_says_so_first(tmp_path, user):
     assert " clang-22 llvm-22-dev lld-22 " in lines[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ci", "outcome"), [("", "1 skipped"), ("true", "1 error")])
 def test_without_clang_a_test_skips_except_in_ci(tmp_path, ci, outcome):
     test = compiling.put(tmp_path / "a_test.py", "def test_it(newest_clang): ...")
