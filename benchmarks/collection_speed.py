@@ -16,12 +16,13 @@ import tempfile
 import time
 from collections.abc import Sequence
 
-from absl import app, flags
+from absl import flags
 
 from compiler_opt.base import processes, workers
 from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.clang import module
 from compiler_opt.corpus import loading
+from scripts import launching
 
 _SOURCES = flags.DEFINE_string("sources", "corpus/sources", "A folder of projects.")
 _PROJECTS = flags.DEFINE_list("projects", [], "Only these; the default is all.")
@@ -102,4 +103,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launching.run(main)

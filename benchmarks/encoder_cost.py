@@ -12,13 +12,14 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 
 from compiler_opt import api
 from compiler_opt.cli import shared
 from compiler_opt.formats import export_files
 from compiler_opt.runtime import tflite
 from compiler_opt.schema import features
+from scripts import launching
 
 _ENCODER = flags.DEFINE_string("encoder", "pretrained", "An export, or its run.")
 _TRACE = flags.DEFINE_string("trace", "traces", "The decisions.")
@@ -66,4 +67,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launching.run(main)

@@ -20,7 +20,9 @@ import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from absl import app, flags
+from absl import flags
+
+from scripts import launching
 
 _MOMENTS = ("training", "checkpoint", "export", "any time")
 _PATIENCE_SECONDS = 600
@@ -165,4 +167,4 @@ if __name__ == "__main__":
     flags.DEFINE_multi_string("gin_bindings", [], "Further settings.")
     flags.DEFINE_integer("kills", 20, "How often to kill the run.")
     flags.DEFINE_integer("seed", 0, "For the moments.")
-    app.run(main)
+    launching.run(main)

@@ -12,9 +12,10 @@ import shutil
 import tempfile
 import time
 
-from absl import app, flags
+from absl import flags
 
 from benchmarks import measuring
+from scripts import launching
 
 _TRACES = flags.DEFINE_string("traces", "traces", "A folder of .tfrecord.gz files.")
 _COPIES = 10
@@ -58,4 +59,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launching.run(main)

@@ -9,9 +9,10 @@ interpolated between epochs.
 """
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 
 from benchmarks import measuring
+from scripts import launching
 
 _EPOCHS = flags.DEFINE_integer("epochs", 3, "Of the run without streaks.")
 _TRACES = (
@@ -56,4 +57,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launching.run(main)

@@ -22,11 +22,12 @@ import statistics
 import time
 import typing
 
-from absl import app, flags
+from absl import flags
 
 from benchmarks import measuring
 from compiler_opt.cli import shared
 from compiler_opt.runs import folders
+from scripts import launching
 
 if typing.TYPE_CHECKING:
     from compiler_opt.pretraining import setup
@@ -151,4 +152,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launching.run(main)
