@@ -10,7 +10,7 @@ from compiler_opt.formats import export_files
 
 # With more decisions, a pass is too large to keep.
 _MOST_KEPT = 1000
-_pipelines = {}
+_pipelines, _graphs = {}, {}
 REAL_PIPELINE = pipeline.Pipeline
 
 
@@ -25,23 +25,36 @@ class _Remembering(pipeline.Pipeline):
         return iter(self._passes(tuple(seeds), start))
 
 
+def _describe(batcher):
+    normalizer = batcher.normalizer
+    labels = normalizer.state.labels, normalizer.instructions.labels
+    parts = batcher.vocabulary.parts()
+    return vars(batcher) | {"vocabulary": parts, "normalizer": labels}
+
+
+def _with_shared_graph(made):
+    """Pipelines that differ only in what they read make a batch in the same way."""
+    stored = vars(made._format) | {"vocabulary": None}
+    key = repr((_describe(made._batcher), stored, made._place))
+    made._make_input = _graphs.setdefault(key, made._make_input)
+    return made
+
+
 def shared_pipeline(entries, batcher, batch_size, settings, shuffle, **options):
     """Is `Pipeline`, but equal arguments get one object, which keeps its passes."""
     arguments = entries, batcher, batch_size, settings, shuffle
     if options.get("cache_dir"):
-        return REAL_PIPELINE(*arguments, **options)
-    normalizer = batcher.normalizer
+        return _with_shared_graph(REAL_PIPELINE(*arguments, **options))
     key = repr(
         (
             [(entry.place, entry.digest) for entry in entries],
-            vars(batcher) | {"vocabulary": batcher.vocabulary.parts(), "normalizer": 0},
-            (normalizer.state.labels, normalizer.instructions.labels),
+            _describe(batcher),
             min(batch_size, sum(entry.decisions for entry in entries)),
             (vars(settings) | {"validation_fraction": 0}, shuffle, options),
         )
     )
     if key not in _pipelines:
-        _pipelines[key] = _Remembering(*arguments, **options)
+        _pipelines[key] = _with_shared_graph(_Remembering(*arguments, **options))
     return _pipelines[key]
 
 
