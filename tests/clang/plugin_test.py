@@ -37,6 +37,7 @@ def columns(example):
             yield {name: values[end - count : end] for name, values in lists.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("flags", [["-O2"], ["-O3", "-g", "-fPIC"]])
 def test_the_object_file_is_byte_identical(compiler, tmp_path, target, flags):

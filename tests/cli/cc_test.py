@@ -53,6 +53,7 @@ def test_make_in_parallel_gives_the_same_object_each_time(launcher, run, tmp_pat
     assert (tmp_path / "1.d").read_text() == "1.o: a.c\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -132,6 +132,7 @@ def test_a_cross_compiler_is_asked_for_its_target_and_headers(collect, tmp_path)
     assert compiling.text(examples[0], "target").startswith("armv7")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "flags"),
     [("a.cppm", "clang++ -std=c++20"), ("a.ixx", "g++ -fmodules-ts -x c++")],
@@ -221,6 +222,7 @@ def test_a_real_build_is_collected_and_left_untouched(collect, tmp_path, capsys)
     assert set(said.split()) == set(only_gcc.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "cause", "remedy"),
     [

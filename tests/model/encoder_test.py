@@ -15,6 +15,7 @@ def tuned():
     return training.step.model, next(training.pipeline.batches(seed=1))
 
 
+@pytest.mark.slow
 def test_the_summary_reads_what_was_masked_and_the_opcode_head_does_not(tuned):
     model, batch = tuned
     real = batch.selected.tokens != opcodes.PADDING
