@@ -11,7 +11,7 @@ from compiler_opt import __version__
 from compiler_opt.base import archives, files, hashing
 
 # Part of every name, so a file of another version is never opened.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _log = logging.getLogger(__name__)
 

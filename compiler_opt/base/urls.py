@@ -9,14 +9,19 @@ import dataclasses
 import errno
 import io
 import pathlib
+import sys
 from collections.abc import Iterator
 from typing import Any
+
+from compiler_opt.base import native_logs
 
 
 @contextlib.contextmanager
 def _gfile() -> Iterator[Any]:
     """Yields tf.io.gfile, and raises its errors as OSError."""
-    import tensorflow as tf
+    is_first = "tensorflow" not in sys.modules
+    with native_logs.silenced() if is_first else contextlib.nullcontext():
+        import tensorflow as tf
 
     try:
         yield tf.io.gfile

@@ -5,7 +5,7 @@ import pathlib
 import re
 import shlex
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from compiler_opt.clang import module
 
@@ -171,3 +171,9 @@ def is_cc1(arguments: Sequence[str]) -> bool:
 
 def uses_lto(arguments: Sequence[str]) -> bool:
     return any(re.fullmatch("-flto(=.*)?", argument) for argument in arguments)
+
+
+def named_in(words: Iterable[str]) -> Iterator[str]:
+    """Yields the words of a command, and the values of its flags."""
+    for word in words:
+        yield from (word.lstrip("@<"), word.rpartition("=")[2])

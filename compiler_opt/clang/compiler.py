@@ -23,6 +23,8 @@ _log = logging.getLogger(__name__)
 _QUIET = ("-w", "-Wno-everything", "-fno-color-diagnostics")
 _CRASH = re.compile(r"PLEASE submit a bug report|failed due to signal|Stack dump:")
 
+Detail = Literal["results", "decisions", "ranges", "decisions and ranges", "notes"]
+
 
 @dataclasses.dataclass
 class Allocation:
@@ -122,14 +124,14 @@ class Compiler:
         folder: pathlib.Path,
         children: processes.Processes,
         advisor: host_lib.Advisor | None = None,
-        log: Literal["results", "decisions", "notes"] | None = "results",
+        log: Detail | None = "results",
         trials: int = 0,
         variables: Mapping[str, str] | None = None,
     ) -> Compilation:
         """Writes only into `folder`, an absolute path.
 
-        `log` says what the plugin records: each function's results, its decisions as
-        well, for a trace or as notes for a person, or nothing, as in a real build.
+        `log` says what the plugin records: each function's results, as well as what a
+        trace holds or notes for a person, or nothing, as in a real build.
         A trace also gets up to `trials` trials of each function. `variables` are
         added to the environment.
 

@@ -77,6 +77,11 @@ class Record:
         return {(step, column): own for step, column, own in self.fields["trials"]}
 
     @property
+    def is_of_ranges(self) -> bool:
+        """In a trace with live ranges, they follow each function's usual record."""
+        return "fingerprint" in self.fields
+
+    @property
     def numbering(self) -> opcodes.Numbering:
         """With the names of the opcodes in `lists`."""
         fields = self.fields

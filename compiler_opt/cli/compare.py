@@ -3,6 +3,7 @@
 import re
 
 from compiler_opt.base import errors
+from compiler_opt.clang import arguments
 from compiler_opt.clang import plugin as plugin_lib
 from compiler_opt.cli import options, outputs, policy_flags, program_flags
 from compiler_opt.formats import results
@@ -21,7 +22,7 @@ def define_flags(flags: options.Options) -> None:
 def run(values: options.Values) -> None:
     policy, profile = policy_flags.load(values), program_flags.profile(values)
     words = re.split(r"""[\s'"<>|&;()]+""", f"{values.build} {values.run}")
-    inputs = [*policy.files, profile, *outputs.named_in(words)]
+    inputs = [*policy.files, profile, *arguments.named_in(words)]
     kind = results.COMPARISON
     named = outputs.Output(values, "output", kind.name, kind.read, lambda: inputs)
     output = named.file_if_given(compiles=True)

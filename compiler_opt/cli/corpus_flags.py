@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from compiler_opt.base import files, workers
+from compiler_opt.clang import arguments, module
 from compiler_opt.clang import compiler as compiler_lib
-from compiler_opt.clang import module
 from compiler_opt.cli import options, outputs
 from compiler_opt.corpus import loading
 
@@ -76,7 +76,10 @@ def pattern(values: options.Values, name: str) -> re.Pattern[str] | None:
 
 
 def load_corpora(
-    values: options.Values, paths: Sequence[str], project: str | None = None
+    values: options.Values,
+    paths: Sequence[str],
+    project: str | None = None,
+    may_be_empty: bool = False,
 ) -> list[module.Corpus]:
     """Opens each path once. Projects of the same name are numbered."""
     shard = _SHARD.fullmatch(values.shard or "0/1")
@@ -97,7 +100,8 @@ def load_corpora(
         name = project or whole.project
         names[name] += 1
         name += f"#{names[name]}" * (names[name] > 1)
-        corpora.append(module.Corpus(name, selection.apply(whole.modules)))
+        modules = selection.apply(whole.modules, may_be_empty)
+        corpora.append(module.Corpus(name, modules))
     return loading.without_flags(corpora, _words(values, "delete_flags"))
 
 
@@ -122,5 +126,5 @@ def inputs(
     given = values.data_path
     yield from [given] if isinstance(given, str) else given
     for words in _words(values, "cflags"):
-        yield from outputs.named_in(words)
+        yield from arguments.named_in(words)
     yield from outputs.read_by(corpora)

@@ -1,15 +1,14 @@
 """Compiles your code, and records the eviction decisions as a trace."""
 
+import contextlib
 import itertools
-import logging
 import pathlib
 
 from compiler_opt.base import errors
-from compiler_opt.cli import corpus_flags, options, outputs, policy_flags, shared
+from compiler_opt.cli import corpus_flags, options, outputs, policy_flags
 from compiler_opt.collect import collection, recording
 from compiler_opt.trace import writing
 
-_log = logging.getLogger(__name__)
 _MOST_TRIALS = 1_000_000
 
 
@@ -22,7 +21,12 @@ def define_flags(flags: options.Options) -> None:
     )
     outputs.define_overwrite(flags)
     corpus_flags.define_naming(flags)
-    flags.choice("layout", "How instructions are stored.", writing.LAYOUTS)
+    flags.switch(
+        "ranges",
+        "Also record every live range of every function, which --labels and embed "
+        "--trace need.",
+    )
+    flags.choice("layout", "How a decision's instructions are stored.", writing.LAYOUTS)
     flags.integer(
         "trials",
         "How many other choices to try in each function, to record what they cost. "
@@ -37,7 +41,9 @@ def define_flags(flags: options.Options) -> None:
 def run(values: options.Values) -> None:
     key_filter = corpus_flags.pattern(values, "key_filter")
     policy = policy_flags.load(values) if values.policy_path else None
-    (corpus,) = corpus_flags.load_corpora(values, [values.data_path], values.project)
+    (corpus,) = corpus_flags.load_corpora(
+        values, [values.data_path], values.project, may_be_empty=True
+    )
     own = policy.files if policy else []
     output = outputs.Output(
         values=values,
@@ -55,28 +61,23 @@ def run(values: options.Values) -> None:
         key_filter=key_filter,
         policy=policy.identity if policy else None,
         trials=values.trials,
+        kinds="decisions and ranges" if values.ranges else "decisions",
     )
-    _log.info(
-        "Compiling %d module(s) with %s, %d at a time.",
-        len(corpus.modules),
-        compiler.clang.path,
-        values.num_workers,
+    summary = collection.collect(
+        corpus.modules, recorder, output, values.num_workers, bool(values.shard)
     )
-    summary = collection.collect(corpus.modules, recorder, output, values.num_workers)
-    print(
-        f"Wrote {summary.totals['decisions']:,} decisions of "
-        f"{summary.totals['functions']:,} function(s) to {output}."
-    )
+    print(f"Wrote {summary.amount()} to {output}.")
     if values.trials:
         print(f"It has the outcomes of {summary.totals['trials']:,} trial(s).")
     print(f"{summary.modules()}.", *summary.remarks(), sep="\n")
 
 
 def _read_trace(path: pathlib.Path) -> None:
-    shared.start_tensorflow()
     from compiler_opt.trace import reading
 
-    for _ in (reader := reading.Reader([path], skip_bad_records=False)):
-        pass
+    reader = reading.Reader([path], skip_bad_records=False)
+    with contextlib.suppress(reading.NoRecordsError):  # As an empty shard has.
+        for _ in reader:
+            pass
     if reader.empty_records:  # A tf.train.Example reads as one, and we write none.
         raise errors.UserError(f"{path} holds other records too.")

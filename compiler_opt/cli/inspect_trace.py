@@ -13,7 +13,6 @@ def define_flags(flags: options.Options) -> None:
 
 
 def run(values: options.Values) -> None:
-    shared.start_tensorflow()
     from compiler_opt.trace import finding, inspection
 
     paths = finding.find(values.trace)

@@ -30,6 +30,7 @@ _GROUPS = {
         "inspect_trace",
         "generate_vocab",
     ),
+    "Use it on your own question": ("embed",),
     "Put it in the compiler": ("train_policy", "evaluate_policy", "flags", "cc"),
     "Tune and measure one program": ("tune", "compare", "explain"),
 }
@@ -42,8 +43,9 @@ learns by predicting masked opcodes, and the allocator's state and choices.
 
   compiler-opt generate_default_trace --data_path=build --output_path=my.tfrecord.gz
   compiler-opt train_semisupervised --trace=my.tfrecord.gz --root_dir=runs/mine
+  compiler-opt embed --encoder=runs/mine --data_path=build --output=ranges.parquet
 
-In Python, compiler_opt.api.load_encoder("runs/mine") then loads the result."""
+In Python, compiler_opt.api.load_encoder("runs/mine") loads the encoder."""
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 _TF_MEMORY = "ResourceExhaustedError"

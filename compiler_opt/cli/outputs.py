@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 
 from compiler_opt.base import errors, files
-from compiler_opt.clang import module
+from compiler_opt.clang import arguments, module
 from compiler_opt.cli import options
 from compiler_opt.corpus import compile_commands, mlgo_corpus
 from compiler_opt.formats import export_files
@@ -120,13 +120,8 @@ def read_by(corpora: Iterable[module.Corpus]) -> Iterator[pathlib.Path]:
     """Yields each path that a module's command may name."""
     for one in (one for corpus in corpora for one in corpus.modules):
         with contextlib.suppress(module.ModuleError):  # Reported when it is compiled.
-            yield from (one.directory / path for path in named_in(one.arguments()))
-
-
-def named_in(words: Iterable[str]) -> Iterator[str]:
-    """Yields the words of a command, and the values of its flags."""
-    for word in words:
-        yield from (word.lstrip("@<"), word.rpartition("=")[2])
+            named = arguments.named_in(one.arguments())
+            yield from (one.directory / path for path in named)
 
 
 def _through_link(path: pathlib.Path) -> pathlib.Path:

@@ -57,7 +57,6 @@ def trained_run(text: str, target: pretrained.Target = str) -> folders.RunFolder
 
 def target_of_traces(values: options.Values) -> str:
     """Returns that of the first function in --trace, if it has one."""
-    start_tensorflow()
     from compiler_opt.trace import finding, reading
 
     paths = finding.find(values.trace)

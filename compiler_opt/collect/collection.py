@@ -1,19 +1,21 @@
 """Collects a corpus into one trace, and says what became of its modules."""
 
 import collections
+import contextlib
+import gzip
 import logging
 import pathlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from compiler_opt.base import errors, files, processes, progress, workers
+from compiler_opt.base import errors, files, progress, workers
 from compiler_opt.clang import module, unusable
-from compiler_opt.collect import recording
+from compiler_opt.collect import parts, recording
 
 _log = logging.getLogger(__name__)
 _FATES = {module.CrashError: "crashed", module.TimeLimitError: "timed out"}
 _OBSTACLES = {
-    "-O0": "because of -O0, whose allocator never evicts. Use an optimised build, or "
+    "-O0": "because of -O0, which has another allocator. Use an optimised build, or "
     "add --cflags=-O2; bitcode must be made with optimisation too.",
     "-flto": "because of -flto, which leaves register allocation to the linker. Add "
     "--cflags=-fno-lto.",
@@ -24,6 +26,10 @@ _TOTALS = (
     "functions",
     "decisions",
     "trials",
+    "range_functions",
+    "ranges",
+    "records",
+    "is_kept",
     "unlabelled",
     "unobserved",
     "filtered",
@@ -39,8 +45,10 @@ class Summary:
         totals: The sums of the outcomes' counts.
     """
 
-    def __init__(self) -> None:
-        self.fates = collections.Counter({"with decisions": 0, "without": 0})
+    def __init__(self, kinds: str) -> None:
+        self._kinds = kinds
+        self._wanted = "decisions" if kinds == "decisions" else "live ranges"
+        self.fates = collections.Counter({f"with {self._wanted}": 0, "without": 0})
         self.fates["failed"] = 0
         self.totals: collections.Counter[str] = collections.Counter()
         self._obstacles: collections.Counter[str] = collections.Counter()
@@ -52,7 +60,7 @@ class Summary:
         if outcome.error:
             self.fates[_FATES.get(type(outcome.error), "failed")] += 1
         else:
-            self.fates["with decisions" if outcome.decisions else "without"] += 1
+            self.fates[f"with {self._wanted}" if outcome.records else "without"] += 1
         self.totals.update({name: getattr(outcome, name) for name in _TOTALS})
         if outcome.obstacle:
             self._obstacles[outcome.obstacle] += 1
@@ -65,6 +73,17 @@ class Summary:
     def failures(self) -> int:
         return sum(self.fates[fate] for fate in ("failed", *_FATES.values()))
 
+    def amount(self) -> str:
+        """Returns such as "1,200 decisions of 30 function(s)"."""
+        totals = self.totals
+        parts = {
+            "decisions": f"{totals['decisions']:,} decisions of {totals['functions']:,}",
+            "ranges": f"{totals['ranges']:,} live ranges of {totals['range_functions']:,}",
+        }
+        return " and ".join(
+            f"{parts[k]} function(s)" for k in parts if k in self._kinds
+        )
+
     def modules(self) -> str:
         fates = ", ".join(f"{count:,} {fate}" for fate, count in self.fates.items())
         return f"{self.fates.total():,} module(s): {fates}"
@@ -73,7 +92,7 @@ class Summary:
         """Returns a sentence on each thing that the trace lacks."""
         lines = [
             f"{count:,} module(s), such as {self._examples[obstacle]}, gave no "
-            f"decisions {_OBSTACLES[obstacle]}"
+            f"{self._wanted} {_OBSTACLES[obstacle]}"
             for obstacle, count in self._obstacles.items()
         ]
         sentences = {
@@ -81,10 +100,12 @@ class Summary:
             "legal column.",
             "unobserved": "eviction(s) are not in the trace: no column was legal, so "
             "LLVM computed no state.",
-            "filtered": "function(s) with decisions did not match --key_filter, which "
-            "matches from the start of a mangled name.",
+            "filtered": f"function(s) with {self._wanted} did not match --key_filter, "
+            "which matches from the start of a mangled name.",
             "device_jobs": "job(s) for an offload device are not in the trace, which "
             "has only the host's code.",
+            "is_kept": "module(s) were not compiled again, as a collection that was "
+            "stopped had finished them.",
         }
         lines += [
             f"{self.totals[name]:,} {sentence}"
@@ -108,17 +129,58 @@ class Summary:
             )
         return lines
 
-    def why_empty(self) -> str:
-        """Explains a collection with no decisions."""
+    def check_has_records(self, output: object, is_shard: bool) -> None:
+        """A shard may have none, unless every one of its modules failed."""
+        all_failed = self.failures == self.fates.total() > 0
+        if self.totals["records"] or (is_shard and not all_failed):
+            return
         lines = self.remarks()
         if self.failures:
             lines.append("The compiler's messages are above; --cflags adds flags.")
         if self.fates["without"] > self._obstacles.total() and not self.totals.total():
             lines.append(
                 "Only a function that runs out of registers makes decisions: collect "
-                "more code."
+                "more code, or add --ranges."
+                if self._wanted == "decisions"
+                else "The code defines no function."
             )
-        return " ".join(lines)
+        raise errors.UserError(
+            f"there were no {self._wanted}, so {output} was not written. Of "
+            f"{self.modules()}. {' '.join(lines)}"
+        )
+
+
+@contextlib.contextmanager
+def in_parts(
+    modules: Sequence[module.Module],
+    recorder: recording.Recorder,
+    folder: pathlib.Path,
+    num_workers: int,
+    summary: Summary,
+) -> Iterator[Iterator[pathlib.Path]]:
+    """Compiles into `folder`, and yields an iterator of the files with records."""
+
+    def with_records() -> Iterator[pathlib.Path]:
+        for outcome, part in results:
+            if outcome.error:
+                _log.warning("%s: %s", outcome.name, outcome.error)
+            summary.add(outcome)
+            bar.advance(1, summary.amount())
+            if outcome.records:
+                yield part
+
+    _log.info(
+        "Compiling %d module(s) with %s, %d at a time.",
+        len(modules),
+        recorder.compiler.clang.path,
+        num_workers,
+    )
+    record = parts.Parts(folder, recorder).record
+    with (
+        progress.Progress("collecting", len(modules), "modules") as bar,
+        workers.in_order(record, modules, num_workers) as results,
+    ):
+        yield with_records()
 
 
 def collect(
@@ -126,35 +188,25 @@ def collect(
     recorder: recording.Recorder,
     path: pathlib.Path,
     num_workers: int,
+    is_shard: bool = False,
 ) -> Summary:
     """Writes the trace `path`, which appears only when it is whole."""
-    summary = Summary()
-
-    def record(
-        number: int, children: processes.Processes
-    ) -> tuple[recording.Outcome, pathlib.Path]:
-        part = pathlib.Path(scratch, str(number)).absolute()
-        return recorder.record(modules[number], part, children), part
-
+    summary = Summary(recorder.kinds)
     with (
-        files.lasting_scratch() as scratch,
+        contextlib.ExitStack() as outlasting,
         files.replacing_slowly(path) as temporary,
-        temporary.open("wb") as trace,
-        progress.Progress("collecting", len(modules), "modules") as bar,
-        workers.in_order(record, range(len(modules)), num_workers) as results,
     ):
-        for outcome, part in results:
-            if outcome.error:
-                _log.warning("%s: %s", outcome.name, outcome.error)
-            elif outcome.decisions:
+        folder = outlasting.enter_context(parts.folder_for(path))
+        with (
+            temporary.open("wb") as trace,
+            in_parts(modules, recorder, folder, num_workers, summary) as found,
+        ):
+            for part in found:
                 with part.open("rb") as records:
                     shutil.copyfileobj(records, trace)
-            part.unlink(missing_ok=True)
-            summary.add(outcome)
-            bar.advance(1, f"{summary.totals['decisions']:,} decisions")
-        if not summary.totals["decisions"]:
-            raise errors.UserError(
-                f"there were no decisions, so {path} was not written. Of "
-                f"{summary.modules()}. {summary.why_empty()}"
-            )
+            if not trace.tell() and recorder.compress:
+                trace.write(gzip.compress(b"", mtime=0))
+        if not summary.totals["records"]:
+            outlasting.close()  # There is nothing to resume.
+        summary.check_has_records(path, is_shard)
     return summary

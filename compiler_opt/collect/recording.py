@@ -6,10 +6,12 @@ import os
 import pathlib
 import re
 import tempfile
+from collections.abc import Sequence
 from typing import BinaryIO
 
 import numpy as np
 
+from compiler_opt import __version__
 from compiler_opt.base import processes
 from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.clang import messages
@@ -18,6 +20,9 @@ from compiler_opt.schema import features
 from compiler_opt.trace import records, writing
 
 _COMPRESSION_LEVEL = 6
+# The plugin's arrays of a function's live ranges that go in a record's context.
+_TEXTS = ("register_class", "variable", "file")
+_NUMBERS = ("line", "function_opcodes")
 
 
 @dataclasses.dataclass
@@ -27,15 +32,17 @@ class Outcome:
     Attributes:
         name: The module's.
         error: Why it gave no trace, or None.
-        functions: How many were written; likewise `decisions` and `trials`.
+        functions: How many had their decisions written; likewise `decisions`, `trials`.
+        range_functions: How many had their live ranges written; likewise `ranges`.
         unlabelled: Decisions whose label has no legal column.
         unobserved: Evictions that are not written, as no column at all was legal.
-        filtered: Functions with decisions that the filter left out.
+        filtered: Functions that the filter left out.
         device_jobs: The jobs of an offload compile that are for another target.
         obstacle: What kept it from making decisions, if anything: "-O0", "-flto"
             or "no code".
-        targets: The triples of its functions with decisions.
+        targets: The triples of the functions that were written.
         dropped_flags: Those that clang cannot use.
+        is_kept: Whether its records are those of a collection that was stopped.
     """
 
     name: str
@@ -43,13 +50,20 @@ class Outcome:
     functions: int = 0
     decisions: int = 0
     trials: int = 0
+    range_functions: int = 0
+    ranges: int = 0
     unlabelled: int = 0
     unobserved: int = 0
     filtered: int = 0
     device_jobs: int = 0
     obstacle: str | None = None
-    targets: frozenset[str] = frozenset()
-    dropped_flags: tuple[str, ...] = ()
+    targets: list[str] = dataclasses.field(default_factory=list)
+    dropped_flags: Sequence[str] = ()
+    is_kept: bool = False
+
+    @property
+    def records(self) -> int:
+        return self.functions + self.range_functions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +71,7 @@ class Recorder:
     """Compiles modules and writes their records, from any thread.
 
     `policy` is the identity of the compiler's policy, if it has one. `trials` is the
-    most that are made of each function.
+    most that are made of each function. `kinds` says which records are written.
     """
 
     compiler: compiler_lib.Compiler
@@ -67,36 +81,51 @@ class Recorder:
     key_filter: re.Pattern[str] | None = None
     policy: str | None = None
     trials: int = 0
+    kinds: compiler_lib.Detail = "decisions"
+
+    def identity(self) -> str:
+        """Returns all that a module's records depend on, beside its command."""
+        compiler = self.compiler
+        own = vars(self) | {"compiler": (compiler.clang.path, str(compiler.plugin))}
+        own["key_filter"] = self.key_filter and self.key_filter.pattern
+        return ascii(
+            (__version__, own, compiler.policy and str(compiler.policy.loader))
+        )
 
     def record(
         self,
         module: module_lib.Module,
         part: pathlib.Path,
         children: processes.Processes,
-    ) -> Outcome:
-        """Writes `part`, if there are decisions. Parts join end to end."""
+    ) -> tuple[Outcome, list[str]]:
+        """Writes `part`, and also returns the headers that were read. Parts join."""
         outcome = Outcome(module.name)
         try:
             with tempfile.TemporaryDirectory(dir=part.parent) as folder:
+                (listing := pathlib.Path(folder, "headers")).touch()
                 done = self.compiler.compile(
                     module,
                     pathlib.Path(folder),
                     children,
-                    log="decisions",
+                    log=self.kinds,
                     trials=self.trials,
+                    variables={
+                        "CC_PRINT_HEADERS": "1",
+                        "CC_PRINT_HEADERS_FILE": str(listing),
+                    },
                 )
+                headers = _headers(listing)
                 outcome.dropped_flags = done.dropped_flags
                 if not done.logs:
                     outcome.obstacle = "-flto" if done.uses_lto else "no code"
-                    return outcome
                 with part.open("wb") as output:
                     for path in done.logs:
                         with path.open("rb") as file:
                             log = messages.Log(file)
                             self._convert(log, output, outcome, children)
         except module_lib.ModuleError as error:
-            return Outcome(module.name, error)
-        return outcome
+            return Outcome(module.name, error), []
+        return outcome, headers
 
     def _convert(
         self,
@@ -107,27 +136,27 @@ class Recorder:
     ) -> None:
         for function in log:
             children.check_running()
-            if not function.results["decisions"]:
+            if not (function.is_of_ranges or features.ACTION in function.lists):
                 continue
             if self.key_filter and not self.key_filter.match(
                 os.fsdecode(function.name)
             ):
-                outcome.filtered += 1
+                outcome.filtered += function.is_of_ranges or self.kinds == "decisions"
                 continue
             output.write(self._encode(function, outcome.name))
+            outcome.targets = sorted({*outcome.targets, function.fields["target"]})
+            if function.is_of_ranges:
+                outcome.range_functions += 1
+                outcome.ranges += len(function.lists.get("line", ()))
+                continue
             actions = function.lists[features.ACTION]
             outcome.functions += 1
-            outcome.targets |= {function.numbering.target}
             outcome.decisions += actions.size
             outcome.trials += len(function.trials)
             outcome.unlabelled += int((actions == features.NO_LABEL).sum())
         outcome.unobserved += log.summary["unobserved"]
         outcome.device_jobs += log.summary["device"]
-        if (
-            log.summary["unoptimized"]
-            and not outcome.functions
-            and not outcome.filtered
-        ):
+        if log.summary["unoptimized"] and not outcome.records and not outcome.filtered:
             outcome.obstacle = "-O0"
 
     def _encode(self, function: messages.Record, module: str) -> bytes:
@@ -144,7 +173,10 @@ class Recorder:
         }
         if self.policy:
             context["policy"] = [self.policy.encode()]
-        payload = writing.encode(context, _with_outcomes(function), self.layout)
+        if function.is_of_ranges:
+            payload = _encode_ranges(context, function)
+        else:
+            payload = writing.encode(context, _with_outcomes(function), self.layout)
         if len(payload) > records.MAX_RECORD_BYTES:
             raise module_lib.ModuleError(
                 f"{os.fsdecode(function.name)} has too many decisions for one record. "
@@ -155,6 +187,24 @@ class Recorder:
         if self.compress:
             return gzip.compress(record, _COMPRESSION_LEVEL, mtime=0)
         return record
+
+
+def _headers(listing: pathlib.Path) -> list[str]:
+    """Reads what clang lists, in which a backslash escapes the next character."""
+    lines = set(os.fsdecode(listing.read_bytes()).splitlines())
+    return sorted(re.sub(r"\\(.)", r"\1", line) for line in lines)
+
+
+def _encode_ranges(context: writing.Context, function: messages.Record) -> bytes:
+    # A function without a live range has none of these arrays.
+    none = np.zeros(0, np.int32)
+    lists = {features.OPCODE: none, features.INSTRUCTION_COUNT: none} | function.lists
+    own: writing.Context = {
+        "fingerprint": [function.fields["fingerprint"].encode()],
+        **{name: lists.pop(name, none).tobytes().split(b"\0")[:-1] for name in _TEXTS},
+        **{name: lists.pop(name, none) for name in _NUMBERS},
+    }
+    return writing.encode_ranges({**context, **own}, lists)
 
 
 def _with_outcomes(function: messages.Record) -> dict[str, np.ndarray]:

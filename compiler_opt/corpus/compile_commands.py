@@ -25,7 +25,6 @@ _C_OR_CPP = re.compile(r"\s-x ?c(\+\+(-module)?)?\s")
 # clang would try to load a plugin, and would ignore a profile without a word.
 _ONLY_FOR_GCC = ("-fplugin", "-fbranch-probabilities")
 _PROJECT_FILES = ("CMakeLists.txt", "meson.build", "configure", "configure.ac")
-_SOURCE_FOLDERS = ("src", "source", "sources", "lib")
 _QUERY = "only query the compiler"
 _REMEDY = "Make it again; with CMake, configure with -DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
 
@@ -90,7 +89,7 @@ def load(path: pathlib.Path) -> module.Corpus:
     top = sources.common_folder([*by_source, database])
     if top not in (database.parent, entries[0].directory):
         top = _project(list(by_source), database.parent, top)
-    return module.Corpus(top.name or root.name, modules)
+    return module.Corpus(sources.project_name(top) or root.name, modules)
 
 
 def _read(path: pathlib.Path) -> list[_Entry]:
@@ -143,7 +142,7 @@ def _project(
     for folder in reversed(below):
         if any(os.path.exists(folder / name) for name in _PROJECT_FILES):
             return folder
-    return next((f for f in below if f.name.lower() not in _SOURCE_FOLDERS), top)
+    return below[0] if below else top
 
 
 class _Translator:

@@ -62,7 +62,9 @@ class Selection:
     shard: int = 0
     shards: int = 1
 
-    def apply(self, modules: list[module.Module]) -> list[module.Module]:
+    def apply(
+        self, modules: list[module.Module], may_be_empty: bool = False
+    ) -> list[module.Module]:
         chosen = modules
         if self.module_filter:
             chosen = [m for m in modules if self.module_filter.match(m.name)]
@@ -76,7 +78,7 @@ class Selection:
         count = max(math.ceil(round(len(chosen) * self.sampling_rate, 6)), 1)
         sampled = set(sorted((m.name for m in chosen), key=_lot)[:count])
         chosen = [m for m in chosen if m.name in sampled]
-        if self.shard >= len(chosen):
+        if self.shard >= len(chosen) and not may_be_empty:
             raise errors.UserError(
                 f"--shard={self.shard}/{self.shards} is empty, as there are only "
                 f"{len(chosen)} module(s). Use fewer shards."

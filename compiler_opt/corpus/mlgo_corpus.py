@@ -11,6 +11,7 @@ import pathlib
 from compiler_opt.base import errors, files
 from compiler_opt.clang import arguments as arguments_lib
 from compiler_opt.clang import module
+from compiler_opt.corpus import sources
 
 FILE_NAME = "corpus_description.json"
 
@@ -42,7 +43,7 @@ def load(path: pathlib.Path) -> module.Corpus:
     folder = pathlib.Path(os.path.abspath(path)).parent
     arguments = functools.partial(_arguments, folder, override, thinlto)
     return module.Corpus(
-        folder.name,
+        sources.project_name(folder),
         [
             module.Module(name, folder, functools.partial(arguments, name))
             for name in sorted(set(names))

@@ -9,6 +9,14 @@ from collections.abc import Iterable, Iterator
 from compiler_opt.base import errors
 from compiler_opt.clang import module
 
+_SOURCE_FOLDERS = ("src", "source", "sources", "lib")
+
+
+def project_name(folder: pathlib.Path) -> str:
+    """Passes over a folder such as src, which is in the project's own."""
+    names = (one.name for one in (folder, *folder.parents))
+    return next(n for n in names if n.lower() not in _SOURCE_FOLDERS) or folder.name
+
 
 def common_folder(paths: Iterable[pathlib.Path]) -> pathlib.Path:
     """Returns the deepest folder that holds all these absolute paths."""
@@ -43,7 +51,7 @@ def load(path: pathlib.Path) -> module.Corpus:
     # Here, so that relative paths in --cflags mean what they do in the shell.
     directory = pathlib.Path.cwd()
     return module.Corpus(
-        root.name,
+        project_name(root),
         [
             module.Module(
                 str(source.relative_to(root)),

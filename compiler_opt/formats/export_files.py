@@ -8,17 +8,22 @@ import pathlib
 from compiler_opt.base import errors, files
 from compiler_opt.formats import pretrained
 from compiler_opt.runs import folders
+from compiler_opt.schema import labels as labels_lib
 from compiler_opt.schema import numberings
 
 FORMAT_VERSION = 1
 
 MODEL = "model.tflite"
 COLUMNS_MODEL = "columns.tflite"
+LABELS_MODEL = "labels.tflite"
+ONNX_MODEL = "columns.onnx"
+ORIGIN = "origin.npz"
 OUTPUT_SPEC = "output_spec.json"
 METADATA = "metadata.json"
 # All that an export's folder may hold.
 PARTS = (
     *(MODEL, COLUMNS_MODEL, OUTPUT_SPEC, METADATA),
+    *(LABELS_MODEL, ONNX_MODEL, ORIGIN),
     *("saved_model.pb", "fingerprint.pb", "variables", "assets"),
 )
 
@@ -34,6 +39,7 @@ class Export:
         numbering: The opcodes that it knows, under the numbers that it expects.
         opcode_names: Its vocabulary, in token order.
         inputs: Each input's type, the opcode's first.
+        labels: Those that LABELS_MODEL predicts, if it was trained with --labels.
     """
 
     folder: pathlib.Path
@@ -44,6 +50,7 @@ class Export:
     max_instructions: int
     encoding_size: int
     is_quantized: bool
+    labels: tuple[labels_lib.Label, ...] = ()
 
     @functools.cached_property
     def opcode_numbers(self) -> dict[str, int]:
@@ -85,4 +92,5 @@ def find(path: pathlib.Path) -> Export:
             int(stored["max_instructions"]),
             int(stored["encoding_size"]),
             "quantized" in stored,
+            labels_lib.from_json(stored.get("labels", ())),
         )

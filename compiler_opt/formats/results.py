@@ -10,7 +10,7 @@ from compiler_opt.base import errors, files, urls
 Metrics = dict[str, Any]
 
 _PREDICTION = ["module", "function", "step", "label", "prediction", "probability"]
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
+STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 
 
 class JsonFormat(NamedTuple):
@@ -61,7 +61,7 @@ def write_predictions(
         for module, function, *numbers, chance in rows:
             # The mark keeps a spreadsheet from running a name as a formula.
             names = [
-                "'" * n.startswith(_STARTS_A_FORMULA) + n for n in (module, function)
+                "'" * n.startswith(STARTS_A_FORMULA) + n for n in (module, function)
             ]
             writer.writerow((*names, *numbers, f"{chance:.6g}"))
 

@@ -151,9 +151,11 @@ public:
   }
 };
 
+using Scheduled = Stop<&Session::afterScheduling>;
 using Assigned = Stop<&Session::afterAssignment>;
 using Rewritten = Stop<&Session::afterRewriting>;
 using Finished = Stop<&Session::afterPrologue>;
+RegisterPass<Scheduled> RangesPass("compiler-opt-ranges", "Find variables");
 RegisterPass<Assigned> SitesPass("compiler-opt-sites", "Find allocation sites");
 RegisterPass<Rewritten> ScorePass("compiler-opt-score", "Score the allocation");
 RegisterPass<Finished> CostPass("compiler-opt-cost", "Measure the cost");
@@ -166,7 +168,9 @@ RegisterTargetPassConfigCallback Hook([](TargetMachine &TM, PassManagerBase &PM,
   const Settings::Kinds Kind = Flagged::get().Own.Kind;
   if (Asks.wantOffers() || Kind == Settings::Ranges || Kind == Settings::Tuned)
     PM.add(new PriorityAnalysis(*Evictions));
-  if (Asks.wantOffers())
+  if (Asks.wantRanges())
+    Config->insertPass(&MachineSchedulerID, &Scheduled::ID);
+  if (Asks.wantOffers() || Asks.wantRanges())
     Config->insertPass(&RAGreedyLegacyID, &Assigned::ID);
   Config->insertPass(&VirtRegRewriterID, &Rewritten::ID);
   if ((Asks.wantResults() || Kind == Settings::Ranges) &&

@@ -5,14 +5,14 @@ In that form, a column's bytes identify it.
 """
 
 import copy
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from compiler_opt.base import errors
 from compiler_opt.formats import export_files
 from compiler_opt.runtime import tflite
-from compiler_opt.schema import features, opcodes
+from compiler_opt.schema import features, function, opcodes
 
 _REMEMBERED = 2**16
 _SHORTEST = 8
@@ -33,6 +33,7 @@ class Translator:
         """Refuses a `source` whose opcodes or `offered` features do not suit."""
         _check(export, numbering, offered, source)
         self._inputs = list(export.inputs)
+        self._absent = set(export.inputs) - set(offered)
         self._opcode = self._inputs.index(features.OPCODE)
         self._limit = export.max_instructions
         self._table = None
@@ -59,9 +60,10 @@ class Translator:
     def rows(self, instructions: Mapping[str, np.ndarray] | np.ndarray) -> np.ndarray:
         """Maps each feature's [N] values to [N, inputs]."""
         numbers = instructions[features.OPCODE]
-        rows = np.empty((len(numbers), len(self._inputs)), np.float32)
+        rows = np.zeros((len(numbers), len(self._inputs)), np.float32)
         for channel, name in enumerate(self._inputs):
-            rows[:, channel] = instructions[name]
+            if name not in self._absent:
+                rows[:, channel] = instructions[name]
         rows[:, self._opcode] = self.opcodes(numbers)
         return rows
 
@@ -80,7 +82,7 @@ def _check(
     source: object,
 ) -> None:
     ours = export.numbering
-    if missing := sorted(set(export.inputs) - set(offered)):
+    if missing := sorted(set(export.inputs) - {*offered, *features.CONTEXT}):
         raise errors.UserError(
             f"{export.folder} reads {', '.join(missing)}, which {source} lacks. Use an "
             "encoder that was trained without them (data.instruction_features)."
@@ -140,9 +142,8 @@ class ExportedEncoder:
         """
         translator = self._translator(instructions, numbering)
         present = np.asarray(instructions[features.OPCODE]) != features.PADDING_OPCODE
-        rows = translator.rows(
-            {name: np.asarray(instructions[name])[present] for name in self.inputs}
-        )
+        given = instructions.keys() & set(self.inputs)
+        rows = translator.rows({n: np.asarray(instructions[n])[present] for n in given})
         counts = present.sum(axis=-1)
         encodings = [*map(self.column, translator.split(rows, counts.ravel()))]
         return np.array(encodings, np.float32).reshape(
@@ -154,6 +155,7 @@ class ExportedEncoder:
     ) -> dict[str, np.ndarray]:
         """Returns just the `inputs`, with opcodes as the export numbers them."""
         translator = self._translator(instructions, numbering)
+        instructions = function.with_context(instructions, self.inputs)
         inputs = {name: np.asarray(instructions[name]) for name in self.inputs}
         inputs[features.OPCODE] = translator.opcodes(inputs[features.OPCODE])
         return {name: v.astype(self._export.inputs[name]) for name, v in inputs.items()}
@@ -181,25 +183,30 @@ class ExportedEncoder:
         # interpreter. Run alone, a column also gets the same bits in any company.
         length = max(1 << (len(rows) - 1).bit_length(), _SHORTEST)
         if length not in self._runners:
-            self._runners[length] = self._runner(length)
-        return self._runners[length](rows)
+            self._runners[length] = runner(self._content, self.inputs, 1, length)
+        padded = np.zeros((1, length, len(self.inputs)), np.float32)
+        padded[0, : len(rows)] = rows
+        return self._runners[length](padded)[0]
 
-    def _runner(self, length: int) -> Callable[[np.ndarray], np.ndarray]:
-        interpreter = tflite.start(self._content, [1, length])
-        # The names in a signature are the features'; raw names have a prefix.
-        inputs = interpreter.get_signature_runner().get_input_details()
-        places = [(inputs[n]["index"], inputs[n]["dtype"]) for n in self.inputs]
-        (output,) = interpreter.get_output_details()
 
-        def run(rows: np.ndarray) -> np.ndarray:
-            padded = np.zeros((len(places), 1, length), np.float32)
-            padded[:, 0, : len(rows)] = rows.T
-            with np.errstate(invalid="ignore"):  # A frequency may be infinite.
-                integers = padded.astype(np.int64)
-            for channel, (index, dtype) in enumerate(places):
-                values = integers if dtype == np.int64 else padded
-                interpreter.set_tensor(index, values[channel])
-            interpreter.invoke()
-            return interpreter.get_tensor(output["index"])[0]
+def runner(
+    content: bytes, inputs: Iterable[str], columns: int, length: int
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Returns columns.tflite as a function of float32 [columns, length, inputs]."""
+    interpreter = tflite.start(content, [columns, length])
+    # The names in a signature are the features'; raw names have a prefix.
+    details = interpreter.get_signature_runner().get_input_details()
+    places = [(details[name]["index"], details[name]["dtype"]) for name in inputs]
+    (output,) = interpreter.get_output_details()
 
-        return run
+    def run(padded: np.ndarray) -> np.ndarray:
+        floats = np.ascontiguousarray(padded.transpose(2, 0, 1))
+        with np.errstate(invalid="ignore"):  # A frequency may be infinite.
+            integers = floats.astype(np.int64)
+        for channel, (index, dtype) in enumerate(places):
+            values = integers if dtype == np.int64 else floats
+            interpreter.set_tensor(index, values[channel])
+        interpreter.invoke()
+        return interpreter.get_tensor(output["index"])
+
+    return run

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Mapping
 
-# Of traces.
-FORMAT_VERSION = 1
+# Of traces. Version 2 added records of live ranges; those of decisions still say 1.
+FORMAT_VERSION = 2
 
 MASK = "mask"
 ACTION = "index_to_evict"
@@ -28,6 +28,14 @@ RESULTS = (
     "copies",
     "entry_count",
 )
+
+# What the allocator did with each live range, beside giving it a REGISTER.
+SPILLED, REMATERIALIZED, SPLIT = "is_spilled", "is_rematerialized", "is_split"
+
+# The columns of LLVM's decisions.
+COLUMNS = 33
+# Training lays live ranges out in rows like a decision's, with the last column empty.
+RANGES_IN_A_ROW = COLUMNS - 1
 
 NO_LABEL = -1
 # PHI, which never reaches the register allocator.
@@ -93,6 +101,17 @@ OPERAND_FLAGS = (
     "use_def_is_def",
     "use_def_is_implicit",
     "use_def_is_ind_var_update",
+)
+
+# An instruction's context. Only records of live ranges have it; elsewhere it is 0.
+CONTEXT = (
+    "use_def_block_place",
+    "use_def_block_predecessors",
+    "use_def_block_size",
+    "use_def_block_successors",
+    "use_def_calls",
+    "use_def_peak_pressure",
+    "use_def_pressure",
 )
 
 

@@ -1,8 +1,9 @@
-"""One function's decisions as arrays, whichever layout they came in."""
+"""One function's decisions or live ranges as arrays, whichever layout they came in."""
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -17,14 +18,45 @@ def pad(values: np.ndarray, counts: np.ndarray, length: int) -> np.ndarray:
     return result
 
 
+def with_context(
+    instructions: Mapping[str, np.ndarray], wanted: Iterable[str]
+) -> dict[str, np.ndarray]:
+    """Adds zeros for any wanted feature of the context that is absent."""
+    absent = [n for n in wanted if n in features.CONTEXT and n not in instructions]
+    shape = np.shape(instructions[features.OPCODE])
+    return {**instructions, **{name: np.zeros(shape, np.float32) for name in absent}}
+
+
+@dataclasses.dataclass(frozen=True)
+class LiveRanges:
+    """What a record says of a function's R live ranges, beside their instructions.
+
+    Attributes:
+        fingerprint: Changes with the function's machine code and its profile.
+        opcodes: int64, all of the function's instructions in program order.
+        register_classes: [R].
+        variables: [R], each empty where debug information names none; likewise `files`.
+        lines: [R], 0 where there is none.
+    """
+
+    fingerprint: str
+    opcodes: np.ndarray
+    register_classes: list[str]
+    variables: list[str]
+    files: list[str]
+    lines: list[int]
+
+
 @dataclasses.dataclass(frozen=True)
 class Function:
     """A record of a trace: T decisions of C columns, with N instructions in all.
 
+    A record of live ranges has the shape of one decision, with a column for each.
+
     Attributes:
         legal: bool [T, C].
         actions: int32 [T]; NO_LABEL where there is none.
-        state: Each state feature, float32 [T, C].
+        state: Each state feature or other list of the columns, float32 [T, C].
         counts: int32 [T, C], the instructions of each column; 0 if it is illegal.
         instructions: Each per-instruction feature, [N], column after column.
         numbering: The record's target, LLVM version and opcode names.
@@ -33,6 +65,8 @@ class Function:
         unread: Feature lists that are of no shape that a model could use.
         stray_instructions: How many were dropped because their column is illegal.
         digest: A hash of the record as it is stored.
+        results: Those of features.RESULTS that the record has.
+        ranges: None in a record of decisions.
     """
 
     legal: np.ndarray
@@ -48,6 +82,8 @@ class Function:
     unread: tuple[str, ...]
     stray_instructions: int
     digest: bytes
+    results: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    ranges: LiveRanges | None = None
 
     @property
     def decisions(self) -> int:
@@ -68,7 +104,7 @@ class Function:
 
     def truncated(self, limit: int) -> "Function":
         """Returns the function with the first `limit` instructions of each column."""
-        if self.counts.max() <= limit:
+        if self.counts.max(initial=0) <= limit:
             return self
         kept = self.positions() < limit
         return dataclasses.replace(
@@ -84,6 +120,26 @@ class Function:
             n: pad(values, self.counts, length) for n, values in instructions.items()
         }
 
+    def in_rows(self) -> "Function":
+        """Returns live ranges in rows as wide as a decision, and decisions as they are."""
+        if not self.ranges:
+            return self
+        rows = math.ceil(self.columns / features.RANGES_IN_A_ROW)
+        row, column = np.divmod(np.arange(self.columns), features.RANGES_IN_A_ROW)
+
+        def laid_out(values: np.ndarray, filler: float) -> np.ndarray:
+            result = np.full((rows, features.COLUMNS), filler, values.dtype)
+            result[row, column] = values[0]
+            return result
+
+        return dataclasses.replace(
+            self,
+            legal=laid_out(self.legal, False),
+            actions=np.full(rows, features.NO_LABEL, np.int32),
+            state={name: laid_out(v, np.nan) for name, v in self.state.items()},
+            counts=laid_out(self.counts, 0),
+        )
+
     def fingerprint(self) -> int:
         """Returns 63 bits that identify these decisions, however they were stored.
 
@@ -91,6 +147,8 @@ class Function:
         between copies: context, labels, opcode numbers and extra features.
         """
         digest = hashlib.blake2b(digest_size=8)
+        if self.ranges:  # Many small functions differ only in their names.
+            digest.update(ascii((self.ranges.fingerprint, self.name)).encode())
         digest.update(self.legal.tobytes())
         digest.update(np.minimum(self.counts, features.MAX_INSTRUCTIONS).astype("<i4"))
         for name in features.STATE:

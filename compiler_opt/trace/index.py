@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -24,11 +25,12 @@ class Contents:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Entry:
-    """A valid function with decisions.
+    """A valid record: a function's `decisions`, or its live `ranges`.
 
     `numbering` is shared by all the records of one compiler, and has the names
     from them all. `fingerprint` is the same however the decisions are stored, as
-    is the checksum `labels`; `digest` changes with any byte of the record.
+    is the checksum `labels`; `digest` changes with any byte of the record. `code`
+    is the fingerprint in a record of live ranges, and None in one of decisions.
     """
 
     place: reading.Place
@@ -41,10 +43,17 @@ class Entry:
     name: str
     contents: Contents
     numbering: opcodes.Numbering
+    ranges: int = 0
+    code: str | None = None
+
+    @property
+    def rows(self) -> int:
+        """How many places it takes in batches."""
+        return self.decisions + math.ceil(self.ranges / features.RANGES_IN_A_ROW)
 
 
 def build(patterns: Sequence[str], skip_bad_records: bool = False) -> list[Entry]:
-    """Reads all the traces that `patterns` name, and returns an entry a function."""
+    """Reads all the traces that `patterns` name, and returns an entry a record."""
     return of_files(finding.find(patterns), skip_bad_records)
 
 
@@ -57,7 +66,7 @@ def of_files(paths: Sequence[urls.Path], skip_bad_records: bool = False) -> list
         entries.append(
             Entry(
                 place=place,
-                decisions=parsed.decisions,
+                decisions=0 if parsed.ranges else parsed.decisions,
                 fingerprint=parsed.fingerprint(),
                 labels=zlib.crc32(parsed.actions.astype("<i4").tobytes()),
                 digest=parsed.digest,
@@ -66,6 +75,8 @@ def of_files(paths: Sequence[urls.Path], skip_bad_records: bool = False) -> list
                 name=parsed.name,
                 contents=shared.setdefault(contents, contents),
                 numbering=_merge(numberings, parsed.numbering),
+                ranges=parsed.columns if parsed.ranges else 0,
+                code=parsed.ranges.fingerprint if parsed.ranges else None,
             )
         )
     return entries
@@ -73,6 +84,24 @@ def of_files(paths: Sequence[urls.Path], skip_bad_records: bool = False) -> list
 
 def count_decisions(entries: Iterable[Entry]) -> int:
     return sum(entry.decisions for entry in entries)
+
+
+def count_rows(entries: Iterable[Entry]) -> int:
+    return sum(entry.rows for entry in entries)
+
+
+def amount(entries: Sequence[Entry]) -> str:
+    """Returns such as "1,200 decisions and 35,000 live ranges"."""
+    decisions, ranges = count_decisions(entries), sum(e.ranges for e in entries)
+    parts = [f"{decisions:,} decisions"] * bool(decisions or not ranges)
+    return " and ".join(parts + [f"{ranges:,} live ranges"] * bool(ranges))
+
+
+def only_decisions(entries: Sequence[Entry]) -> list[Entry]:
+    """Fails if that leaves nothing."""
+    if not (kept := [entry for entry in entries if entry.decisions]):
+        raise reading.lack_of("decisions", entries[0].place.path)
+    return kept
 
 
 def identify(entries: Iterable[Entry], in_order: bool = False) -> str:
@@ -108,10 +137,10 @@ def read_showing(
     title: str, entries: Sequence[Entry]
 ) -> Iterator[tuple[Entry, function.Function]]:
     """Is `read` with a progress bar, and with each function's entry."""
-    total, delay = count_decisions(entries), reading.QUIET_SECONDS
-    with progress.Progress(title, total, "decisions", delay=delay) as bar:
+    total, delay = len(entries), reading.QUIET_SECONDS
+    with progress.Progress(title, total, "records", delay=delay) as bar:
         for entry, parsed in zip(entries, read(entries), strict=True):
-            bar.advance(entry.decisions, entry.place.path.name)
+            bar.advance(1, entry.place.path.name)
             yield entry, parsed
 
 
@@ -131,7 +160,7 @@ def _parse_again(path: urls.Path, payload: object, entry: Entry) -> function.Fun
 def _contents(parsed: function.Function) -> Contents:
     instructions = parsed.instructions
     return Contents(
-        columns=parsed.columns,
+        columns=features.COLUMNS if parsed.ranges else parsed.columns,
         state=frozenset(parsed.state),
         instruction=frozenset(instructions) - {features.OPCODE},
         floats=frozenset(n for n, v in instructions.items() if v.dtype.kind == "f"),

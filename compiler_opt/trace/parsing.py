@@ -3,16 +3,15 @@
 import collections
 import hashlib
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TypeVar
 
 import numpy as np
-import tensorflow as tf
-from google.protobuf import message
 
 from compiler_opt.schema import features, function, opcodes
-from compiler_opt.trace import records
+from compiler_opt.trace import examples, records
 
-_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
+_T = TypeVar("_T")
+_List = examples.FlatList
 _NOT_STATE = (
     features.MASK,
     features.ACTION,
@@ -21,7 +20,6 @@ _NOT_STATE = (
 )
 _MOST_LISTS = 10_000
 _MOST_STEPS = 1_000_000
-_NO_KEYS = np.zeros(0, object)
 
 
 class BadRecordError(Exception):
@@ -33,22 +31,14 @@ class BadRecordError(Exception):
         self.remedy = remedy
 
 
-class _List(NamedTuple):
-    """A feature list: all its values end to end, and how many each step has."""
-
-    values: np.ndarray
-    lengths: np.ndarray
-
-
 def parse(payload: bytes) -> function.Function | None:
-    """Returns the record's function, or None if it has no decisions."""
+    """Returns the record's function, or None if it has no steps."""
     try:
-        example = tf.train.SequenceExample.FromString(payload)
-    except message.DecodeError:
+        example = examples.SequenceExample(payload)
+        _check_version(example)
+        lists = _read_lists(example)
+    except examples.DecodeError:
         raise BadRecordError("it is not a tf.train.SequenceExample") from None
-    context = example.context.feature
-    _check_version(context)
-    lists = _read_lists(payload, example.feature_lists.feature_list)
     if not lists:
         return None
     if features.OPCODE not in lists:
@@ -58,43 +48,43 @@ def parse(payload: bytes) -> function.Function | None:
             "Collect one that has the per-instruction use_def_* features with "
             "`compiler-opt generate_default_trace`, which reads the same corpus",
         )
-    legal = _read_mask(lists)
+    ranges = _read_ranges(example, lists) if example.text("kind") == "ranges" else None
+    legal = np.ones((1, len(ranges.lines)), bool) if ranges else _read_mask(lists)
     counts, instructions, stray = _read_instructions(lists, legal)
     state, unread = _read_state(lists, legal)
     return function.Function(
         legal=legal,
-        actions=_read_actions(lists, legal),
+        actions=_read_actions({} if ranges else lists, legal),
         state=state,
         counts=counts,
         instructions=instructions,
-        numbering=_read_numbering(context),
-        project=_text(context, "project"),
-        module=_text(context, "module"),
-        name=_text(context, "function"),
+        numbering=_read_numbering(example),
+        project=example.text("project"),
+        module=example.text("module"),
+        name=example.text("function"),
         layout="compact" if features.INSTRUCTION_COUNT in lists else "dense",
         unread=unread,
         stray_instructions=stray,
         digest=hashlib.sha256(payload).digest()[:16],
+        results={n: v for n in features.RESULTS for v in example.floats(n)[:1]},
+        ranges=ranges,
     )
 
 
-def _check_version(context: Mapping[str, tf.train.Feature]) -> None:
-    if "format_version" in context:
-        version = max(context["format_version"].int64_list.value, default=1)
-        if version > features.FORMAT_VERSION:
-            raise BadRecordError(
-                f"it has format version {version}, and this release reads up to "
-                f"{features.FORMAT_VERSION}",
-                "Upgrade compiler-opt",
-            )
+def _check_version(example: examples.SequenceExample) -> None:
+    version = max(example.integers("format_version"), default=1)
+    if version > features.FORMAT_VERSION:
+        raise BadRecordError(
+            f"it has format version {version}, and this release reads up to "
+            f"{features.FORMAT_VERSION}",
+            "Upgrade compiler-opt",
+        )
 
 
-def _read_lists(
-    payload: bytes, feature_lists: Mapping[str, tf.train.FeatureList]
-) -> dict[str, _List]:
-    if len(feature_lists) > _MOST_LISTS:
+def _read_lists(example: examples.SequenceExample) -> dict[str, _List]:
+    if len(example.steps) > _MOST_LISTS:
         raise BadRecordError(f"it has over {_MOST_LISTS:,} feature lists")
-    steps = {name: len(feature_lists[name].feature) for name in sorted(feature_lists)}
+    steps = {name: len(example.steps[name]) for name in sorted(example.steps)}
     if not any(steps.values()):
         return {}
     if max(steps.values()) > _MOST_STEPS:
@@ -106,49 +96,40 @@ def _read_lists(
                 f"its feature lists are of unequal length: {name} has {count} steps, "
                 f"and others have {usual}"
             )
-    # Protobuf finds the names and types; TensorFlow reads values much faster.
-    names = list(steps)
-    try:
-        parsed = tf.raw_ops.ParseSequenceExampleV2(
-            serialized=payload,
-            debug_name=_NO_KEYS,
-            context_sparse_keys=_NO_KEYS,
-            context_dense_keys=_NO_KEYS,
-            context_ragged_keys=_NO_KEYS,
-            context_dense_defaults=[],
-            feature_list_sparse_keys=_NO_KEYS,
-            feature_list_dense_keys=_NO_KEYS,
-            feature_list_dense_missing_assumed_empty=np.zeros(0, bool),
-            feature_list_ragged_keys=names,
-            feature_list_ragged_value_types=[_dtype(feature_lists[n]) for n in names],
-            feature_list_ragged_split_types=[tf.int64] * len(names),
-        )
-    except tf.errors.InvalidArgumentError:
-        mixed = [n for n in names if len(_kinds(feature_lists[n])) > 1]
-        cause = (
-            f"{mixed[0]} mixes types" if mixed else "its feature lists are malformed"
-        )
-        raise BadRecordError(cause) from None
     lists: dict[str, _List] = {}
-    for name, values, splits in zip(
-        map(features.canonical_name, names),
-        parsed.feature_list_ragged_values,
-        parsed.feature_list_ragged_inner_splits,
-        strict=True,
-    ):
-        if name in lists:
+    for given in steps:
+        if (name := features.canonical_name(given)) in lists:
             raise BadRecordError(f"it has both {name} and lr_{name}")
-        lists[name] = _List(values.numpy(), np.diff(splits.numpy()))
+        try:
+            lists[name] = examples.flatten(example.steps[given])
+        except examples.MixedTypesError:
+            raise BadRecordError(f"{given} mixes types") from None
     return lists
 
 
-def _kinds(feature_list: tf.train.FeatureList) -> set[str]:
-    return {feature.WhichOneof("kind") for feature in feature_list.feature} - {None}
+def _read_ranges(
+    example: examples.SequenceExample, lists: Mapping[str, _List]
+) -> function.LiveRanges:
+    counts = lists.get(features.INSTRUCTION_COUNT)
+    if not counts or counts.lengths.size != 1:
+        raise BadRecordError(
+            f"it is of live ranges, and has no {features.INSTRUCTION_COUNT} of one step"
+        )
+    size = counts.lengths[0]
 
+    def each(name: str, values: list[_T], absent: _T) -> list[_T]:
+        if len(values) not in (0, size):
+            raise BadRecordError(f"{name} has {len(values)} values for {size} ranges")
+        return values or [absent] * size
 
-def _dtype(feature_list: tf.train.FeatureList) -> tf.DType:
-    kinds = (feature.WhichOneof("kind") for feature in feature_list.feature)
-    return _DTYPES[next(filter(None, kinds), "int64_list")]
+    return function.LiveRanges(
+        fingerprint=example.text("fingerprint"),
+        opcodes=np.array(example.integers("function_opcodes"), np.int64),
+        register_classes=each("register_class", example.texts("register_class"), ""),
+        variables=each("variable", example.texts("variable"), ""),
+        files=each("file", example.texts("file"), ""),
+        lines=each("line", example.integers("line"), 0),
+    )
 
 
 def _first(wrong: np.ndarray) -> int | None:
@@ -203,12 +184,12 @@ def _stored_counts(lists: Mapping[str, _List], columns: int) -> np.ndarray:
     values, lengths = lists[features.OPCODE]
     if features.INSTRUCTION_COUNT in lists:
         counts = _values(lists, features.INSTRUCTION_COUNT, columns, kinds="i")
-        if counts.min() < 0 or counts.max() > values.size:
+        if counts.min(initial=0) < 0 or counts.max(initial=0) > values.size:
             raise BadRecordError(
                 f"{features.INSTRUCTION_COUNT} is negative, or larger than the number "
                 f"of values in {features.OPCODE}"
             )
-        return counts.reshape(-1, columns)
+        return counts.reshape(lengths.size, columns)
     if (step := _first(lengths % columns != 0)) is not None:
         raise BadRecordError(
             f"{features.OPCODE} has {lengths[step]} values at step {step}: no multiple "
@@ -255,28 +236,19 @@ def _read_state(
                 raise
             unread.append(name)
         else:
-            state[name] = values.reshape(decisions, -1).repeat(columns // width, axis=1)
+            rows = values.reshape(decisions, width)
+            state[name] = rows.repeat(columns, axis=1) if width == 1 else rows
     return state, tuple(unread)
 
 
-def _texts(context: Mapping[str, tf.train.Feature], name: str) -> list[str]:
-    values = context[name].bytes_list.value if name in context else []
-    return [value.decode("utf-8", "backslashreplace") for value in values]
-
-
-def _text(context: Mapping[str, tf.train.Feature], name: str) -> str:
-    return "".join(_texts(context, name)[:1])
-
-
-def _read_numbering(context: Mapping[str, tf.train.Feature]) -> opcodes.Numbering:
-    numbers = context["opcode_ids"].int64_list.value if "opcode_ids" in context else []
-    names = _texts(context, "opcode_names")
+def _read_numbering(example: examples.SequenceExample) -> opcodes.Numbering:
+    numbers, names = example.integers("opcode_ids"), example.texts("opcode_names")
     if names and len(numbers) != len(names):
         raise BadRecordError(
             f"it has {len(numbers)} opcode_ids for {len(names)} opcode_names"
         )
     return opcodes.Numbering(
-        target=_text(context, "target"),
-        llvm_version=_text(context, "llvm_version"),
+        target=example.text("target"),
+        llvm_version=example.text("llvm_version"),
         names={n: name for n, name in zip(numbers, names, strict=False) if name},
     )

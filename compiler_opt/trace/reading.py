@@ -17,6 +17,10 @@ _MOST_USELESS, _USELESS_FOR_EACH = 100_000, 100
 QUIET_SECONDS = 1
 
 
+class NoRecordsError(errors.UserError):
+    """The traces are sound, and hold nothing."""
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Place:
     """Where a record is. Records count from 0."""
@@ -48,16 +52,16 @@ class Reader:
         self.skipped = 0
 
     def __iter__(self) -> Iterator[tuple[Place, function.Function]]:
-        """Yields every function with decisions; having none at all is an error."""
+        """Yields every record that has steps; having none at all is an error."""
         found = 0
-        with progress.Progress("reading", None, "decisions", delay=self._delay) as bar:
+        with progress.Progress("reading", None, "records", delay=self._delay) as bar:
             for i, path in enumerate(self._paths, start=1):
                 status = f"{path.name} ({i} of {len(self._paths)})"
                 for number, payload in enumerate(records.read(path)):
                     place = Place(path, number)
                     if parsed := self._parse(place, payload):
                         found += 1
-                        bar.advance(parsed.decisions, status)
+                        bar.advance(1, status)
                         yield place, parsed
                     else:
                         self._check_useless(place, found)
@@ -121,16 +125,43 @@ class Reader:
         _log.warning("%s", "\n".join(lines))
 
     def _no_decisions(self) -> errors.UserError:
-        where = str(self._paths[0])
-        if len(self._paths) > 1:
-            where += f" and {len(self._paths) - 1} other file(s)"
+        where = _listed(self._paths)
         if self._problems:
             problem, remedy = self._problems[0]
             return errors.UserError(
                 f"no decisions are left in {where} after skipping {self.skipped} bad "
                 f"record(s). The first: {problem}. {remedy}."
             )
-        return errors.UserError(
+        return NoRecordsError(
             f"there are no decisions in {where}. Use a trace of optimised code that "
             "runs out of registers: -O0 makes no eviction decisions."
         )
+
+
+def lack_of(kind: str, source: object) -> errors.UserError:
+    """Is for traces that have only the other kind: "decisions" or "live ranges"."""
+    remedy = "Collect code that runs out of registers"
+    if kind != "decisions":
+        remedy = "Collect it again with generate_default_trace --ranges"
+    return errors.UserError(f"there are no {kind} in {source}. {remedy}.")
+
+
+def of_kind(
+    paths: Sequence[urls.Path], ranges: bool, skip_bad_records: bool, quiet: bool
+) -> Iterator[function.Function]:
+    """Yields only the records of live ranges, or only those of decisions."""
+    has_any: dict[urls.Path, bool] = {}
+    for place, parsed in Reader(paths, skip_bad_records, quiet):
+        is_wanted = bool(parsed.ranges) == ranges
+        has_any[place.path] = has_any.get(place.path) or is_wanted
+        if is_wanted:
+            yield parsed
+    kind = "live ranges" if ranges else "decisions"
+    if not any(has_any.values()):
+        raise lack_of(kind, _listed(paths))
+    if lacking := [path for path in has_any if not has_any[path]]:
+        _log.warning("%s", lack_of(kind, _listed(lacking)).message)
+
+
+def _listed(paths: Sequence[urls.Path]) -> str:
+    return f"{paths[0]}" + f" and {len(paths) - 1} other file(s)" * (len(paths) > 1)

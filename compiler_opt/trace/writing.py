@@ -1,7 +1,7 @@
 """Makes a function's record. docs/trace_format.md describes the format.
 
 The few messages of a SequenceExample are encoded here, from whole arrays: that is 1.5
-times as fast as protobuf's classes, which also need TensorFlow's slow import.
+times as fast as protobuf's classes.
 """
 
 import itertools
@@ -47,15 +47,31 @@ def encode(context: Context, lists: Mapping[str, np.ndarray], layout: str) -> by
                 values = function.pad(values, counts, features.MAX_INSTRUCTIONS)
             lengths = np.full(steps, values.size // steps)
         feature_lists[name] = _repeated(_features(values.ravel(), lengths))
+    return _example({**context, "format_version": np.array([1])}, feature_lists)
 
-    context = {**context, "format_version": np.array([features.FORMAT_VERSION])}
-    single = {
-        name: _features(values, np.array([values.size]))[0]
-        if isinstance(values, np.ndarray)
-        else _field(_BYTES, _repeated(values))
-        for name, values in context.items()
-    }
+
+def encode_ranges(context: Context, lists: Mapping[str, np.ndarray]) -> bytes:
+    """Returns a record of live ranges, whose lists have a single step."""
+    return _example(
+        {**context, "kind": [b"ranges"], "format_version": np.array([2])},
+        {name: _field(1, _feature(values)) for name, values in lists.items()},
+    )
+
+
+def _example(context: Context, feature_lists: Mapping[str, bytes]) -> bytes:
+    single = {name: _feature(values) for name, values in context.items()}
     return _field(1, _map(single)) + _field(2, _map(feature_lists))
+
+
+def _feature(values: Sequence[bytes] | np.ndarray) -> bytes:
+    if not isinstance(values, np.ndarray):
+        encoded = {text: _field(1, text) for text in set(values)}
+        return _field(_BYTES, b"".join(map(encoded.__getitem__, values)))
+    if values.dtype.kind == "f":
+        kind, data = _FLOATS, values.astype("<f4").tobytes()
+    else:
+        kind, data = _INTEGERS, _varints(values)[0]
+    return _field(kind, _field(1, data) if data else b"")
 
 
 def _field(number: int, payload: bytes) -> bytes:
@@ -83,21 +99,22 @@ def _features(values: np.ndarray, lengths: np.ndarray) -> list[bytes]:
     if values.dtype.kind == "f":
         kind, data, bounds = _FLOATS, values.astype("<f4").tobytes(), bounds * 4
     else:
-        kind, (data, bounds) = _INTEGERS, _varints(values, bounds)
+        kind, (data, used) = _INTEGERS, _varints(values)
+        if used is not None:
+            bounds = np.concatenate([[0], used.sum(axis=1).cumsum()])[bounds]
     return [
         _field(kind, _field(1, data[start:end]) if end > start else b"")
         for start, end in itertools.pairwise(bounds.tolist())
     ]
 
 
-def _varints(values: np.ndarray, bounds: np.ndarray) -> tuple[bytes, np.ndarray]:
-    """Returns the values in seven-bit groups, and `bounds` as offsets in those."""
+def _varints(values: np.ndarray) -> tuple[bytes, np.ndarray | None]:
+    """Returns seven-bit groups, and which each value uses unless each has just one."""
     if not values.size or 0 <= values.min() <= values.max() <= 0x7F:
-        return values.astype(np.uint8).tobytes(), bounds
+        return values.astype(np.uint8).tobytes(), None
     unsigned = values.astype(np.int64).view(np.uint64)
     shifts = np.arange(0, int(unsigned.max()).bit_length(), 7, dtype=np.uint64)
     rest = unsigned[:, None] >> shifts
     groups = (rest & 0x7F).astype(np.uint8) | (rest > 0x7F).astype(np.uint8) << 7
     used = (rest > 0) | (shifts == 0)
-    offsets = np.concatenate([[0], used.sum(axis=1).cumsum()])
-    return groups[used].tobytes(), offsets[bounds]
+    return groups[used].tobytes(), used

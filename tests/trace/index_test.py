@@ -63,6 +63,6 @@ def test_slow_reading_shows_progress_but_not_through_the_api(monkeypatch, capsys
     entries = index.build([str(helpers.COMPACT)])
     list(index.read_showing("counting", entries))
     assert capsys.readouterr().err.splitlines() == [
-        f"reading: {entries[0].decisions} decisions, compact.tfrecord.gz (1 of 1)",
-        f"counting: {entries[0].decisions}/174 decisions, compact.tfrecord.gz",
+        "reading: 1 records, compact.tfrecord.gz (1 of 1)",
+        "counting: 1/20 records, compact.tfrecord.gz",
     ]

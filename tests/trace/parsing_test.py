@@ -104,8 +104,8 @@ def label_step_1(example, action):
             "opcode_ids for",
         ),
         (
-            lambda e: e.context.feature["format_version"].int64_list.value.append(2),
-            "format version 2",
+            lambda e: e.context.feature["format_version"].int64_list.value.append(3),
+            "format version 3",
         ),
     ],
 )

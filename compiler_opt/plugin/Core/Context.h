@@ -16,7 +16,8 @@ namespace compiler_opt {
 struct Requests {
   /// A folder for the logs, which hold each function's results.
   llvm::StringRef LogFolder = std::getenv("COMPILER_OPT_LOG");
-  /// What else they hold: "decisions" for a trace, or "notes" for a person.
+  /// What else they hold: "decisions", "ranges" or "decisions and ranges" for a
+  /// trace, or "notes" for a person.
   llvm::StringRef Detail = std::getenv("COMPILER_OPT_DETAIL");
   /// The most trials that a trace has of each function.
   llvm::StringRef Trials = std::getenv("COMPILER_OPT_TRIALS");
@@ -28,6 +29,8 @@ struct Requests {
   llvm::StringRef LTOMark = std::getenv("COMPILER_OPT_LTO_MARK");
 
   bool wantResults() const { return !LogFolder.empty() || !Host.empty(); }
+  bool wantDecisions() const { return Detail.starts_with("decisions"); }
+  bool wantRanges() const { return Detail.ends_with("ranges"); }
   bool wantOffers() const {
     return HostWants == "called" || HostWants == "all";
   }

@@ -125,14 +125,20 @@ private:
             litert::Model::make(Files, LiteRt, Content->getBuffer(), Length)
                 .moveInto(Made.Model))
       return Problem;
-    Instruction().visit([&](llvm::StringRef Name, auto) {
-      Made.Inputs.push_back(nullptr);
+    auto Find = [&](llvm::StringRef Name) -> litert::Buffer * {
       for (litert::Buffer &Input : Made.Model->Inputs)
         if (llvm::StringRef(Input.Name).ends_with(("_" + Name + ":0").str()))
-          Made.Inputs.back() = &Input;
-    });
+          return &Input;
+      return nullptr;
+    };
+    Instruction().visit(
+        [&](llvm::StringRef Name, auto) { Made.Inputs.push_back(Find(Name)); });
+    // The context's inputs keep the zeros that they are made with.
+    std::vector<litert::Buffer *> Supplied = Made.Inputs;
+    InstructionContext().visit(
+        [&](llvm::StringRef Name, auto) { Supplied.push_back(Find(Name)); });
     for (litert::Buffer &Input : Made.Model->Inputs)
-      if (!llvm::is_contained(Made.Inputs, &Input))
+      if (!llvm::is_contained(Supplied, &Input))
         return refusal(
             Files.folder() + " has an encoder that reads " + Input.Name +
             ", which the compiler lacks. Use an encoder that was trained "

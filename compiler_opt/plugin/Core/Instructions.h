@@ -51,6 +51,23 @@ struct Instruction {
   }
 };
 
+/// What surrounds an instruction. Only a record of live ranges has it, and an
+/// encoder that reads it is given zeros anywhere else.
+struct InstructionContext {
+  float Pressure, PeakPressure, BlockPlace;
+  int32_t Calls, BlockSize, BlockPredecessors, BlockSuccessors;
+
+  template <typename Visitor> void visit(Visitor Visit) const {
+    Visit("use_def_pressure", Pressure);
+    Visit("use_def_peak_pressure", PeakPressure);
+    Visit("use_def_block_place", BlockPlace);
+    Visit("use_def_calls", Calls);
+    Visit("use_def_block_size", BlockSize);
+    Visit("use_def_block_predecessors", BlockPredecessors);
+    Visit("use_def_block_successors", BlockSuccessors);
+  }
+};
+
 /// Several sequences of instructions, end to end.
 struct Sequences {
   std::vector<int32_t> Counts;
@@ -60,6 +77,10 @@ struct Sequences {
 class InstructionReader {
 public:
   static constexpr size_t MaxInstructions = 64;
+  /// Each is an instruction's index, the range's number and the instruction.
+  using Accesses = llvm::SmallVector<
+      std::tuple<llvm::SlotIndex, unsigned, const llvm::MachineInstr *>,
+      MaxInstructions>;
 
   InstructionReader(const llvm::MachineRegisterInfo &MRI,
                     const llvm::LiveIntervals &LIS,
@@ -67,20 +88,25 @@ public:
                     const llvm::MachineLoopInfo &Loops)
       : MRI(MRI), LIS(LIS), Frequencies(Frequencies), Loops(Loops) {}
 
-  /// Adds a sequence of the first instructions that use or define any of
-  /// \p Ranges. One that touches two of the ranges appears once for each.
-  void add(llvm::ArrayRef<llvm::Register> Ranges, Sequences &Out) const {
-    llvm::SmallVector<Access, MaxInstructions> Accesses;
+  /// Returns the instructions that use or define any of \p Ranges, in program
+  /// order. One that touches two of the ranges appears once for each.
+  Accesses accesses(llvm::ArrayRef<llvm::Register> Ranges) const {
+    Accesses Found;
     for (llvm::Register Range : Ranges)
       for (const llvm::MachineInstr &MI : MRI.reg_nodbg_instructions(Range))
-        Accesses.push_back({LIS.getInstructionIndex(MI), Range.id(), &MI});
-    llvm::sort(Accesses);
-    Accesses.erase(llvm::unique(Accesses), Accesses.end());
-    Accesses.truncate(std::min(Accesses.size(), MaxInstructions));
+        Found.push_back({LIS.getInstructionIndex(MI), Range.id(), &MI});
+    llvm::sort(Found);
+    Found.erase(llvm::unique(Found), Found.end());
+    return Found;
+  }
 
-    Out.Counts.push_back(Accesses.size());
+  /// Adds a sequence of the first of those.
+  void add(llvm::ArrayRef<llvm::Register> Ranges, Sequences &Out) const {
+    Accesses First = accesses(Ranges);
+    First.truncate(std::min(First.size(), MaxInstructions));
+    Out.Counts.push_back(First.size());
     llvm::SlotIndex Previous;
-    for (const auto &[Index, Range, MI] : Accesses) {
+    for (const auto &[Index, Range, MI] : First) {
       Instruction &Row = Out.Instructions.emplace_back();
       Row.Distance = Previous ? Previous.getApproxInstrDistance(Index) : 0;
       Previous = Index;
@@ -90,9 +116,6 @@ public:
   }
 
 private:
-  using Access =
-      std::tuple<llvm::SlotIndex, unsigned, const llvm::MachineInstr *>;
-
   void readOperands(const llvm::MachineInstr &MI, llvm::Register Range,
                     Instruction &Row) const {
     llvm::SmallVector<unsigned, 4> Operands;

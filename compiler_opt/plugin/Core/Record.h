@@ -67,6 +67,21 @@ public:
     array<T>(Name) += bytesOf(Values.data(), Values.size());
   }
 
+  /// Appends to an array of texts, each of which ends with a zero byte.
+  void addText(llvm::StringRef Name, llvm::StringRef Text) {
+    (array<char>(Name) += Text) += '\0';
+  }
+
+  /// Adds an array of all the opcodes of \p MF, in order.
+  void addOpcodes(llvm::StringRef Name, const llvm::MachineFunction &MF) {
+    for (const llvm::MachineBasicBlock &Block : MF)
+      for (const llvm::MachineInstr &MI : Block)
+        if (!MI.isDebugOrPseudoInstr()) {
+          Opcodes.insert(MI.getOpcode());
+          add(Name, int32_t(MI.getOpcode()));
+        }
+  }
+
   void add(const Tensor &Values) {
     auto [Place, IsNew] = Places.try_emplace(Values.Name, Arrays.size());
     if (IsNew)

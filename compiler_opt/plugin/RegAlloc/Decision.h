@@ -19,6 +19,13 @@ struct Allocator {
   const llvm::MachineLoopInfo &Loops;
 };
 
+/// Goes by a register's first unit, so that all its widths have one number.
+inline int32_t registerNumber(llvm::MCRegister Register,
+                              const llvm::MachineFunction &MF) {
+  const auto &TRI = *MF.getSubtarget().getRegisterInfo();
+  return Register ? int32_t(*TRI.regunits(Register).begin()) + 1 : 0;
+}
+
 class Runner;
 
 struct Answer {
@@ -74,10 +81,8 @@ struct Decision {
     Out.add(Instructions());
     for (const Tensor &Feature : State)
       Out.add(Feature);
-    // By its first unit, so that all widths of a register have one number.
-    const auto &TRI = *MF.getSubtarget().getRegisterInfo();
     for (llvm::MCRegister One : Registers)
-      Out.add("register", One ? int32_t(*TRI.regunits(One).begin()) + 1 : 0);
+      Out.add("register", registerNumber(One, MF));
   }
 };
 

@@ -22,7 +22,8 @@ public:
   };
 
   RangeFeatures(const Allocator &State, const Ranges &Numbered)
-      : State(State), Around(State) {
+      : State(State), Around(State), Reader(State.MF.getRegInfo(), State.LIS,
+                                            State.Frequencies, State.Loops) {
     std::vector<std::tuple<unsigned, Span, Accesses>> Found;
     for (auto [Number, Range] : llvm::enumerate(Numbered.byNumber())) {
       if (!State.LIS.hasInterval(Range))
@@ -44,8 +45,6 @@ public:
 
   /// Returns a sequence for each row, which is empty unless it is encoded.
   Sequences instructions() const {
-    InstructionReader Reader(State.MF.getRegInfo(), State.LIS,
-                             State.Frequencies, State.Loops);
     Sequences Columns;
     for (const Row &One : Rows)
       Reader.add(llvm::ArrayRef(&One.Range, One.IsEncoded), Columns);
@@ -82,16 +81,8 @@ private:
   }
 
   Accesses accesses(llvm::Register Range) const {
-    // Sorted, as the order of a use list would sway the sums' last bits.
-    llvm::SmallVector<std::pair<llvm::SlotIndex, const llvm::MachineInstr *>>
-        All;
-    for (const llvm::MachineInstr &MI :
-         State.MF.getRegInfo().reg_nodbg_instructions(Range))
-      All.emplace_back(State.LIS.getInstructionIndex(MI), &MI);
-    llvm::sort(All);
-    All.erase(llvm::unique(All), All.end());
     Accesses Sum;
-    for (auto [Index, MI] : All) {
+    for (auto [Index, Id, MI] : Reader.accesses(Range)) {
       double Frequency =
           State.Frequencies.getBlockFreqRelativeToEntryBlock(MI->getParent());
       auto [Reads, Writes] = MI->readsWritesVirtualRegister(Range);
@@ -151,6 +142,7 @@ private:
 
   const Allocator &State;
   const Pressure Around;
+  const InstructionReader Reader;
   double Hottest = 0;
   std::vector<Row> Rows;
 };

@@ -8,6 +8,7 @@
 #include "Notes.h"
 #include "PlanTrial.h"
 #include "Planner.h"
+#include "RangeTracing.h"
 #include "Runners.h"
 #include "Tracing.h"
 #include "llvm/IR/DiagnosticInfo.h"
@@ -27,8 +28,15 @@ public:
       Host.emplace(Module.Asks.Host, Evicts.get());
   }
 
+  void afterScheduling(const llvm::MachineFunction &MF,
+                       const llvm::MachineBlockFrequencyInfo &) {
+    Now->TracesRanges.emplace(MF);
+  }
+
   /// Is called as each round of allocation begins. RISC-V has two.
   llvm::Error beginFunction(const Allocator &State) {
+    if (Now->TracesRanges)
+      Now->TracesRanges->begin(State);
     if (Now->State)
       return &Now->State->MF == &State.MF ? llvm::Error::success() : unscored();
     Now->State.emplace(State);
@@ -36,7 +44,7 @@ public:
       if (llvm::Error Problem = Module.Asks.wantOffers() ? offer(*Now->State)
                                                          : applyPolicy(State))
         return Problem;
-    if (Module.isLogging() && Module.Asks.Detail == "decisions")
+    if (Module.isLogging() && Module.Asks.wantDecisions())
       Now->Watches = std::make_unique<Tracer>();
     if (Module.isLogging() && Module.Asks.Detail == "notes")
       Now->Watches = std::make_unique<Notes>(State, Now->Planned);
@@ -58,7 +66,8 @@ public:
     trial::step();
     if (Now->Planned)
       Now->Planned->begin(Range);
-    return Module.isLogging() || Now->Watches->watchesAll() ||
+    return (Module.isLogging() && Module.Asks.Detail != "ranges") ||
+           Now->Watches->watchesAll() ||
            (Now->Decides && Now->Decides->decides(Now->Step));
   }
 
@@ -114,6 +123,8 @@ public:
   void afterAssignment(const llvm::MachineFunction &,
                        const llvm::MachineBlockFrequencyInfo &Frequencies) {
     Now->Watches->assigned(Frequencies);
+    if (Now->TracesRanges)
+      Now->TracesRanges->assigned();
   }
 
   void afterRewriting(const llvm::MachineFunction &MF,
@@ -142,9 +153,14 @@ public:
     if (std::optional<double> Count = entryCount(MF))
       Now->Results["entry_count"] = *Count;
     Record Done = Now->Watches->finish(Spent);
-    Done.Fields["results"] = std::move(Now->Results);
+    Done.Fields["results"] = llvm::json::Object(Now->Results);
     Done.Fields["trials"] = std::move(Now->Trials);
     Module.deliver(MF, std::move(Done));
+    if (Now->TracesRanges) {
+      Record Second = std::move(*Now->TracesRanges).finish();
+      Second.Fields["results"] = std::move(Now->Results);
+      Module.deliver(MF, std::move(Second));
+    }
     Now.emplace();
   }
 
@@ -163,6 +179,7 @@ private:
     /// Null stands for the heuristic.
     Runner *Decides = nullptr;
     std::unique_ptr<Watcher> Watches = std::make_unique<Watcher>();
+    std::optional<RangeTracer> TracesRanges;
     std::optional<Sampler> Sample;
     unsigned Step = 0;
     bool IsRewritten = false;

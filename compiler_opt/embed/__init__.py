@@ -1,0 +1,1 @@
+"""Tables of encodings, from code or from traces. No TensorFlow."""

@@ -1,0 +1,170 @@
+"""Turns records of live ranges into the rows of a table, some thousands at a time."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from compiler_opt.formats import export_files, tables
+from compiler_opt.runtime import bulk, encoder
+from compiler_opt.schema import features, function, labels
+
+_log = logging.getLogger(__name__)
+_RANGES_AT_ONCE = 16_384
+# The first of these lists that is not 0 says what the allocator did.
+_ALLOCATIONS = {
+    features.SPILLED: "spilled",
+    features.REMATERIALIZED: "rematerialized",
+    features.SPLIT: "split",
+    features.REGISTER: "kept",
+}
+
+
+def embed(
+    functions: Iterable[function.Function], choice: str, level: str, source: object
+) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    """Returns the columns, and an iterator of the rows.
+
+    Args:
+        functions: Records of live ranges. The first is read at once.
+        choice: The encoder, as the user named it.
+        level: What gets a row.
+        source: Where the functions are from, for messages.
+    """
+    first = list(itertools.islice(rest := iter(functions), 1))
+    target = first[0].numbering.target if first else ""
+    rows = _Rows(export_files.named(choice, lambda: target), level, source)
+    return rows.schema, map(rows.of, _groups(itertools.chain(first, rest)))
+
+
+def _groups(
+    functions: Iterable[function.Function],
+) -> Iterator[list[function.Function]]:
+    group, size = [], 0
+    for one in functions:
+        group.append(one)
+        # A function takes memory of its own, however few ranges it has.
+        if (size := size + one.columns + 8) >= _RANGES_AT_ONCE:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+class _Rows:
+    def __init__(self, export: export_files.Export, level: str, source: object) -> None:
+        self._export, self._level, self._source = export, level, source
+        self._encoder = bulk.BulkEncoder(export)
+        self._labels = export.labels
+        if self._labels and (self._labels[0].level, level) == labels.LEVELS:
+            _log.warning(
+                "the labels of %s are of live ranges, so a table of functions has no "
+                "predictions. Use --level=range for those.",
+                export.folder,
+            )
+            self._labels = ()
+        self._predict = bulk.LabelPredictor(export) if self._labels else None
+        self.schema = tables.schema(level, self._labels)
+
+    def of(self, functions: Sequence[function.Function]) -> pa.Table:
+        described = [one.ranges for one in functions if one.ranges]
+        sizes = np.array([one.columns for one in functions])
+        owners = np.repeat(np.arange(sizes.size), sizes)
+        counts = np.concatenate([one.counts[0] for one in functions])
+        encodings = self._encoder.encode(
+            np.concatenate([*map(self._inputs, functions)]), counts
+        )
+        means = np.zeros((sizes.size, encodings.shape[1]))
+        np.add.at(means, owners, encodings)
+        means = (means / np.maximum(sizes, 1)[:, None]).astype(np.float32)
+
+        by_function = {
+            "project": pa.array([one.project for one in functions]),
+            "module": pa.array([one.module for one in functions]),
+            "function": pa.array([one.name for one in functions]),
+            "fingerprint": pa.array(
+                [tables.shown_fingerprint(one.fingerprint) for one in described]
+            ),
+            **self._predictions(labels.FUNCTION, means, sizes),
+        }
+        if self._level == labels.FUNCTION:
+            numbers = [one.opcodes for one in described]
+            columns = by_function | {
+                "opcodes": _names(functions, numbers, np.array([*map(len, numbers)])),
+                "encoding": _vectors(means),
+            }
+            return pa.table(columns, self.schema)
+
+        def joined(field: str) -> list[object]:
+            return [value or None for one in described for value in getattr(one, field)]
+
+        numbers = [one.instructions[features.OPCODE] for one in functions]
+        columns = {name: values.take(owners) for name, values in by_function.items()}
+        columns |= {
+            "range": np.arange(owners.size) - (sizes.cumsum() - sizes)[owners],
+            "register_class": joined("register_classes"),
+            "file": joined("files"),
+            "line": joined("lines"),
+            "variable": joined("variables"),
+            "allocation": _allocations(functions),
+            "opcodes": _names(functions, numbers, counts),
+            "encoding": _vectors(encodings),
+            **self._predictions(labels.RANGE, encodings, np.ones(owners.size)),
+        }
+        return pa.table(columns, self.schema)
+
+    def _inputs(self, one: function.Function) -> np.ndarray:
+        if not one.columns:
+            return np.zeros((0, len(self._export.inputs)), np.float32)
+        return encoder.Translator(
+            self._export, one.numbering, one.instructions, self._source
+        ).rows(one.instructions)
+
+    def _predictions(
+        self, level: str, encodings: np.ndarray, ranges: np.ndarray
+    ) -> dict[str, pa.Array]:
+        if not self._predict or self._labels[0].level != level:
+            return {}
+        columns = {}
+        for label, values in zip(
+            self._labels, self._predict(encodings, ranges), strict=True
+        ):
+            predicted = pa.array(values[:, 0], pa.float64())
+            if label.classes:
+                predicted = pa.array(label.classes).take(values.argmax(axis=1))
+                columns[tables.PROBABILITY + label.name] = pa.array(values.max(axis=1))
+            columns[tables.PREDICTED + label.name] = predicted
+        return columns
+
+
+def _lists(values: pa.Array, lengths: np.ndarray) -> pa.Array:
+    offsets = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, values)
+
+
+def _vectors(values: np.ndarray) -> pa.Array:
+    return _lists(pa.array(values.ravel()), np.full(len(values), values.shape[1]))
+
+
+def _names(
+    functions: Sequence[function.Function],
+    numbers: Sequence[np.ndarray],
+    lengths: np.ndarray,
+) -> pa.Array:
+    """Names each function's opcode `numbers`, and cuts them all into lists."""
+    names = [
+        name
+        for one, own in zip(functions, numbers, strict=True)
+        for name in map(one.numbering.name, own.tolist())
+    ]
+    return _lists(pa.array(names, pa.string()), lengths)
+
+
+def _allocations(functions: Sequence[function.Function]) -> np.ndarray:
+    flags = [
+        np.concatenate([f.state.get(name, 0 * f.counts)[0] for f in functions]) > 0
+        for name in _ALLOCATIONS
+    ]
+    return np.select(flags, list(_ALLOCATIONS.values()), "removed")

@@ -1,0 +1,123 @@
+// Records every live range of a function for a trace: as it reaches the
+// allocator, and what became of it. docs/trace_format.md defines the fields.
+
+#ifndef COMPILER_OPT_REGALLOC_RANGETRACING_H
+#define COMPILER_OPT_REGALLOC_RANGETRACING_H
+
+#include "../Core/Variables.h"
+#include "Pressure.h"
+#include "Ranges.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace compiler_opt {
+
+class RangeTracer {
+public:
+  /// Is called for every function, even one that has no live range.
+  explicit RangeTracer(const llvm::MachineFunction &MF) : Named(MF) {
+    Out.addOpcodes("function_opcodes", MF);
+    Out.Fields["fingerprint"] = "";
+  }
+
+  /// Is called as each round of allocation begins. The first has every range.
+  void begin(const Allocator &State) {
+    Round.emplace(State);
+    if (!Traced.empty())
+      return;
+    const llvm::MachineRegisterInfo &MRI = State.MF.getRegInfo();
+    const Ranges Numbered(State.MF, State.Frequencies, State.VRM);
+    const InstructionReader Reader(MRI, State.LIS, State.Frequencies,
+                                   State.Loops);
+    const Pressure Around(State);
+    Out.Fields["fingerprint"] = Numbered.fingerprint();
+    Sequences Columns;
+    for (llvm::Register Range : Numbered.byNumber()) {
+      Reader.add(Range, Columns);
+      const InstructionReader::Accesses All = Reader.accesses(Range);
+      for (const InstructionContext &Row : Around.contexts(Range, All))
+        Row.visit([&](auto Name, auto Value) { Out.add(Name, Value); });
+      describe(Range, All);
+    }
+    Out.add(Columns);
+  }
+
+  /// Is called when a round has assigned its ranges, and not yet rewritten
+  /// them.
+  void assigned() {
+    if (!Round)
+      return;
+    const llvm::MachineRegisterInfo &MRI = Round->MF.getRegInfo();
+    const llvm::VirtRegMap &VRM = Round->VRM;
+    for (unsigned Index = 0; Index < MRI.getNumVirtRegs(); ++Index) {
+      const llvm::Register Piece = llvm::Register::index2VirtReg(Index);
+      auto *Entry = Traced.find(VRM.getOriginal(Piece));
+      if (Entry == Traced.end())
+        continue;
+      auto &[Range, Own] = *Entry;
+      Own.IsSpilled |=
+          VRM.getStackSlot(Piece) != llvm::VirtRegMap::NO_STACK_SLOT;
+      if (!VRM.hasPhys(Piece) || MRI.reg_nodbg_empty(Piece))
+        continue;
+      Own.IsSplit |= Piece != Range;
+      Own.Register = registerNumber(VRM.getPhys(Piece), Round->MF);
+      for (const llvm::MachineInstr &MI : MRI.def_instructions(Piece))
+        Own.IsRematerialized |=
+            Piece != Range && recomputes(MI, Piece) &&
+            !llvm::is_contained(Own.Definitions,
+                                Round->LIS.getInstructionIndex(MI));
+    }
+    Round.reset();
+  }
+
+  Record finish() && {
+    for (const auto &[Range, Own] : Traced) {
+      Out.add("is_spilled", int32_t(Own.IsSpilled));
+      Out.add("is_rematerialized", int32_t(Own.IsRematerialized));
+      Out.add("is_split", int32_t(Own.IsSplit));
+      Out.add("register", Own.IsSplit ? 0 : Own.Register);
+    }
+    return std::move(Out);
+  }
+
+private:
+  struct Fate {
+    llvm::SmallVector<llvm::SlotIndex, 2> Definitions;
+    bool IsSpilled = false, IsRematerialized = false, IsSplit = false;
+    int32_t Register = 0;
+  };
+
+  /// Splitting defines a piece by a copy instead, and spilling by a reload.
+  static bool recomputes(const llvm::MachineInstr &MI, llvm::Register Piece) {
+    return !MI.isCopy() && !MI.isImplicitDef() &&
+           !MI.readsVirtualRegister(Piece) &&
+           llvm::none_of(MI.memoperands(), [&](auto *Access) {
+             return spillSlot(*Access, *MI.getMF()).has_value();
+           });
+  }
+
+  void describe(llvm::Register Range, const InstructionReader::Accesses &All) {
+    const llvm::MachineRegisterInfo &MRI = Round->MF.getRegInfo();
+    Fate &Own = Traced[Range];
+    for (const llvm::MachineInstr &MI : MRI.def_instructions(Range))
+      Own.Definitions.push_back(Round->LIS.getInstructionIndex(MI));
+    const llvm::DILocation *Place = nullptr;
+    for (const auto &[Index, Id, MI] : llvm::reverse(All))
+      if (const llvm::DILocation *At = MI->getDebugLoc(); At && At->getLine())
+        Place = At;
+    const llvm::DILocalVariable *Variable = Named.in(Range);
+    Out.addText("register_class", MRI.getTargetRegisterInfo()->getRegClassName(
+                                      MRI.getRegClass(Range)));
+    Out.addText("variable", Variable ? Variable->getName() : "");
+    Out.addText("file", Place ? Place->getFilename() : "");
+    Out.add("line", int32_t(Place ? Place->getLine() : 0));
+  }
+
+  const Variables Named;
+  std::optional<Allocator> Round;
+  llvm::MapVector<llvm::Register, Fate> Traced;
+  Record Out;
+};
+
+} // namespace compiler_opt
+
+#endif // COMPILER_OPT_REGALLOC_RANGETRACING_H
