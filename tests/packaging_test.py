@@ -18,6 +18,7 @@ LAYERS = {
     "runs": {"trace"},
     "trace": {"schema"},
     "formats": {"schema", "runs"},
+    "embed": {"schema", "trace", "formats", "runtime", "clang", "collect"},
     "runtime": {"schema", "formats"},
     "clang": {"schema", "runs", "formats", "runtime"},
     "corpus": {"clang"},
@@ -25,11 +26,11 @@ LAYERS = {
     "measure": {"formats", "clang"},
     "tune": {"schema", "runs", "formats", "clang", "measure"},
     "report": {"schema", "trace", "runs", "formats"},
-    "data": {"schema", "trace"},
+    "data": {"schema", "trace", "formats"},
     "model": {"schema", "data"},
     "training": {"runs", "data", "model"},
     "pretraining": {"schema", "trace", "runs", "formats", "data", "model", "training"},
-    "export": {"schema", "formats", "runtime", "data", "model"},
+    "export": {"schema", "runs", "formats", "runtime", "data", "model"},
     "policy": {"schema", "trace", "runs", "formats", "runtime", "clang", "measure"}
     | {"data", "model", "training", "export"},
 }
@@ -98,6 +99,7 @@ def test_every_import_is_declared_and_pinned():
     declared = set(map(canonical, project["dependencies"]))
     pins = re.findall(r"^\S+==", (helpers.ROOT / "requirements.txt").read_text(), re.M)
     assert declared <= set(map(canonical, pins))
+    declared |= set(map(canonical, project["optional-dependencies"]["onnx"]))
     providers = importlib.metadata.packages_distributions()
     modules = {name.split(".")[0] for name in imports("")}
     for module in modules - sys.stdlib_module_names - {"compiler_opt"}:

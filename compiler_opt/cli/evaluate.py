@@ -1,6 +1,5 @@
 """Measures trained encoders on traces, beside trivial baselines."""
 
-import functools
 import os
 import pathlib
 
@@ -20,6 +19,9 @@ def define_flags(flags: options.Options) -> None:
     )
     shared.define_checkpoint(flags, "evaluate")
     shared.define_traces(flags, "trace", "The traces to evaluate on")
+    flags.text(
+        "labels", "A CSV or Parquet file of labels, for a run that learned them."
+    )
     flags.text("output", "A JSON file to write the metrics to.")
     flags.text(
         "predictions", "A CSV file to write each decision's predicted action to."
@@ -32,7 +34,11 @@ def run(values: options.Values) -> None:
         shared.trained_run(text, lambda: shared.target_of_traces(values))
         for text in values.root_dir
     ]
-    traces = functools.partial(finding.find, values.trace)
+    labels = shared.read_labels(values, for_training=False)
+
+    def traces() -> list[object]:
+        return [*finding.find(values.trace), values.labels]
+
     output, csv_path = (
         outputs.Output(values, flag, kind, read, traces).file_if_given()
         for flag, kind, read in (
@@ -53,10 +59,10 @@ def run(values: options.Values) -> None:
     entries = index.build(values.trace, values.skip_bad_records)
     if csv_path:
         ensemble.check_predicts_actions(members)
-    result = ensemble.evaluate(members, entries)
+    result = ensemble.evaluate(members, entries, labels)
 
     what = f"The {values.checkpoint} checkpoint"
-    where = f"on {result.together['decisions']:,} decisions:"
+    where = f"on {index.amount(entries)}:"
     stored: results.Metrics = {}
     if len(members) == 1:
         print(f"{what} (step {members[0].step}), {where}")

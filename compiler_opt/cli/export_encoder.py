@@ -1,5 +1,6 @@
 """Exports a run's encoder, for its own LLVM or for another."""
 
+import importlib.util
 import pathlib
 
 from compiler_opt.base import errors, files, urls
@@ -7,9 +8,11 @@ from compiler_opt.clang import opcode_table, toolchain
 from compiler_opt.cli import options, outputs, shared
 from compiler_opt.formats import export_files
 
+_FOR_ONNX = ("onnx", "onnxruntime", "tf2onnx")
+
 
 def define_flags(flags: options.Options) -> None:
-    flags.text("root_dir", "The run's folder.", needs="a folder")
+    flags.text("root_dir", "The run's folder, or an export.", needs="a folder")
     shared.define_checkpoint(flags, "export")
     flags.text(
         "output_dir",
@@ -29,11 +32,19 @@ def define_flags(flags: options.Options) -> None:
         "quantize",
         "Store the TFLite files' larger weights in 8 bits, and say what it costs.",
     )
+    flags.switch(
+        "onnx", "Also write columns.onnx, for PyTorch and JAX. It needs the onnx extra."
+    )
 
 
 def run(values: options.Values) -> None:
     if values.target and not values.clang_path:
         raise options.UsageError("--target needs --clang_path, to look up its opcodes.")
+    if values.onnx and not all(map(importlib.util.find_spec, _FOR_ONNX)):
+        raise errors.UserError(
+            f"--onnx needs the packages {', '.join(_FOR_ONNX)}. Install them, in a "
+            "clone with: pip install '.[onnx]'"
+        )
     folder = shared.trained_run(values.root_dir, lambda: values.target or "")
     output = _check_output(values)
     clang = toolchain.inspect(values.clang_path) if values.clang_path else None
@@ -44,23 +55,34 @@ def run(values: options.Values) -> None:
     from compiler_opt.pretraining import run as run_lib
     from compiler_opt.training import checkpoints
 
-    trained = run_lib.load(folder)
-    model = trained.new_model()
-    moment = checkpoints.restore(checkpoints.find(folder, values.checkpoint), model)
-    vocabulary, sample = trained.vocabulary, trained.sample
+    if export := exporting.export_in(folder):
+        encoder, vocabulary, normalizer, sample, heads, step, epoch = exporting.rebuilt(
+            export
+        )
+    else:
+        trained = run_lib.load(folder)
+        model = trained.new_model()
+        path = checkpoints.find(folder, values.checkpoint)
+        step, epoch = checkpoints.restore(path, model)
+        encoder, heads = model.encoder, model.objective.labelled
+        vocabulary, normalizer, sample = (
+            trained.vocabulary,
+            trained.normalizer,
+            trained.sample,
+        )
     if clang:
         own = vocabulary.opcodes.numbering
         theirs = opcode_table.read(clang, values.target or own.target or clang.target)
         vocabulary = exporting.renumbered(vocabulary, theirs, folder.root)
         sample = sample_lib.renumbered(sample, own, theirs)
     else:
-        vocabulary = exporting.with_all_opcodes(vocabulary, model.encoder)
-    writer = exporter.Exporter(model.encoder, vocabulary, trained.normalizer, sample)
+        vocabulary = exporting.with_all_opcodes(vocabulary, encoder)
+    writer = exporter.Exporter(encoder, vocabulary, normalizer, sample, heads)
     with files.scratch() as scratch:
-        writer.export([scratch / "export"], moment.epoch, moment.step, values.quantize)
-        files.copy_into(scratch / "export", output)
+        writer.export([scratch / "export"], epoch, step, values.quantize, values.onnx)
+        export_files.replace(scratch / "export", output)
     print(
-        f"Wrote the encoder of step {moment.step} to {output}, for the opcode numbers "
+        f"Wrote the encoder of step {step} to {output}, for the opcode numbers "
         f"of {vocabulary.opcodes.numbering}."
     )
     if values.quantize:
@@ -72,7 +94,10 @@ def _check_output(values: options.Values) -> pathlib.Path:
         if export_files.find(folder).folder != folder:
             raise errors.UserError(f"{folder} is a run.")
 
-    named = outputs.Output(values, "output_dir", "a part of an export", read, list)
+    inputs = [pathlib.Path(values.root_dir, export_files.COLUMNS_MODEL)]
+    named = outputs.Output(
+        values, "output_dir", "a part of an export", read, lambda: inputs
+    )
     folder = named.folder()
     named.check_parts(folder, export_files.PARTS)
     others = sorted({p.name for p in urls.children(folder)} - {*export_files.PARTS})

@@ -10,13 +10,42 @@ from compiler_opt.base import errors
 from compiler_opt.clang import opcode_table
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.export import exporter as exporter_lib
+from compiler_opt.export import origin
+from compiler_opt.formats import export_files
 from compiler_opt.model import encoder as encoder_lib
-from compiler_opt.runs import folders
+from compiler_opt.pretraining import run as run_lib
+from compiler_opt.pretraining import warm_start
+from compiler_opt.runs import config, folders
 from compiler_opt.schema import opcodes
 from compiler_opt.training import checkpoints
 
 _log = logging.getLogger(__name__)
 _NAMES_SHOWN = 10
+
+
+def donor(folder: folders.RunFolder) -> warm_start.Donor:
+    """Takes a run or an export. It replaces gin's settings."""
+    if not (export := export_in(folder)):
+        return warm_start.Donor.load(folder)
+    made = rebuilt(export)
+    return warm_start.Donor.of_encoder(
+        export.folder, made.encoder, made.vocabulary, made.normalizer
+    )
+
+
+def export_in(folder: folders.RunFolder) -> export_files.Export | None:
+    """Returns None unless the folder is an export, and not a run."""
+    root = folder.root
+    if isinstance(root, pathlib.Path) and (root / export_files.COLUMNS_MODEL).is_file():
+        return None if folder.holds_run() else export_files.find(root)
+    return None
+
+
+def rebuilt(export: export_files.Export) -> origin.Rebuilt:
+    """Makes the Keras encoder of an export again. It replaces gin's settings."""
+    return origin.rebuild(
+        export, lambda text: run_lib.parse_config([], [], config.Inherited(text))
+    )
 
 
 def with_all_opcodes(

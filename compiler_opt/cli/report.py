@@ -74,6 +74,7 @@ def _measure(
             dataclasses.replace(
                 one,
                 metrics=metrics,
+                start=None,
                 measured_on=f"step {member.step}, on {', '.join(traces)}",
                 findings=seen.to_json(),
             )

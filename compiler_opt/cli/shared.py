@@ -18,6 +18,7 @@ from compiler_opt.formats import pretrained
 from compiler_opt.runs import folders
 
 if typing.TYPE_CHECKING:
+    from compiler_opt.formats import label_files
     from compiler_opt.runs import config
 
 _log = logging.getLogger(__name__)
@@ -62,6 +63,16 @@ def target_of_traces(values: options.Values) -> str:
     paths = finding.find(values.trace)
     _, first = next(iter(reading.Reader(paths, values.skip_bad_records, quiet=True)))
     return first.numbering.target
+
+
+def read_labels(
+    values: options.Values, for_training: bool
+) -> "label_files.LabelFile | None":
+    if values.labels is None:
+        return None
+    from compiler_opt.formats import label_files
+
+    return label_files.read(files.local_path(values.labels), for_training)
 
 
 def define_checkpoint(flags: options.Options, verb: str) -> None:

@@ -11,6 +11,7 @@ from compiler_opt.runs import folders
 from compiler_opt.training import tf_config
 
 if typing.TYPE_CHECKING:
+    from compiler_opt.formats import label_files
     from compiler_opt.training import devices as devices_lib
 
 
@@ -19,8 +20,13 @@ def define_flags(flags: options.Options) -> None:
     shared.define_training(flags, "default.gin")
     flags.text(
         "warm_start",
-        "Another run's folder, or the word pretrained, whose best weights a new run "
-        "starts from.",
+        "Another run's folder, an export or the word pretrained, whose best weights a "
+        "new run starts from.",
+    )
+    flags.text(
+        "labels",
+        "A CSV or Parquet file of your own labels, with the keys of embed's table. "
+        "Each further column gets a head. The traces need --ranges.",
     )
     flags.text(
         "vocab_dir",
@@ -57,13 +63,14 @@ def run(values: options.Values) -> None:
         folder.taken() if workers.is_chief else contextlib.nullcontext(),
         folders.recording() as log,
     ):
+        labels = shared.read_labels(values, for_training=True)
         shared.start_tensorflow()
         from compiler_opt.training import devices
 
         with devices.connected(
             values.tpu, values.num_devices, workers, values.join_timeout
         ) as connected:
-            _train(values, folder, connected, log, started)
+            _train(values, labels, folder, connected, log, started)
     if workers.is_chief:
         print(f"The encoder is {folder.best_export / 'model.tflite'}.")
         shared.say_how_to_see_curves(folder.root)
@@ -71,29 +78,37 @@ def run(values: options.Values) -> None:
 
 def _train(
     values: options.Values,
+    labels: "label_files.LabelFile | None",
     folder: folders.RunFolder,
     devices: "devices_lib.Devices",
     log: folders.RunLog,
     started: float,
 ) -> None:
     from compiler_opt.cli import exporting
-    from compiler_opt.data import split
+    from compiler_opt.data import split, vocabulary
     from compiler_opt.export import exporter as exporter_lib
-    from compiler_opt.pretraining import setup, task, warm_start
+    from compiler_opt.pretraining import setup, task
     from compiler_opt.runs import config
 
-    donor, saved, inherited = None, None, config.Inherited()
+    donor, saved, parent, inherited = None, None, None, config.Inherited()
     if devices.team.is_chief:
         saved = shared.saved_config(values, folder)
         if values.warm_start and not saved:
-            donor = warm_start.Donor.load(
+            donor = exporting.donor(
                 shared.trained_run(
                     values.warm_start, lambda: shared.target_of_traces(values)
                 )
             )
+            parent = donor.vocabulary
+        # A run's own vocabulary has all that it took from its warm start.
+        elif saved and (own := vocabulary.load(folder.vocabulary)).first_opcodes:
+            parent = own
         inherited = donor.inherited if donor else saved or inherited
-    told = devices.team.from_chief(json.dumps([bool(saved), inherited]).encode())
-    resumes, parts = json.loads(told)
+    told = [bool(saved), inherited, parent and vocabulary.to_text(parent)]
+    resumes, parts, text = json.loads(
+        devices.team.from_chief(json.dumps(told).encode())
+    )
+    parent = vocabulary.from_text(text) if text else None
     implied = {
         "vocabulary.directory": values.vocab_dir,
         "train.cache_dir": values.cache_dir,
@@ -102,13 +117,14 @@ def _train(
     bindings = [f"{name} = {value!r}" for name, value in implied.items() if value]
     shared.parse_gin(values, bindings, config.Inherited(*parts), resumes)
     traces = split.Traces(values.trace, values.eval_trace, values.skip_bad_records)
-    training = setup.Training(traces, folder, devices)
+    training = setup.Training(traces, folder, devices, parent, labels)
     encoder = training.local_model.encoder
     exporter = exporter_lib.Exporter(
         encoder,
         exporting.with_all_opcodes(training.run.vocabulary, encoder),
         training.run.normalizer,
         training.run.sample,
+        training.local_model.objective.labelled,
     )
     has_trained = task.train(training, exporter.export, donor, log, started)
     if devices.team.is_chief and not has_trained:

@@ -75,14 +75,12 @@ class Summary:
 
     def amount(self) -> str:
         """Returns such as "1,200 decisions of 30 function(s)"."""
-        totals = self.totals
-        parts = {
-            "decisions": f"{totals['decisions']:,} decisions of {totals['functions']:,}",
-            "ranges": f"{totals['ranges']:,} live ranges of {totals['range_functions']:,}",
+        texts = {
+            "decisions": "{decisions:,} decisions of {functions:,} function(s)",
+            "ranges": "{ranges:,} live ranges of {range_functions:,} function(s)",
         }
-        return " and ".join(
-            f"{parts[k]} function(s)" for k in parts if k in self._kinds
-        )
+        kinds = self._kinds.split(" and ")
+        return " and ".join(texts[kind].format_map(self.totals) for kind in kinds)
 
     def modules(self) -> str:
         fates = ", ".join(f"{count:,} {fate}" for fate, count in self.fates.items())

@@ -7,6 +7,7 @@ is the command, and the size and time of each file that the compiler read.
 import contextlib
 import dataclasses
 import json
+import logging
 import os
 import pathlib
 import shutil
@@ -19,6 +20,7 @@ from compiler_opt.clang import arguments
 from compiler_opt.clang import module as module_lib
 from compiler_opt.collect import recording
 
+_log = logging.getLogger(__name__)
 _CHUNK_BYTES = 2**20
 
 
@@ -36,7 +38,9 @@ def folder_for(trace: pathlib.Path) -> Iterator[pathlib.Path]:
         yield folder
     except BaseException:
         _remove_work(folder)
-        if not any(folder.glob("*.json")):
+        if any(folder.glob("*.json")):
+            _log.info("The same command goes on from what is kept in %s.", folder)
+        else:
             shutil.rmtree(folder)
         raise
     shutil.rmtree(folder)

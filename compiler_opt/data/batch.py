@@ -54,6 +54,8 @@ class Batch(NamedTuple):
     decisions: tf.Tensor  # int32 []: how many of the B are not filler.
     # float32 [B, C] for each feature list that a head asks for; NaN where it has none.
     lists: dict[str, tf.Tensor]
+    # bool [B]: a row whose columns are live ranges. It has no state and no action.
+    of_ranges: tf.Tensor
 
     def unmasked(self) -> "Batch":
         """Returns the batch with the selected instructions as they were."""

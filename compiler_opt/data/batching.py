@@ -59,6 +59,7 @@ class Batcher:
                 name: self._per_decision(values, math.nan)
                 for name, values in group.lists.items()
             },
+            of_ranges=self._per_decision(group.of_ranges, False),
         )
 
     @property
@@ -107,7 +108,10 @@ class Batcher:
     ) -> tuple[batch_lib.Instructions, batch_lib.Selected]:
         tokens, inputs, keys, slots, which = self._columns(group, seed)
         vocabulary = self.vocabulary.opcodes
-        masked, selected = self.masking.mask_tokens(tokens, keys, vocabulary.size)
+        drawn = self.vocabulary.first_opcodes or len(vocabulary.names)
+        masked, selected = self.masking.mask_tokens(
+            tokens, keys, opcodes.FIRST_OPCODE + drawn
+        )
         masked = self.masking.hide_opcodes(tokens.with_values(masked), keys, vocabulary)
         masked_inputs = self.masking.hide_features(
             inputs, selected, self.normalizer.instructions

@@ -50,7 +50,7 @@ class Pipeline:
     """Gives the decisions of some functions in batches, each decision once a pass.
 
     Attributes:
-        decisions: How many a pass has.
+        decisions: How many a pass has. A row of live ranges counts as one.
         batch_size: How many a step has, on all the workers.
         entries: The functions, in the order of a pass that is not shuffled.
         threads: How many batches are made at once.
@@ -68,7 +68,7 @@ class Pipeline:
         lists: Sequence[str] = (),
     ) -> None:
         self.entries = shards.in_order(entries)
-        self.decisions = index.count_decisions(entries)
+        self.decisions = index.count_rows(entries)
         self.batch_size = min(batch_size, self.decisions)
         self.threads = min(workers.default_count(), _MOST_THREADS)
         self._buffer_size = min(settings.shuffle_buffer, self.decisions) * shuffle

@@ -6,7 +6,7 @@ import numpy as np
 
 from compiler_opt.base import archives, urls
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.schema import features, opcodes
+from compiler_opt.schema import features, function, opcodes
 from compiler_opt.trace import index
 
 FORMAT_VERSION = 1
@@ -25,8 +25,10 @@ def take(
     schema, numbering = vocabulary.schema, vocabulary.opcodes.numbering
     ours = [e for e in entries if not numbering.is_known_to_differ(e.numbering)]
     parts: dict[str, list[np.ndarray]] = {name: [] for name in schema.inputs}
-    for parsed in index.read((ours or entries)[:_FUNCTIONS]):
+    for stored in index.read((ours or entries)[:_FUNCTIONS]):
+        parsed = stored.in_rows()
         dense = parsed.padded(schema.max_instructions)
+        dense = function.with_context(dense, schema.instruction)
         steps = np.linspace(0, parsed.decisions - 1, _DECISIONS_A_FUNCTION, dtype=int)
         for name, dtype in schema.inputs.items():
             parts[name].append(dense[name][steps].astype(dtype))

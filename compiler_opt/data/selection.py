@@ -16,14 +16,20 @@ def choose_schema(
     entries: Sequence[index.Entry],
     settings: settings_lib.DataSettings,
     labels: Sequence[str] = (),
+    parent: features.Schema | None = None,
 ) -> features.Schema:
     """Returns the features that gin names, or else those that all entries share.
 
-    It warns of any other feature list, unless a head reads it as its `labels`.
+    It warns of any other feature list, unless a head reads it as its `labels`. The
+    context, which may be absent, is read if any entry or the `parent` run has it.
     """
     contents = {entry.contents for entry in entries}
+    inherited = dict(parent.instruction) if parent else {}
+    offered = {name for c in contents for name in c.instruction} | inherited.keys()
+    context = offered & set(features.CONTEXT)
     if settings.instruction_features is None:
-        instruction = _shared(entries, lambda c: c.instruction)
+        shared = _shared(entries, lambda c: c.instruction - context)
+        instruction = sorted({*shared, *context})
     else:
         named = set(map(features.canonical_name, settings.instruction_features))
         checks.require(
@@ -33,10 +39,16 @@ def choose_schema(
             "a list of use_def_* features other than use_def_density",
         )
         instruction = sorted(named - {features.OPCODE})
-    if settings.state_features is None:
-        state = _shared(entries, lambda c: c.state & set(features.STATE))
+        if absent := sorted(named & set(features.CONTEXT) - context):
+            raise errors.UserError(
+                f"data.instruction_features names {absent[0]}, which only live ranges "
+                "have. Use a trace from generate_default_trace --ranges."
+            )
+    decided = [entry for entry in entries if entry.decisions]
+    if settings.state_features is None or not decided:
+        state = _shared(decided, lambda c: c.state & set(features.STATE))
         others = {name for c in contents for name in c.state | c.unread}
-        known = {*features.STATE, features.REGISTER, features.OUTCOME, *labels}
+        known = {*features.STATE, *features.OF_COLUMNS, *labels}
         if ignored := sorted(others - known):
             _log.warning(
                 "ignoring %s: neither use_def_* features nor LLVM's state features. "
@@ -45,13 +57,14 @@ def choose_schema(
             )
     else:
         state = sorted(set(settings.state_features))
-    if not state:
+    if decided and not state:
         raise errors.UserError(
-            f"{entries[0].place.path} and the other training traces leave no state "
+            f"{decided[0].place.path} and the other training traces leave no state "
             "feature to predict. Use traces with LLVM's state features, or name "
             "some in data.state_features."
         )
     floats = {name for c in contents for name in c.floats}
+    floats |= {name for name in context if inherited.get(name) == "float32"}
     schema = features.Schema(
         columns=entries[0].contents.columns,
         max_instructions=settings.max_instructions,
@@ -66,8 +79,9 @@ def _shared(
     entries: Sequence[index.Entry], names_in: Callable[[index.Contents], frozenset[str]]
 ) -> list[str]:
     sets = [names_in(contents) for contents in {entry.contents for entry in entries}]
-    shared = frozenset.intersection(*sets)
-    if rest := frozenset.union(*sets) - shared:
+    every = frozenset().union(*sets)
+    shared = every.intersection(*sets)
+    if rest := every - shared:
         lacking = next(e for e in entries if not rest <= names_in(e.contents))
         _log.warning(
             "ignoring %s: not in every training trace (see %s).",
@@ -86,8 +100,8 @@ def check_schema(entries: Iterable[index.Entry], schema: features.Schema) -> Non
                 f"{entry.place}: its decisions have {contents.columns} columns, and "
                 f"this run's have {schema.columns}. Use traces of one column count."
             )
-        missing = set(schema.state) - contents.state
-        missing |= set(schema.instruction) - contents.instruction
+        missing = set(schema.state if entry.decisions else ()) - contents.state
+        missing |= set(schema.instruction) - {*contents.instruction, *features.CONTEXT}
         if missing:
             raise errors.UserError(
                 f"{entry.place}: it lacks {', '.join(sorted(missing))}, which this run "
@@ -96,19 +110,31 @@ def check_schema(entries: Iterable[index.Entry], schema: features.Schema) -> Non
             )
 
 
-def choose_numbering(entries: Sequence[index.Entry]) -> opcodes.Numbering:
-    """Returns the numbering of the compiler that made the most decisions."""
+def choose_numbering(
+    entries: Sequence[index.Entry], parent: opcodes.Numbering | None = None
+) -> opcodes.Numbering:
+    """Returns the numbering of the compiler that made the most decisions.
+
+    That of a warm start's `parent` fills it in, unless it is of another compiler.
+    """
     numberings = {id(entry.numbering): entry.numbering for entry in entries}
     decisions: collections.Counter[int] = collections.Counter()
     for entry in entries:
-        decisions[id(entry.numbering)] += entry.decisions
+        decisions[id(entry.numbering)] += entry.rows
 
     def claim(numbering: opcodes.Numbering) -> tuple[object, ...]:
         # A trace that says nothing of its compiler is read in another's numbering.
         identified = bool(numbering.names or numbering.llvm_version)
         return identified, decisions[id(numbering)], numbering.compiler
 
-    return max(numberings.values(), key=claim)
+    own = max(numberings.values(), key=claim)
+    if not parent or parent.is_known_to_differ(own):
+        return own
+    return opcodes.Numbering(
+        target=own.target or parent.target,
+        llvm_version=own.llvm_version or parent.llvm_version,
+        names=parent.names | own.names,
+    )
 
 
 def _warn_of_other_targets(
@@ -123,8 +149,8 @@ def _warn_of_other_targets(
             "targets are mixed: %s of %s decisions, such as those in %s, are for %s, "
             "and the encoder and its exports are for %s alone. Few opcodes carry over "
             "between targets, so use a run for each.",
-            f"{index.count_decisions(those):,}",
-            f"{index.count_decisions(entries):,}",
+            f"{index.count_rows(those):,}",
+            f"{index.count_rows(entries):,}",
             those[0].place.path,
             target,
             numbering.target,

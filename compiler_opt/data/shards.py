@@ -55,8 +55,8 @@ class Shards:
         folder = caching.path_for(self.cache_dir, "shards", key)
         with caching.working_on(folder):
             if folder.exists() and self._is_whole(folder):
-                decisions = f"{index.count_decisions(self.entries):,}"
-                _log.info("Reusing %s decisions in %s.", decisions, self.cache_dir)
+                amount = index.amount(self.entries)
+                _log.info("Reusing %s in %s.", amount, self.cache_dir)
             else:
                 with files.replacing(folder) as temporary:
                     temporary.mkdir()
@@ -67,7 +67,7 @@ class Shards:
         return [folder / f"{number:04d}.tfrecord" for number in range(self.count)]
 
     def _streaks(self, entry: index.Entry) -> int:
-        return math.ceil(entry.decisions / self.format.length)
+        return math.ceil(entry.rows / self.format.length)
 
     def _is_whole(self, folder: pathlib.Path) -> bool:
         found = sum(

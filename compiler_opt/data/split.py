@@ -6,22 +6,16 @@ Neighbouring decisions are near-copies, so a split of decisions would leak.
 import collections
 import dataclasses
 import logging
-import pathlib
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from compiler_opt.base import hashing
-from compiler_opt.trace import index, index_cache
+from compiler_opt.trace import index, reading
 
 _log = logging.getLogger(__name__)
 _T = TypeVar("_T")
-_GROUPS: dict[str, Callable[[index.Entry], Hashable]] = {
-    "project": lambda entry: entry.project,
-    "module": lambda entry: source_of(entry.project, entry.module),
-    # By content, so that copies of a function stay on one side.
-    "function": lambda entry: entry.fingerprint,
-}
+_Groups = Mapping[str, Callable[[_T], Hashable]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,17 +34,20 @@ class Traces:
     skip_bad_records: bool = False
 
 
-def of_traces(
+def of_entries(
     entries: Sequence[index.Entry],
-    traces: Traces,
+    validation: Sequence[index.Entry],
     fraction: float,
-    cache_dir: pathlib.Path | None = None,
+    labels: Mapping[reading.Place, int] = {},
 ) -> Split:
-    if not traces.validation:
+    """Holds out a part of `entries`, unless there is `validation`.
+
+    `labels` counts the user's labels in some records. Validation gets some of them.
+    """
+    if fraction and labels and not any(entry.place in labels for entry in validation):
+        return _with_labels(entries, validation, fraction, labels)
+    if not validation:
         return hold_out(entries, fraction)
-    validation = index_cache.build(
-        traces.validation, traces.skip_bad_records, cache_dir
-    )
     trained_on = {entry.fingerprint for entry in entries}
     if shared := [entry for entry in validation if entry.fingerprint in trained_on]:
         _log.warning(
@@ -61,6 +58,47 @@ def of_traces(
             shared[0].place,
         )
     return Split(entries, validation, "from --eval_trace")
+
+
+def _with_labels(
+    entries: Sequence[index.Entry],
+    validation: Sequence[index.Entry],
+    fraction: float,
+    labels: Mapping[reading.Place, int],
+) -> Split:
+    """Labels are few, so twice the fraction of them is held out."""
+    labelled, groups = [e for e in entries if e.place in labels], _groups(entries)
+    unit, chosen, count = _division(
+        labelled, min(2 * fraction, 0.5), lambda entry: labels[entry.place], groups
+    )
+    group_of = groups[unit or "function"]
+    touched = set(map(group_of, labelled))
+    rest = [entry for entry in entries if group_of(entry) not in touched]
+    # Where most of the code has labels, what is held out with them is enough.
+    if not validation and 2 * index.count_rows(rest) > index.count_rows(entries):
+        others = hold_out(rest, fraction)
+    else:
+        others = of_entries(rest, validation, fraction=0)
+    held_out = {id(entry) for entry in others.validation}
+    held_out |= {id(entry) for entry in entries if group_of(entry) in chosen}
+    parts = [f"{len(chosen)} of {count} {unit}s with labels held out"] * bool(chosen)
+    parts += [others.description] * bool(others.validation)
+    return Split(
+        [entry for entry in entries if id(entry) not in held_out],
+        [*(entry for entry in entries if id(entry) in held_out), *validation],
+        "; ".join(parts) or "a single function has labels",
+    )
+
+
+def _groups(entries: Sequence[index.Entry]) -> _Groups[index.Entry]:
+    # A function's decisions stay on the side of its live ranges.
+    ranges = {(e.project, e.module, e.name): e.fingerprint for e in entries if e.ranges}
+    return {
+        "project": lambda entry: entry.project,
+        "module": lambda entry: source_of(entry.project, entry.module),
+        # By content, so that copies of a function stay on one side.
+        "function": lambda e: ranges.get((e.project, e.module, e.name), e.fingerprint),
+    }
 
 
 def source_of(project: str, module: str) -> tuple[str, str]:
@@ -76,7 +114,7 @@ def hold_out(entries: Sequence[index.Entry], fraction: float) -> Split:
     if not fraction:
         return Split(entries, [], "data.validation_fraction is 0")
     kept, held_out, description = divide(
-        entries, fraction, lambda entry: entry.decisions, _GROUPS
+        entries, fraction, lambda entry: entry.rows, _groups(entries)
     )
     return Split(kept, held_out, description or "the trace has a single function")
 
@@ -85,12 +123,33 @@ def divide(
     items: Sequence[_T],
     fraction: float,
     size_of: Callable[[_T], int],
-    groups: Mapping[str, Callable[[_T], Hashable]],
+    groups: _Groups[_T],
 ) -> tuple[Sequence[_T], Sequence[_T], str]:
     """Returns what is kept, what is held out, and in what units, if any will do.
 
     `groups` go from the largest unit to the smallest, which is taken at any size.
     """
+    unit, chosen, count = _division(items, fraction, size_of, groups)
+    if not chosen:
+        return items, [], ""
+    description = f"{len(chosen)} of {count} {unit}s held out"
+    if unit == "project":
+        names = sorted(str(group) or "(unnamed)" for group in chosen)
+        description += ": " + ", ".join(names)
+    return (
+        [item for item in items if groups[unit](item) not in chosen],
+        [item for item in items if groups[unit](item) in chosen],
+        description,
+    )
+
+
+def _division(
+    items: Sequence[_T],
+    fraction: float,
+    size_of: Callable[[_T], int],
+    groups: _Groups[_T],
+) -> tuple[str, set[Hashable], int]:
+    """Returns the unit, the groups of it to hold out, and how many there are in all."""
     target = fraction * sum(map(size_of, items))
     for unit, group_of in groups.items() if fraction else ():
         sizes: collections.Counter[Hashable] = collections.Counter()
@@ -101,16 +160,8 @@ def divide(
         chosen = _choose(sizes, target)
         size = sum(sizes[group] for group in chosen)
         if unit == list(groups)[-1] or target / 2 <= size <= target * 2:
-            description = f"{len(chosen)} of {len(sizes)} {unit}s held out"
-            if unit == "project":
-                names = sorted(str(group) or "(unnamed)" for group in chosen)
-                description += ": " + ", ".join(names)
-            return (
-                [item for item in items if group_of(item) not in chosen],
-                [item for item in items if group_of(item) in chosen],
-                description,
-            )
-    return items, [], ""
+            return unit, chosen, len(sizes)
+    return "", set(), 0
 
 
 def _choose(sizes: dict[Hashable, int], target: float) -> set[Hashable]:

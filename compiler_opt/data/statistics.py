@@ -110,9 +110,10 @@ class Statistics:
         schema: features.Schema,
         cache_dir: pathlib.Path | None = None,
         lists: Sequence[str] = (),
+        parent: opcodes_lib.Numbering | None = None,
     ) -> None:
         self.schema = schema
-        self.numbering = numbering = selection.choose_numbering(entries)
+        self.numbering = numbering = selection.choose_numbering(entries, parent)
         count = functools.partial(_count, entries, schema, numbering, lists)
         if cache_dir:
             opcode_names = sorted(numbering.names.items())
@@ -157,13 +158,13 @@ def _count(
     )
     moments = np.zeros(3, np.int64)  # Of the instructions in a decision.
     for _, whole in index.read_showing("counting", entries):
-        parsed = whole.truncated(schema.max_instructions)
-        for name in schema.state:
+        parsed = whole.in_rows().truncated(schema.max_instructions)
+        for name in () if parsed.ranges else schema.state:
             histograms[name].add(parsed.state[name][parsed.legal])
         for name in labels.keys() & parsed.state.keys():
             labels[name][0].add(parsed.state[name][parsed.legal])
             labels[name][1].add(parsed.state[name][:, 0])
-        read = {name: parsed.instructions[name] for name in schema.instruction}
+        read = {n: v for n, v in parsed.instructions.items() if n in schema.instruction}
         for name, values in read.items():
             histograms[name].add(values)
 

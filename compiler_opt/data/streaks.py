@@ -25,6 +25,7 @@ _BODY = {
     "key": tf.int64,  # [T]: masks follow from it.
     "columns": tf.int32,  # [T, C]: an index into `lengths`.
     "least_frequent": tf.int32,  # [T].
+    "of_ranges": tf.uint8,  # [T].
     "lists": tf.float32,  # [T, lists, C].
     "successors": tf.int32,  # [T, C]: each column's place in the later decision.
     "lengths": tf.int32,  # [U].
@@ -66,6 +67,7 @@ class Decisions(NamedTuple):
     next: Labels
     least_frequent: tf.Tensor  # int32 [B].
     lists: dict[str, tf.Tensor]  # float32 [B, C] each.
+    of_ranges: tf.Tensor  # bool [B].
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,17 +96,21 @@ class Format:
         self, parsed: function.Function, fingerprint: int, workers: np.ndarray, own: int
     ) -> list[bytes]:
         """Returns a function's records, given each streak's worker, and this one."""
-        schema, total = self.vocabulary.schema, parsed.decisions
-        parsed = parsed.truncated(schema.max_instructions)
+        schema = self.vocabulary.schema
+        parsed = parsed.in_rows().truncated(schema.max_instructions)
+        total = parsed.decisions
         words = self._words(parsed)
         sizes = parsed.counts * words.shape[1] * words.itemsize
         data, ends = words.tobytes(), sizes.cumsum().reshape(sizes.shape)
-        state = np.stack([parsed.state[name] for name in schema.state], axis=2)
+        state = np.zeros((*parsed.legal.shape, len(schema.state)), np.float32)
+        for i, name in enumerate(() if parsed.ranges else schema.state):
+            state[:, :, i] = parsed.state[name]
         lists = np.full((total, len(self.lists), parsed.columns), np.nan, np.float32)
         for i, name in enumerate(self.lists):
             lists[:, i] = parsed.state.get(name, np.nan)
         least_frequent = _least_frequent(parsed)
-        registers = parsed.state.get(features.REGISTER) if self.aligns else None
+        aligns = self.aligns and not parsed.ranges
+        registers = parsed.state.get(features.REGISTER) if aligns else None
         later = successors(parsed.legal, registers, self.shift)
 
         def body(steps: np.ndarray) -> bytes:
@@ -124,6 +130,7 @@ class Format:
                 "key": fingerprint ^ keyed,
                 "columns": columns,
                 "least_frequent": least_frequent[steps],
+                "of_ranges": np.full(steps.size, bool(parsed.ranges)),
                 "lists": lists[steps],
                 "successors": later[steps],
                 "lengths": lengths,
@@ -150,8 +157,9 @@ class Format:
         numbers = parsed.instructions[features.OPCODE]
         words = np.empty((numbers.size, 1 + len(names)), np.int32)
         words[:, 0] = self.vocabulary.opcodes.tokenize(numbers, parsed.numbering)
+        instructions = function.with_context(parsed.instructions, names)
         for channel, name in enumerate(names, start=1):
-            words.view(np.float32)[:, channel] = parsed.instructions[name]
+            words.view(np.float32)[:, channel] = instructions[name]
         return words
 
     def rows(self, records: tf.Tensor) -> DecisionRows:
@@ -212,6 +220,7 @@ class Format:
         words = tf.reshape(flat["instructions"], [-1, 1 + len(schema.instruction)])
         shape = [tf.size(flat["key"]), len(self.lists), schema.columns]
         lists = tf.gather(tf.reshape(flat["lists"], shape), own)
+        rows_of_state = -1 if schema.state else tf.size(legal)  # Any empty ones.
         return Decisions(
             key=tf.gather(flat["key"], own),
             columns=tf.gather_nd(
@@ -223,11 +232,12 @@ class Format:
                 words[:, 0], tf.cast(flat["lengths"], tf.int64), validate=False
             ),
             features=tf.bitcast(words[:, 1:], tf.float32),
-            state=tf.reshape(flat["state"], [-1, len(schema.state)]),
+            state=tf.reshape(flat["state"], [rows_of_state, len(schema.state)]),
             current=current,
             next=labels(ahead, has_next, own_rows("successors")),
             least_frequent=tf.gather(flat["least_frequent"], own),
             lists={name: lists[:, i] for i, name in enumerate(self.lists)},
+            of_ranges=tf.gather(flat["of_ranges"], own) > 0,
         )
 
 

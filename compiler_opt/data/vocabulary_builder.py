@@ -35,7 +35,12 @@ class VocabularyBuilder:
                 "a folder of .buckets files",
             )
 
-    def build(self, statistics: statistics_lib.Statistics) -> vocabulary.Vocabulary:
+    def build(
+        self,
+        statistics: statistics_lib.Statistics,
+        parent: vocabulary.Vocabulary | None = None,
+    ) -> vocabulary.Vocabulary:
+        """A warm start keeps all that its `parent` had, and adds what is new."""
         histograms = statistics.histograms
         quantiles = {n: h.quantiles(self.num_buckets) for n, h in histograms.items()}
         flags = frozenset(
@@ -43,31 +48,58 @@ class VocabularyBuilder:
             for name in statistics.schema.instruction
             if np.isin(histograms[name].counts()[0], (0, 1)).all()
         )
+        kept: tuple[str, ...] = ()
+        if parent:
+            shared = quantiles.keys() & parent.quantiles.keys()
+            quantiles |= {name: parent.quantiles[name] for name in shared}
+            flags = flags - shared | parent.flags & shared
+            kept = _inherited(parent.opcodes, statistics.numbering)
         names = None
         if self.directory is not None:
             folder = files.any_path(self.directory)
             quantiles |= _supplied_quantiles(folder, sorted(set(quantiles) - flags))
             if (folder / vocabulary.DESCRIPTION).exists():
                 names = vocabulary.load(folder).opcodes.names
+        names = names or self._opcode_names(statistics, kept)
+        first = 0
+        if parent:
+            first = parent.first_opcodes or len(kept)
+            first = first if kept and names[: len(kept)] == kept else len(names)
         return vocabulary.Vocabulary(
             schema=statistics.schema,
-            opcodes=opcodes.OpcodeVocabulary(
-                names or self._opcode_names(statistics), statistics.numbering
-            ),
+            opcodes=opcodes.OpcodeVocabulary(names, statistics.numbering),
             quantiles=quantiles,
             flags=flags,
+            first_opcodes=min(first, len(names)),
         )
 
-    def _opcode_names(self, statistics: statistics_lib.Statistics) -> tuple[str, ...]:
-        """Returns the opcodes that are common enough, commonest first."""
+    def _opcode_names(
+        self, statistics: statistics_lib.Statistics, kept: tuple[str, ...]
+    ) -> tuple[str, ...]:
+        """Adds the opcodes that are common enough to `kept`, commonest first."""
         counts = {name: int(row.sum()) for name, row in statistics.opcodes.items()}
         common = [name for name in counts if counts[name] >= self.min_opcode_count]
-        if not common:
+        if not common and not kept:
             raise errors.UserError(
                 f"vocabulary.min_opcode_count is {self.min_opcode_count}, and no "
                 f"opcode occurs more than {max(counts.values())} times. Lower it."
             )
-        return tuple(sorted(common, key=lambda name: (-counts[name], name)))
+        known = set(kept)  # A parent without names knows an opcode by its number.
+        known |= {
+            name for n, name in statistics.numbering.names.items() if f"#{n}" in known
+        }
+        new = sorted(set(common) - known, key=lambda name: (-counts[name], name))
+        return (*kept, *new)
+
+
+def _inherited(
+    parent: opcodes.OpcodeVocabulary, numbering: opcodes.Numbering
+) -> tuple[str, ...]:
+    """Returns the parent's opcodes that mean something in the new run's numbering."""
+    if parent.numbering.is_for_another_target(numbering):
+        return ()
+    keeps_numbers = not parent.numbering.is_known_to_differ(numbering)
+    return tuple(name for name in parent.names if keeps_numbers or name[0] != "#")
 
 
 def _has_buckets(folder: urls.Path) -> bool:

@@ -18,24 +18,30 @@ _LLVM_TYPES = {"float32": "float", "int64": "int64_t"}
 
 @contextlib.contextmanager
 def staging(destinations: Sequence[urls.Path]) -> Iterator[pathlib.Path]:
-    """Yields a name for a folder, which is then copied to each destination.
+    """Is `making`, and then copies the folder to each destination."""
+    with making(destinations[0]) as folder:
+        yield folder
+        for destination in destinations:
+            files.copy_folder(folder, destination)
+
+
+@contextlib.contextmanager
+def making(destination: urls.Path) -> Iterator[pathlib.Path]:
+    """Yields a name for a temporary folder, in which to make an export.
 
     What runs meanwhile runs on the CPU. A GPU may round a product's operands to
     TF32, which is too coarse for a reference that LiteRT is compared with.
     """
     # TensorFlow reads a SavedModel's path as a glob, so a "[" would defeat it.
     with files.scratch() as scratch, native_logs.silenced(), tf.device("/CPU:0"):
-        folder = scratch / "export"
         try:
-            yield folder
+            yield scratch / "export"
         except (OSError, tf.errors.OpError) as error:
             cause = str(error).partition("\n")[0][-200:]
             raise errors.UserError(
-                f"cannot make {destinations[0]} in {scratch}: {cause}. Check the "
+                f"cannot make {destination} in {scratch}: {cause}. Check the "
                 "free space there, or set TMPDIR."
             ) from error
-        for destination in destinations:
-            files.copy_folder(folder, destination)
 
 
 def load_saved_model(folder: pathlib.Path) -> Any:
@@ -46,6 +52,19 @@ def load_saved_model(folder: pathlib.Path) -> Any:
             return tf.saved_model.load(shutil.copytree(folder, f"{scratch}/model"))
         except Exception:  # Protobuf, TensorFlow and Python each have theirs.
             return None
+
+
+def saved_model_of(folder: pathlib.Path) -> Any:
+    if (loaded := load_saved_model(folder)) is None:
+        raise damaged(folder)
+    return loaded
+
+
+def damaged(folder: pathlib.Path) -> errors.UserError:
+    return errors.UserError(
+        f"the SavedModel in {folder} is damaged or missing. Restore it from a copy, or "
+        "make it again with export_encoder."
+    )
 
 
 def convert(

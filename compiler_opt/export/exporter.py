@@ -1,9 +1,11 @@
 """Writes the encoder's files. docs/exports.md describes them."""
 
+import dataclasses
 import functools
 import pathlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from compiler_opt import __version__
@@ -11,9 +13,10 @@ from compiler_opt.base import errors, files, urls
 from compiler_opt.data import normalization
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.export import converting, llvm_rules, parity, serving
+from compiler_opt.export import converting, llvm_rules, origin, parity, serving
 from compiler_opt.formats import export_files
 from compiler_opt.model import encoder as encoder_lib
+from compiler_opt.model import label_heads
 from compiler_opt.runtime import tflite
 
 _MODELS = (export_files.MODEL, export_files.COLUMNS_MODEL)
@@ -21,8 +24,8 @@ _MODELS = (export_files.MODEL, export_files.COLUMNS_MODEL)
 
 def is_whole(folder: pathlib.Path) -> bool:
     try:
-        export_files.find(folder)
-        for name in _MODELS:
+        has_labels = bool(export_files.find(folder).labels)
+        for name in (*_MODELS, *[export_files.LABELS_MODEL] * has_labels):
             tflite.read(folder / name)
         files.read_json(folder / export_files.OUTPUT_SPEC, "")
     except errors.UserError:
@@ -39,11 +42,14 @@ class Exporter:
         vocabulary: vocabulary_lib.Vocabulary,
         normalizer: normalization.Normalizer,
         sample: sample_lib.Sample,
+        heads: Mapping[str, label_heads.LabelHead] = {},
     ) -> None:
         """Every export is compared with Keras on the decisions of `sample`."""
         self._encoder = encoder
         self._vocabulary = vocabulary
-        self._serving = serving.Serving(encoder, vocabulary, normalizer)
+        self._heads = heads
+        self._origin = origin.encode(vocabulary, sample)
+        self._serving = serving.Serving(encoder, vocabulary, normalizer, heads)
         self._parity = parity.Check(sample, vocabulary, normalizer)
 
     def export(
@@ -52,6 +58,7 @@ class Exporter:
         epoch: int,
         step: int,
         quantize: bool = False,
+        onnx: bool = False,
     ) -> None:
         """Makes copies of one export, which appear only if it passes every check."""
         with converting.staging(destinations) as folder:
@@ -59,14 +66,37 @@ class Exporter:
                 self._serving.module, str(folder), self._serving.signatures
             )
             convert_encoder(folder)
+            if self._heads:
+                name = export_files.LABELS_MODEL
+                converting.convert(folder, serving.LABELS_SIGNATURE, name)
+            (folder / export_files.ORIGIN).write_bytes(self._origin)
             details: dict[str, object] = {
                 "epoch": epoch,
                 "step": step,
                 "difference_from_keras": self._check(folder, destinations[0]),
             }
+            if onnx:
+                details |= self._add_onnx(folder, destinations[0])
             if quantize:
                 details |= self._quantize(folder, destinations[0])
             files.write_json(folder / export_files.METADATA, self._metadata | details)
+
+    def _add_onnx(
+        self, folder: pathlib.Path, destination: urls.Path
+    ) -> dict[str, object]:
+        from compiler_opt.export import onnx_files  # Its packages are an extra.
+
+        path = folder / export_files.ONNX_MODEL
+        onnx_files.write(self._serving.signatures[serving.COLUMNS_SIGNATURE], path)
+        difference = self._parity.largest_difference(
+            self._encoder, onnx_files.runner(path)
+        )
+        if not difference <= parity.TOLERANCE:
+            raise errors.UserError(
+                f"{destination} was not written: onnxruntime and Keras differ by "
+                f"{difference:.2g}. Use the versions in requirements-dev.txt."
+            )
+        return {"onnx_difference_from_keras": difference}
 
     def _quantize(
         self, folder: pathlib.Path, destination: urls.Path
@@ -97,8 +127,12 @@ class Exporter:
     ) -> float:
         """Returns how far the files are from Keras."""
         faults = llvm_rules.violations(folder)
-        models = (tflite.Model(folder / n) for n in _MODELS)
-        difference = self._parity.largest_difference(self._encoder, *models)
+        whole, columns = (tflite.Model(folder / name) for name in _MODELS)
+        difference = self._parity.largest_difference(self._encoder, columns, whole)
+        if self._heads:
+            labels = tflite.Model(folder / export_files.LABELS_MODEL)
+            of_labels = self._parity.of_labels(self._encoder, self._heads, labels)
+            difference = float(np.max([difference, of_labels]))
         if not difference <= tolerance:
             faults.append(f"LiteRT and Keras differ by {difference:.2g}")
         if faults:
@@ -128,6 +162,7 @@ class Exporter:
             "spelled_opcode_numbers": {
                 numbering.name(n): n for n in readable if n not in known
             },
+            "labels": [dataclasses.asdict(head.label) for head in self._heads.values()],
         }
 
 

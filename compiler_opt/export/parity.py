@@ -1,4 +1,6 @@
-"""Compares exported files, run by LiteRT, with the Keras encoder."""
+"""Compares exported files, run by their own runtimes, with the Keras encoder."""
+
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -7,11 +9,12 @@ from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.formats import export_files
 from compiler_opt.model import encoder as encoder_lib
-from compiler_opt.model import layouts
-from compiler_opt.runtime import tflite
+from compiler_opt.model import label_heads, layouts
 from compiler_opt.schema import features, opcodes
 
 TOLERANCE = 1e-4
+
+Runner = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]
 
 _OUT_OF_RANGE = (-1, -(2**63), opcodes.NUMBER_LIMIT, 2**32 + 1, 2**63 - 1)
 
@@ -35,14 +38,15 @@ class Check:
             values[-1, :, 0] = np.resize(extremes, values.shape[1])
 
     def largest_difference(
-        self, encoder: encoder_lib.Encoder, model: tflite.Model, columns: tflite.Model
+        self, encoder: encoder_lib.Encoder, columns: Runner, whole: Runner | None = None
     ) -> float:
         """Returns how far either file is from Keras; NaN if any output is."""
         differences = []
         for i, expected in enumerate(self._expected(encoder)):
             decision = {name: values[i] for name, values in self._inputs.items()}
-            whole = model({name: values[None] for name, values in decision.items()})
-            differences.append(whole[export_files.OUTPUT][0] - expected)
+            if whole:
+                outputs = whole({name: v[None] for name, v in decision.items()})
+                differences.append(outputs[export_files.OUTPUT][0] - expected)
 
             present = decision[features.OPCODE] != features.PADDING_OPCODE
             if (rows := present.any(axis=1)).any():
@@ -50,6 +54,24 @@ class Check:
                 part = columns({n: v[rows, :length] for n, v in decision.items()})
                 differences.append(part[export_files.OUTPUT] - expected[rows])
         return float(np.abs(np.concatenate(differences)).max())
+
+    def of_labels(
+        self,
+        encoder: encoder_lib.Encoder,
+        heads: Mapping[str, label_heads.LabelHead],
+        model: Runner,
+    ) -> float:
+        """The same for the heads of labels. A number's is a share of its size."""
+        encodings = self._expected(encoder).reshape(-1, encoder.encoding_size)
+        sizes = np.arange(len(encodings), dtype=np.float32)
+        outputs = model({export_files.OUTPUT: encodings, "ranges": sizes})
+        differences = []
+        for name, head in heads.items():
+            expected = head.answer(encodings, sizes).numpy()
+            differences.append(
+                np.abs(outputs[name] - expected).max() / np.abs(expected).max()
+            )
+        return float(np.max(differences))
 
     def largest_value(self, encoder: encoder_lib.Encoder) -> float:
         return float(np.abs(self._expected(encoder)).max())

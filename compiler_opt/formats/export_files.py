@@ -5,7 +5,7 @@ import functools
 import os
 import pathlib
 
-from compiler_opt.base import errors, files
+from compiler_opt.base import errors, files, urls
 from compiler_opt.formats import pretrained
 from compiler_opt.runs import folders
 from compiler_opt.schema import labels as labels_lib
@@ -61,6 +61,31 @@ def owns(path: pathlib.Path) -> bool:
     """Tells whether the path is a part of an export, or of a policy and its encoder."""
     marks = (path.parent / name for name in (MODEL, OUTPUT_SPEC))
     return path.name in (*PARTS, "encoder") and all(map(os.path.isfile, marks))
+
+
+def check_replaceable(folder: pathlib.Path) -> None:
+    """Fails unless the folder is new, empty, or an export that is no part of a run."""
+    files.check_writable(folder)
+    kinds = folders.RunFolder, folders.PolicyFolder
+    for part in (folder, *folder.parents):
+        if owns(part) or any(kind(part.parent).owns(part) for kind in kinds):
+            raise errors.UserError(
+                f"{folder} belongs to {part.parent}, and is never replaced. Name a new "
+                "folder."
+            )
+    held = {path.name for path in urls.children(folder)}
+    if folder.is_file() or (held and (held - set(PARTS) or COLUMNS_MODEL not in held)):
+        raise errors.UserError(
+            f"{folder} is neither empty nor an exported encoder. Name a new folder."
+        )
+
+
+def replace(made: pathlib.Path, folder: pathlib.Path) -> None:
+    """Copies an export into a folder, where no part of an earlier one then stays."""
+    for name in (LABELS_MODEL, ONNX_MODEL, ORIGIN):
+        if not (made / name).exists():
+            (folder / name).unlink(missing_ok=True)
+    files.copy_into(made, folder)
 
 
 def named(text: str, target: pretrained.Target = str) -> Export:

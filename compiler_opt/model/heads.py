@@ -221,7 +221,11 @@ class _State(ValueHead):
         return self._new_layer(len(self.mean))
 
     def targets(self, batch: batch_lib.Batch) -> tf.Tensor:
-        return self.columns(batch).state
+        if self.looks_ahead:
+            return batch.next.state
+        rows = batch.current.slots // batch.current.legal.shape[1]
+        of_ranges = tf.gather(tf.pad(batch.of_ranges, [[0, 1]]), rows)
+        return tf.where(of_ranges[:, None], np.nan, batch.current.state)
 
 
 class _Action(ChoiceHead):

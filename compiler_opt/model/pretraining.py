@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import difflib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gin
@@ -14,14 +14,24 @@ import tensorflow as tf
 from compiler_opt.base import checks, errors
 from compiler_opt.data import baselines as baselines_lib
 from compiler_opt.data import batch as batch_lib
+from compiler_opt.data import labelled as labelled_lib
 from compiler_opt.data import normalization
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.model import column_head, encoder, layouts, loss_functions, losses
+from compiler_opt.model import (
+    column_head,
+    encoder,
+    label_heads,
+    layouts,
+    loss_functions,
+    losses,
+)
 from compiler_opt.model import heads as heads_lib
+from compiler_opt.schema import labels as labels_lib
 from compiler_opt.schema import opcodes
 
 # What each head that is on predicted, by its name.
 Predictions = dict[str, tf.Tensor]
+AnyHead = heads_lib.Head | label_heads.LabelHead
 
 
 @gin.configurable("model")
@@ -60,30 +70,40 @@ class Objective:
         on: Those whose weight is above 0.
         lists: The trace's further feature lists that these read.
         loss_names: The function that made each one's loss.
+        labelled: The heads of the user's labels, which are always on.
+        trained: Those, and the others that are on.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, labels: Sequence[labels_lib.Label] = ()) -> None:
         self.heads = {name: _new_head(name, new) for name, new in _factories().items()}
+        self.labelled = {label.head: label_heads.LabelHead(label) for label in labels}
+        every: dict[str, AnyHead] = {**self.heads, **self.labelled}
         weights, chosen = _loss_weights(), _losses()
         for group, names in (("loss_weights", weights), ("losses", chosen)):
-            for name in names.keys() - self.heads.keys():
-                close = difflib.get_close_matches(name, self.heads, n=1)
+            for name in names.keys() - every.keys():
+                close = difflib.get_close_matches(name, every, n=1)
                 remedy = "Add it to model.heads."
                 if close:
                     remedy = f"Did you mean {group}.{close[0]}?"
                 raise errors.UserError(f"{group}.{name} names no head. {remedy}")
         self.terms, self.loss_names = {}, {}
-        for name, head in self.heads.items():
-            checks.number(f"loss_weights.{name}", weight := weights.get(name, 1.0))
+        for name, head in every.items():
+            check = checks.positive if name in self.labelled else checks.number
+            check(f"loss_weights.{name}", weight := weights.get(name, 1.0))
             self.terms[name] = losses.Term(weight, head.predicts_values)
             self.loss_names[name] = chosen.get(name, head.default_loss)
             head.loss = _new_loss(head, self.loss_names[name])
         if not self.terms["reward"].weight:  # Its metrics would all be null.
             del self.heads["reward"], self.terms["reward"]
         self.on = {n: head for n, head in self.heads.items() if self.terms[n].weight}
-        if not self.on:
+        if not self.on and not labels:
             raise errors.UserError("all the loss_weights are 0. Set one above 0.")
+        self.trained = {name: every[name] for name in (*self.on, *self.labelled)}
         self.lists = sorted({name for head in self.on.values() for name in head.lists})
+
+
+def with_head_names(labels: Sequence[labels_lib.Label]) -> tuple[labels_lib.Label, ...]:
+    return label_heads.named(labels, {*_factories(), "encoder"})
 
 
 def _factories() -> dict[str, Callable[[str], heads_lib.Head]]:
@@ -116,7 +136,7 @@ def _trying_head(name: str, kind: object) -> Iterator[None]:
         yield
 
 
-def _new_loss(head: heads_lib.Head, factory: Any) -> loss_functions.Loss:
+def _new_loss(head: AnyHead, factory: Any) -> loss_functions.Loss:
     name = f"losses.{head.name}"
     example = "@huber" if head.predicts_values else "@cross_entropy"
     checks.function(name, factory, 0, example)
@@ -135,10 +155,12 @@ class PretrainingModel(keras.Model):
         vocabulary: vocabulary_lib.Vocabulary,
         normalizer: normalization.Normalizer,
         baselines: baselines_lib.Baselines,
+        labels: Sequence[labels_lib.Label] = (),
     ) -> None:
         super().__init__(name="model", autocast=False)
         self._vocab_size = vocabulary.opcodes.size
-        self.objective = Objective()
+        self._normalize = normalizer.instructions
+        self.objective = Objective(labels)
         self.encoder = new_encoder(vocabulary, normalizer)
         facts = heads_lib.Facts(
             vocabulary=vocabulary,
@@ -154,7 +176,9 @@ class PretrainingModel(keras.Model):
                 head.layer = head.build()
                 if not all(w.path.startswith(f"{name}/") for w in head.layer.weights):
                     raise ValueError(f"its weights' paths do not start with {name}/")
-        self.head_layers = [head.layer for head in self.objective.on.values()]
+        for labelled in self.objective.labelled.values():
+            labelled.build(self.encoder.encoding_size)
+        self.head_layers = [head.layer for head in self.objective.trained.values()]
         self.built = True
 
     def call(self, batch: batch_lib.Batch) -> Predictions:
@@ -184,12 +208,30 @@ class PretrainingModel(keras.Model):
                 sums[name] = losses.Sums._make(head.measure(predicted, batch))
         return sums
 
+    def encode_ranges(self, batch: labelled_lib.LabelledBatch) -> tf.Tensor:
+        layout = layouts.Packed([batch.owners], batch.positions, labelled_lib.RANGES)
+        inputs = self._readable(batch.tokens), self._normalize(batch.features)
+        return self.encoder(*inputs, layout=layout)[1]
+
+    def measure_labels(
+        self, batch: labelled_lib.LabelledBatch
+    ) -> dict[str, losses.Sums]:
+        means = tf.math.unsorted_segment_mean(
+            self.encode_ranges(batch), batch.items, labelled_lib.RANGES + 1
+        )[:-1]
+        return {
+            name: head.measure(head.predict(means, batch.sizes), batch.targets[:, i])
+            for i, (name, head) in enumerate(self.objective.labelled.items())
+        }
+
+    def _readable(self, tokens: tf.Tensor) -> tf.Tensor:
+        if encoder.spells(self.encoder):
+            return tokens
+        return tf.where(tokens < self._vocab_size, tokens, opcodes.UNKNOWN)
+
     def _encode(self, batch: batch_lib.Batch) -> tuple[tf.Tensor, tf.Tensor]:
         def inputs(instructions: batch_lib.Instructions) -> encoder.Inputs:
-            tokens = instructions.tokens
-            if not encoder.spells(self.encoder):
-                tokens = tf.where(tokens < self._vocab_size, tokens, opcodes.UNKNOWN)
-            return tokens, instructions.features
+            return self._readable(instructions.tokens), instructions.features
 
         masked = batch.instructions
         layout = layouts.Packed(

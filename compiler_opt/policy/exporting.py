@@ -1,7 +1,6 @@
 """Writes the files that every policy has. docs/policy.md describes them."""
 
 import abc
-import json
 import pathlib
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +9,7 @@ import tensorflow as tf
 
 from compiler_opt import __version__
 from compiler_opt.base import errors, files, urls
-from compiler_opt.export import converting, exporter, layer
+from compiler_opt.export import converting, layer
 from compiler_opt.formats import export_files, policy_files
 from compiler_opt.schema import opcodes
 
@@ -52,8 +51,8 @@ class PolicyExporter(abc.ABC):
             tf.saved_model.save(self._module, str(folder), {name: self._signature})
             converting.convert(folder, name, export_files.MODEL)
             converting.write_output_spec(folder, [*self._signature.structured_outputs])
-            self._add_encoder(folder / policy_files.ENCODER)
-            if faults := self._faults(folder):
+            faults = self._add_encoder(folder / policy_files.ENCODER)
+            if faults := faults or self._faults(folder):
                 raise errors.UserError(
                     f"{destinations[0]} was not written: {'; '.join(faults)}. Use the "
                     "versions in requirements.txt."
@@ -68,12 +67,10 @@ class PolicyExporter(abc.ABC):
             metadata = {**self._own, **details, **common}
             files.write_json(folder / export_files.METADATA, metadata)
 
-    def _add_encoder(self, folder: pathlib.Path) -> None:
+    def _add_encoder(self, folder: pathlib.Path) -> list[str]:
+        """Returns its faults."""
         if self._export and self._encoder and self._encoder.trainable:
-            self._encoder.save_model(folder)
-            exporter.convert_encoder(folder)
-            text = files.read_text(self._export.folder / export_files.METADATA)
-            changed = {"fine_tuned": True, "difference_from_keras": None}
-            files.write_json(folder / export_files.METADATA, json.loads(text) | changed)
-        elif self._export:
+            return self._encoder.write_export(folder)
+        if self._export:
             files.copy_folder(self._export.folder, folder)
+        return []

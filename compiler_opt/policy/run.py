@@ -76,7 +76,15 @@ class PolicyRun:
         traces = self.request.traces
         if not traces.training:
             raise errors.UserError(f"{who} traces. Give --trace.")
-        return index.build(traces.training, traces.skip_bad_records)
+        return self._decisions_in(traces.training)
+
+    def validation_entries(self) -> list[index.Entry]:
+        patterns = self.request.traces.validation
+        return self._decisions_in(patterns) if patterns else []
+
+    def _decisions_in(self, patterns: Sequence[str]) -> list[index.Entry]:
+        skips = self.request.traces.skip_bad_records
+        return index.only_decisions(index.build(patterns, skips))
 
     @contextlib.contextmanager
     def beginning(

@@ -55,7 +55,7 @@ class Stored:
         files.write_json(
             self.folder.description,
             {
-                "format_version": folders.FORMAT_VERSION,
+                "format_version": folders.VERSION_WITHOUT_RANGES,
                 "release": __version__,
                 "recipes": config.bundled_version(self.folder),
                 "fixed": self.fixed,

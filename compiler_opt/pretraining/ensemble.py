@@ -10,9 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_opt.base import errors
-from compiler_opt.data import batch, selection
+from compiler_opt.data import batch, label_matching, selection
+from compiler_opt.formats import label_files
 from compiler_opt.model import heads, losses, pretraining
-from compiler_opt.pretraining import evaluation
+from compiler_opt.pretraining import evaluation, labelling
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import folders
 from compiler_opt.schema import features
@@ -31,10 +32,12 @@ class Choices:
         self._rows = np.zeros(index.count_decisions(entries), "i4,i4,f4")
         self._size = 0
 
-    def add(self, targets: batch.Targets, logits: tf.Tensor) -> None:
-        chances, possible = tf.nn.softmax(logits).numpy(), np.any(targets.legal, axis=1)
+    def add(self, some: batch.Batch, logits: tf.Tensor) -> None:
+        decided = ~some.of_ranges.numpy()
+        logits, legal = logits.numpy()[decided], some.current.legal.numpy()[decided]
+        chances, possible = tf.nn.softmax(logits).numpy(), np.any(legal, axis=1)
         rows = self._rows[self._size : self._size + len(chances)]
-        rows["f0"] = targets.action
+        rows["f0"] = some.current.action.numpy()[decided]
         rows["f1"] = np.where(possible, np.argmax(logits, axis=1), features.NO_LABEL)
         rows["f2"] = chances.max(axis=1) * possible
         self._size += len(chances)
@@ -89,11 +92,26 @@ def check_predicts_actions(members: Sequence[Member]) -> None:
             )
 
 
-def evaluate(members: Sequence[Member], entries: Sequence[index.Entry]) -> Evaluated:
+def evaluate(
+    members: Sequence[Member],
+    entries: Sequence[index.Entry],
+    labels: label_files.LabelFile | None = None,
+) -> Evaluated:
     for member in members:
         selection.check_schema(entries, member.run.vocabulary.schema)
         selection.announce_numbering(entries, member.run.vocabulary.opcodes.numbering)
-    evaluators = [evaluation.Evaluator(m.run, m.model, entries) for m in members]
+    matched = label_matching.match(labels, entries) if labels else []
+    evaluators = [
+        evaluation.Evaluator(
+            member.run,
+            member.model,
+            entries,
+            items=labelling.for_evaluation(labels, matched, member.run)
+            if labels
+            else None,
+        )
+        for member in members
+    ]
     tallies = [evaluation.Tally(member.run, member.model) for member in members]
     first = members[0]
     together = evaluation.Tally(first.run, first.model) if members[1:] else None
@@ -107,10 +125,12 @@ def evaluate(members: Sequence[Member], entries: Sequence[index.Entry]) -> Evalu
             predictions = _average([output[1] for output in outputs], shared)
             together.add(batch, predictions)
         if "action" in predictions:
-            choices.add(batch.current, predictions["action"])
+            choices.add(batch, predictions["action"])
+    for tally, evaluator in zip(tallies, evaluators, strict=True):
+        tally.totals.add(evaluator.measure_labels())
     apart = [tally.metrics() for tally in tallies]
     metrics = together.metrics() if together else apart[0]
-    if shared != first.model.objective.on:
+    if shared != first.model.objective.on or (together and labels):
         metrics["loss"] = None
     return Evaluated(apart, metrics, choices)
 

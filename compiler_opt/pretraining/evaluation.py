@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_opt.data import batch as batch_lib
-from compiler_opt.data import batching, masking, pipeline
+from compiler_opt.data import batching, labelled, masking, pipeline
 from compiler_opt.model import losses, pretraining
+from compiler_opt.pretraining import labelling
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.schema import features, opcodes
 from compiler_opt.trace import index
@@ -37,7 +38,10 @@ class Evaluator:
         model: pretraining.PretrainingModel,
         entries: Sequence[index.Entry],
         cache_dir: pathlib.Path | None = None,
+        items: labelled.Labelled | None = None,
     ) -> None:
+        """`items` are the user's labels among the entries."""
+        self._items = labelling.WholeItems(model, items) if items else None
         self._run = run
         self._model = model
         batcher = batching.Batcher(run.vocabulary, run.normalizer, masking.Masking())
@@ -62,7 +66,11 @@ class Evaluator:
             tally.add(batch, predictions)
             if watch:
                 watch(batch, predictions)
+        tally.totals.add(self.measure_labels())
         return tally.metrics(), tally.totals.scalars()
+
+    def measure_labels(self) -> dict[str, losses.Sums]:
+        return self._items.measure() if self._items else {}
 
     def predictions(self) -> Iterator[tuple[batch_lib.Batch, pretraining.Predictions]]:
         if not self._kept and self._pipeline.decisions <= _MOST_KEPT:
@@ -97,8 +105,11 @@ class Tally:
         action = batch.current.action.numpy()
         labelled = action != features.NO_LABEL
         evicts = labelled & (action != batch.current.legal.shape[1] - 1)
+        of_ranges = batch.of_ranges.numpy()
+        if of_ranges.any():
+            self._counts["ranges"] += int(batch.current.legal.numpy()[of_ranges].sum())
         self._counts.update(
-            decisions=int(batch.decisions),
+            decisions=int(batch.decisions) - int(of_ranges.sum()),
             labelled_decisions=int(labelled.sum()),
             evictions=int(evicts.sum()),
         )

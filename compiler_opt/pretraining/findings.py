@@ -43,7 +43,8 @@ class Findings:
             self._confusions.update(zip(true[wrong], guessed[wrong], strict=True))
             if not self.texts:
                 self.texts["masked_opcodes"] = self._masked_columns(batch, guessed)
-        if "action" in predictions and not self._decision:
+        has_decisions = not batch.of_ranges.numpy().all()
+        if "action" in predictions and has_decisions and not self._decision:
             self._decision = self._describe(batch, predictions["action"])
 
     def _masked_columns(self, batch: batch_lib.Batch, guesses: np.ndarray) -> str:
@@ -80,7 +81,8 @@ class Findings:
         """Takes the first eviction of a readable width, whatever the model says."""
         legal, actions = batch.current.legal.numpy(), batch.current.action.numpy()
         evicts = (actions >= 0) & (actions < legal.shape[1] - 1)
-        chosen = np.argmax(2 * evicts + np.isin(legal.sum(axis=1), _READABLE))
+        merits = 2 * evicts + np.isin(legal.sum(axis=1), _READABLE)
+        chosen = np.argmax(np.where(batch.of_ranges, -1, merits))
         chances = tf.nn.softmax(logits[chosen]).numpy()
         tokens = batch.unmasked().instructions.tokens.numpy()
         tokens = self._vocabulary.unspelled(tokens)

@@ -14,8 +14,10 @@ from compiler_opt.data import masking, normalization, vocabulary_builder
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import settings as data_settings
 from compiler_opt.data import vocabulary as vocabulary_lib
+from compiler_opt.formats import export_files
 from compiler_opt.model import heads, pooled_encoder, pretraining
 from compiler_opt.runs import config, folders
+from compiler_opt.schema import labels as labels_lib
 from compiler_opt.training import settings as training_settings
 
 _DECLARE_SETTINGS = masking, pooled_encoder, training_settings, vocabulary_builder
@@ -29,6 +31,7 @@ class Run:
     normalizer: normalization.Normalizer
     baselines: baselines_lib.Baselines
     sample: sample_lib.Sample
+    labels: tuple[labels_lib.Label, ...] = ()
 
     def new_model(self, precision: str = "float32") -> pretraining.PretrainingModel:
         """Builds the model that gin describes at present."""
@@ -36,7 +39,7 @@ class Run:
         keras.config.set_dtype_policy(precision)
         try:
             return pretraining.PretrainingModel(
-                self.vocabulary, self.normalizer, self.baselines
+                self.vocabulary, self.normalizer, self.baselines, self.labels
             )
         finally:
             keras.config.set_dtype_policy(before)
@@ -75,13 +78,16 @@ def save_data(run: Run) -> None:
 def save_description(run: Run, description: Description) -> None:
     """Makes the folder a run. Call it when everything that gin sets has been made."""
     files.write_text(run.folder.config, gin.operative_config_str())
+    has_ranges = any(name.endswith("_ranges") for name in description.split)
+    version = folders.FORMAT_VERSION if has_ranges else folders.VERSION_WITHOUT_RANGES
     files.write_json(
         run.folder.description,
         {
-            "format_version": folders.FORMAT_VERSION,
+            "format_version": version,
             "release": __version__,
             **dataclasses.asdict(description),
             "baselines": dataclasses.asdict(run.baselines),
+            "labels": [*map(dataclasses.asdict, run.labels)],
         },
     )
 
@@ -103,11 +109,18 @@ def load_baselines(folder: folders.RunFolder) -> baselines_lib.Baselines:
 def load(folder: folders.RunFolder) -> Run:
     """Opens a run, and replaces gin's settings with its own."""
     if not folder.holds_run():
+        if (folder.root / export_files.COLUMNS_MODEL).exists():
+            raise errors.UserError(
+                f"{folder.root} is an exported encoder, which has no heads to measure. "
+                "Give the --root_dir of a run; --warm_start makes one from an export."
+            )
         raise errors.UserError(
             f"{folder.root} holds no run (it has no {folder.description.name}). Give "
             "the --root_dir that train_semisupervised was given."
         )
     baselines = load_baselines(folder)
+    with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
+        labels = labels_lib.from_json(stored.get("labels", ()))
     parse_config([str(folder.config)])
     vocabulary = vocabulary_lib.load(folder.vocabulary)
     return Run(
@@ -117,4 +130,5 @@ def load(folder: folders.RunFolder) -> Run:
         normalizer=normalization.Normalizer(vocabulary),
         baselines=baselines,
         sample=sample_lib.load(folder.sample, vocabulary.schema),
+        labels=labels,
     )

@@ -7,15 +7,18 @@ import dataclasses
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import gin
 import keras
 import tensorflow as tf
 
-from compiler_opt.base import errors, files
+from compiler_opt.base import errors, files, hashing
 from compiler_opt.data import (
     baselines,
     batching,
+    label_matching,
+    labelled,
     masking,
     normalization,
     packing,
@@ -28,8 +31,9 @@ from compiler_opt.data import (
 from compiler_opt.data import settings as data_settings
 from compiler_opt.data import split as split_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.model import pretraining
-from compiler_opt.pretraining import evaluation
+from compiler_opt.formats import label_files
+from compiler_opt.model import heads, losses, pretraining
+from compiler_opt.pretraining import evaluation, labelling
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import config, folders, resuming
 from compiler_opt.schema import features
@@ -47,6 +51,8 @@ class Training:
     Attributes:
         local_model: A float32 copy outside the strategy, for validation and export.
         evaluator: None if there is no validation data.
+        idle: The heads that are off only because they have no labels.
+        items: The user's labels to train on, if any; likewise `validation_items`.
     """
 
     def __init__(
@@ -54,37 +60,72 @@ class Training:
         traces: split_lib.Traces,
         folder: folders.RunFolder,
         devices: devices_lib.Devices,
+        parent: vocabulary_lib.Vocabulary | None = None,
+        labels: label_files.LabelFile | None = None,
     ) -> None:
+        """`parent` is the vocabulary that a warm start builds on."""
         # Settings first: a mistake in them should not wait for the traces to be read.
         self.settings = settings = settings_lib.TrainSettings()
         self.devices, data = devices, data_settings.DataSettings()
         builder = vocabulary_builder.VocabularyBuilder()
-        hiding, objective = masking.configured(), pretraining.Objective()
+        if labels:
+            named = pretraining.with_head_names(labels.labels)
+            labels = dataclasses.replace(labels, labels=named)
+        hiding = masking.configured()
+        objective = pretraining.Objective(labels.labels if labels else ())
         if "mlm" not in objective.on:
             hiding = dataclasses.replace(hiding, rate=0)
         cache = files.local_path(settings.cache_dir) if settings.cache_dir else None
 
         entries = index_cache.build(traces.training, traces.skip_bad_records, cache)
-        schema = selection.choose_schema(entries, data, objective.lists)
-        split = split_lib.of_traces(entries, traces, data.validation_fraction, cache)
+        schema = selection.choose_schema(
+            entries, data, objective.lists, parent.schema if parent else None
+        )
+        held_out = []
+        if traces.validation:
+            held_out = index_cache.build(
+                traces.validation, traces.skip_bad_records, cache
+            )
+        matched = label_matching.match(labels, [*entries, *held_out]) if labels else []
+        counts = {one.entry.place: len(one.values) for one in matched}
+        split = split_lib.of_entries(
+            entries, held_out, data.validation_fraction, counts
+        )
         selection.check_schema(split.validation, schema)
         if not split.validation:
             settings.check_needs_no_validation(split.description)
-        if "reward" in objective.on and not _has_outcomes(split.training):
-            objective = _without_reward(objective)
-        counted = statistics.Statistics(split.training, schema, cache, objective.lists)
-        given = [*entries, *(split.validation if traces.validation else [])]
-        selection.announce_numbering(given, counted.numbering)
-        vocabulary = builder.build(counted)
+        self.idle = _turn_off_idle_heads(objective, split.training)
+        objective = pretraining.Objective(labels.labels if labels else ())
+        counted = statistics.Statistics(
+            split.training,
+            schema,
+            cache,
+            objective.lists,
+            parent.opcodes.numbering if parent else None,
+        )
+        selection.announce_numbering([*entries, *held_out], counted.numbering)
+        vocabulary = builder.build(counted, parent)
         normalizer = normalization.Normalizer(vocabulary)
-        fitted = baselines.fit(counted, vocabulary, normalizer)
-        kept = sample.take(split.validation or split.training, vocabulary)
-        self.run = run = run_lib.Run(folder, data, vocabulary, normalizer, fitted, kept)
+        parts = [
+            labelling.among(matched, s) for s in (split.training, split.validation)
+        ]
+        self.run = run = run_lib.Run(
+            folder=folder,
+            data=data,
+            vocabulary=vocabulary,
+            normalizer=normalizer,
+            baselines=baselines.fit(counted, vocabulary, normalizer),
+            sample=sample.take(split.validation or split.training, vocabulary),
+            labels=labelled.fit_labels(labels, parts[0]) if labels else (),
+        )
         self.split = split
+        self.items, self.validation_items = (
+            labelling.items(labels, part, run) if labels else None for part in parts
+        )
 
         shape = None
         if settings.static_shapes:
-            size = min(settings.batch_size, index.count_decisions(split.training))
+            size = min(settings.batch_size, index.count_rows(split.training))
             shape = _static_shape(size, data.streak, counted, devices.place)
         self.pipeline = pipeline.Pipeline(
             split.training,
@@ -100,24 +141,36 @@ class Training:
         self.local_model = model = run.new_model()
         self.evaluator: evaluation.Evaluator | None = None
         if split.validation:
-            self.evaluator = evaluation.Evaluator(run, model, split.validation, cache)
+            self.evaluator = evaluation.Evaluator(
+                run, model, split.validation, cache, self.validation_items
+            )
         chosen = {"train": vars(settings), "losses": objective.loss_names}
         in_force = config.in_force(
             chosen | {"model": vars(pretraining.ModelSettings())}
         )
         version = config.bundled_version(folder)
-        self.description = run_lib.Description(_describe(split), in_force, version)
+        self.description = run_lib.Description(self._describe(), in_force, version)
         config.announce_unused()
 
     def _new_step(self) -> step_lib.Step:
         keras.utils.set_random_seed(self.settings.seed % 2**32)
         with self.devices.scope():
             model = self.run.new_model(self.settings.precision)
+
+        def measure(given: Any) -> dict[str, losses.Sums]:
+            batch, items = given if self.items else (given, None)
+            sums = model.measure(model(batch, training=True), batch)
+            return sums | (model.measure_labels(items) if items else {})
+
+        def batch_spec() -> object:
+            spec = self.pipeline.element_spec
+            return (spec, self.items.spec()) if self.items else spec
+
         step = step_lib.Step(
             model=model,
-            measure=lambda batch: model.measure(model(batch, training=True), batch),
+            measure=measure,
             terms=model.objective.terms,
-            batch_spec=lambda: self.pipeline.element_spec,
+            batch_spec=batch_spec,
             settings=self.settings,
             devices=self.devices,
         )
@@ -125,6 +178,33 @@ class Training:
             with tf.device(self.devices.host):
                 step.function.get_concrete_function()
         return step
+
+    def inputs(self, seeds: Sequence[int], start: int) -> Iterator[pipeline.Input]:
+        """Is the pipeline's. With labels, each batch is paired with one of those."""
+        epoch, position = 0, start
+        for batches, decisions in self.pipeline.inputs(seeds, start):
+            if self.items:
+                # Every replica gets the same, so that their number changes nothing.
+                items = self.items.sample(seeds[epoch], position)
+                batches = tuple((batch, items) for batch in batches)
+                if (position := position + int(decisions)) == self.pipeline.decisions:
+                    epoch, position = epoch + 1, 0
+            yield pipeline.Input(batches, decisions)
+
+    def _describe(self) -> dict[str, object]:
+        described: dict[str, object] = {"validation": self.split.description}
+        for part in ("training", "validation"):
+            entries = getattr(self.split, part)
+            described[f"{part}_decisions"] = index.count_decisions(entries)
+            described[f"{part}_hash"] = index.identify(entries)
+            described[f"{part}_labels"] = index.identify_labels(entries)
+            if ranges := sum(entry.ranges for entry in entries):
+                described[f"{part}_ranges"] = ranges
+        if self.items:
+            parts = self.items, self.validation_items
+            identities = [part and part.identity() for part in parts]
+            described["user_labels"] = hashing.name((self.run.labels, identities))
+        return described
 
     def shared_identity(self) -> object:
         """Returns what all the workers must have alike. Their paths may differ."""
@@ -139,6 +219,10 @@ class Training:
         stored = run_lib.load_description(run.folder)
         before = vocabulary_lib.load(run.folder.vocabulary)
         changes = list(_vocabulary_changes(before, run.vocabulary))
+        if stored.split.get("user_labels") != now.split.get("user_labels"):
+            changes.insert(
+                0, "its --labels differ" if self.items else "it had --labels"
+            )
         for part in ("training", "validation"):
             # Version 1 hashed a large training split in the order of its files.
             in_order = index.identify(getattr(self.split, part), in_order=True)
@@ -160,23 +244,32 @@ class Training:
         return resuming.check(run.folder.root, stored.settings, now.settings, changes)
 
 
-def _has_outcomes(entries: Sequence[index.Entry]) -> bool:
-    return any(features.OUTCOME in entry.contents.state for entry in entries)
-
-
-def _without_reward(objective: pretraining.Objective) -> pretraining.Objective:
-    remedy = "generate_default_trace --trials records them"
-    if len(objective.on) == 1:
-        raise errors.UserError(
-            f"only the reward head is on, and no training decision has an outcome. "
-            f"{remedy}."
+def _turn_off_idle_heads(
+    objective: pretraining.Objective, entries: Sequence[index.Entry]
+) -> list[str]:
+    """Returns the built-in heads for which the training split has no label."""
+    if not index.count_decisions(entries):
+        idle = [
+            name for name in objective.on if name in heads.BUILT_IN and name != "mlm"
+        ]
+        cause = "the training split has only live ranges, and no decision"
+    else:
+        has_outcomes = any(features.OUTCOME in e.contents.state for e in entries)
+        idle = ["reward"] * ("reward" in objective.on and not has_outcomes)
+        cause = (
+            "no training decision has an outcome; generate_default_trace --trials "
+            "records them"
         )
-    _log.info(
-        "The reward head is off, as no training decision has an outcome; %s.", remedy
-    )
+    if not idle:
+        return idle
+    which = f"{', '.join(idle)} head" + (" is" if len(idle) == 1 else "s are")
+    if len(idle) == len(objective.trained):
+        raise errors.UserError(f"only the {which} on, and {cause}.")
+    _log.info("The %s off, as %s.", which, cause)
     with gin.unlock_config():
-        gin.bind_parameter("loss_weights.reward", 0.0)
-    return pretraining.Objective()
+        for name in idle:
+            gin.bind_parameter(f"loss_weights.{name}", 0.0)
+    return idle
 
 
 def _static_shape(
@@ -191,16 +284,6 @@ def _static_shape(
     size = math.ceil(min(batch_size * chance + 3 * spread, batch_size) / place.replicas)
     instructions = counted.batch_instructions(size, streak)
     return packing.StaticShape.holding(size, instructions, counted.schema)
-
-
-def _describe(split: split_lib.Split) -> dict[str, object]:
-    described: dict[str, object] = {"validation": split.description}
-    for part in ("training", "validation"):
-        entries = getattr(split, part)
-        described[f"{part}_decisions"] = index.count_decisions(entries)
-        described[f"{part}_hash"] = index.identify(entries)
-        described[f"{part}_labels"] = index.identify_labels(entries)
-    return described
 
 
 def _vocabulary_changes(

@@ -11,7 +11,7 @@ from compiler_opt.base import archives, errors, urls
 from compiler_opt.data import pipeline
 from compiler_opt.formats import results
 from compiler_opt.model import losses
-from compiler_opt.pretraining import findings, setup, warm_start
+from compiler_opt.pretraining import findings, labelling, setup, warm_start
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import events, folders
 from compiler_opt.schema import metric_tables
@@ -37,27 +37,31 @@ class PretrainingTask(loop.Task):
         self._export = export
         self._events = events.Writer(self._folder.validation_events)
         self._seen: findings.Findings | None = None
+        self._scalars: dict[str, float] = {}
         self.best: checkpoints.Line | None = None
 
     def inputs(self, seeds: Sequence[int], start: int) -> Iterator[pipeline.Input]:
-        return self._training.pipeline.inputs(seeds, start)
+        return self._training.inputs(seeds, start)
 
-    def evaluate(
-        self, weights: checkpoints.Weights, step: int
-    ) -> tuple[losses.Metrics, dict[str, float]]:
-        """Returns the validation metrics and TensorBoard's, and writes nothing."""
+    def evaluate(self, weights: checkpoints.Weights, step: int) -> losses.Metrics:
+        """Returns the validation metrics, and writes nothing."""
         training = self._training
         if not training.evaluator:
-            return {}, {}
+            return {}
         checkpoints.set_weights(training.local_model, weights)
         self._seen = findings.Findings(training.run.vocabulary.opcodes, step)
-        return training.evaluator(self._seen.add)
+        metrics, self._scalars = training.evaluator(self._seen.add)
+        return metrics
+
+    def write_events(self) -> None:
+        """Shows the latest evaluation in TensorBoard."""
+        if self._seen and all(map(math.isfinite, self._scalars.values())):
+            self._events.add(self._seen.step, self._scalars, self._seen.texts)
+            self._events.flush()
 
     def validate(self, weights: checkpoints.Weights, step: int) -> losses.Metrics:
-        metrics, scalars = self.evaluate(weights, step)
-        if self._seen and all(map(math.isfinite, scalars.values())):
-            self._events.add(step, scalars, self._seen.texts)
-            self._events.flush()
+        metrics = self.evaluate(weights, step)
+        self.write_events()
         return metrics
 
     def export(
@@ -147,7 +151,7 @@ def train(
     def begin() -> None:
         if team.is_chief:
             log.start(run.folder.log)
-            _commit(training, start, changes)
+            _commit(training, task, start, changes)
         _announce(training, trainer.limits.clock(start.state).total_steps)
 
     training.pipeline.prepare()  # While a signal still interrupts at once.
@@ -163,9 +167,16 @@ def _first_checkpoint(
     """A warm start's weights are the best until an epoch beats them."""
     state, step, best = checkpoints.State(), training.step, {}
     if donor:
-        donor.give(training.run, step.model)
-        weights = checkpoints.weights_of(step.model)
-        if metrics := task.evaluate(weights, step=0)[0]:
+        donor.give(training.run, step.model, training.idle)
+    weights = checkpoints.weights_of(step.model)
+    if training.items:
+        checkpoints.set_weights(model := training.local_model, weights)
+        labelling.WholeItems(model, training.items).fit(
+            but=donor.known if donor else ()
+        )
+        checkpoints.set_weights(step.model, weights := checkpoints.weights_of(model))
+    if donor:
+        if metrics := task.evaluate(weights, step=0):
             state.start = {"epoch": 0, "step": 0, "eval": metrics}
             state.best_epoch, best = checkpoints.START, weights
             _log.info(
@@ -182,13 +193,17 @@ def _first_checkpoint(
 
 
 def _commit(
-    training: setup.Training, start: checkpoints.Checkpoint, changes: list[str] | None
+    training: setup.Training,
+    task: PretrainingTask,
+    start: checkpoints.Checkpoint,
+    changes: list[str] | None,
 ) -> None:
     """Makes the run's folder, or notes in it that the run goes on."""
     run, state = training.run, start.state
     if changes is None:
         with run.folder.starting():
             run_lib.save_data(run)
+            task.write_events()  # Those of a warm start's weights.
             checkpoints.save(run.folder, start, keep=1)
             run_lib.save_description(run, training.description)
     else:
@@ -203,16 +218,19 @@ def _commit(
 def _announce(training: setup.Training, total_steps: int) -> None:
     split = training.split
     _log.info(
-        "Training on %s: %s decisions with %d opcodes, %s weights, %s steps.",
+        "Training on %s: %s with %d opcodes, %s weights, %s steps.",
         training.devices.name,
-        f"{training.pipeline.decisions:,}",
+        index.amount(split.training),
         len(training.run.vocabulary.opcodes.names),
         f"{training.local_model.count_params():,}",
         f"{total_steps:,}",
     )
-    if held_out := index.count_decisions(split.validation):
-        _log.info(
-            "Validating on %s decisions (%s).", f"{held_out:,}", split.description
-        )
+    if split.validation:
+        held_out = index.amount(split.validation)
+        _log.info("Validating on %s (%s).", held_out, split.description)
     else:
         _log.info("Training without validation: %s.", split.description)
+    if training.items:
+        labelling.announce(
+            training.run.labels, training.items, training.validation_items
+        )

@@ -1,15 +1,22 @@
-"""Starts a new run from another's weights, matching opcodes and features by name."""
+"""Starts a new run from another's weights, so that it computes what that one did.
+
+Opcodes, features and heads are matched by name. What is new starts with no effect.
+"""
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
+import keras
 import numpy as np
 
 from compiler_opt.base import errors
-from compiler_opt.model import pretraining
+from compiler_opt.data import normalization
+from compiler_opt.data import vocabulary as vocabulary_lib
+from compiler_opt.model import heads, pretraining
 from compiler_opt.pretraining import run as run_lib
-from compiler_opt.runs import config, folders
+from compiler_opt.runs import config, folders, resuming
+from compiler_opt.schema import labels as labels_lib
 from compiler_opt.schema import metric_tables, opcodes
 from compiler_opt.training import checkpoints
 
@@ -17,36 +24,56 @@ _log = logging.getLogger(__name__)
 
 # Their settings give the weights their shapes and their meaning.
 _INHERITED = ("Encoder", "normalization")
+_OPCODES, _PARTS = "encoder/opcode_embedding", "encoder/part_embedding"
+_FEATURES = [
+    f"encoder/{layer}/kernel"
+    for layer in ("feature_projection", "summary/features", "pooling/features")
+]
 
 # For a weight, the axis whose entries have names, and those names.
-_Labels = dict[str, tuple[int, Sequence[object]]]
+_Axes = dict[str, tuple[int, Sequence[object]]]
 
 
-def _labels(run: run_lib.Run, model: pretraining.PretrainingModel) -> _Labels:
-    vocabulary, normalizer = run.vocabulary.opcodes, run.normalizer
-    names = vocabulary.portable_names()
-    positions = range(run.vocabulary.schema.max_instructions)
-    labels: _Labels = {
-        "encoder/opcode_embedding": (0, [*range(opcodes.FIRST_OPCODE), *names]),
-        "encoder/position_embedding": (0, positions),
-        "encoder/part_embedding": (0, vocabulary.parts.labels),
+def _axes(
+    vocabulary: vocabulary_lib.Vocabulary,
+    normalizer: normalization.Normalizer,
+    trained: Mapping[str, pretraining.AnyHead],
+) -> _Axes:
+    names = vocabulary.opcodes.portable_names()
+    axes: _Axes = {
+        _OPCODES: (0, [*range(opcodes.FIRST_OPCODE), *names]),
+        "encoder/position_embedding": (0, range(vocabulary.schema.max_instructions)),
+        _PARTS: (0, vocabulary.opcodes.parts.labels),
+        **dict.fromkeys(_FEATURES, (0, normalizer.instructions.labels)),
     }
-    for layer in ("feature_projection", "summary/features", "pooling/features"):
-        labels[f"encoder/{layer}/kernel"] = 0, normalizer.instructions.labels
-    for head in model.objective.on.values():
+    for head in trained.values():
         if head.output_labels:
             for weight in getattr(head.layer, "out", head.layer).weights:
-                labels[weight.path] = -1, head.output_labels
-    return labels
+                axes[weight.path] = -1, head.output_labels
+    return axes
 
 
 @dataclasses.dataclass(frozen=True)
 class Donor:
-    folder: folders.RunFolder
+    """A run or an export to start from.
+
+    Attributes:
+        source: Its folder.
+        vocabulary: The new run builds on it.
+        weights: By their paths.
+        axes: The names along those weights that have any.
+        settings: All its gin settings.
+        known: The user's labels that it has heads for.
+        scales: The mean and deviation by which each ValueHead of its own standardised.
+    """
+
+    source: object
+    vocabulary: vocabulary_lib.Vocabulary
     weights: checkpoints.Weights
-    labels: _Labels
-    inherited: config.Inherited
-    numbering: opcodes.Numbering
+    axes: _Axes
+    settings: config.Settings
+    known: tuple[labels_lib.Label, ...] = ()
+    scales: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def load(cls, folder: folders.RunFolder) -> "Donor":
@@ -55,24 +82,53 @@ class Donor:
         model = run.new_model()
         which = "best" if checkpoints.has_best(folder) else "last"
         checkpoints.restore(checkpoints.find(folder, which), model)
+        return cls(
+            source=folder.root,
+            vocabulary=run.vocabulary,
+            weights=checkpoints.weights_of(model),
+            axes=_axes(run.vocabulary, run.normalizer, model.objective.trained),
+            settings=config.in_force({}),
+            known=run.labels,
+            scales=_scales(run, model),
+        )
+
+    @classmethod
+    def of_encoder(
+        cls,
+        source: object,
+        encoder: keras.layers.Layer,
+        vocabulary: vocabulary_lib.Vocabulary,
+        normalizer: normalization.Normalizer,
+    ) -> "Donor":
+        """Takes one without heads, which gin's present settings describe."""
+        weights, axes = (
+            checkpoints.weights_of(encoder),
+            _axes(vocabulary, normalizer, {}),
+        )
+        return cls(source, vocabulary, weights, axes, config.in_force({}))
+
+    @property
+    def inherited(self) -> config.Inherited:
         text = "\n".join(
             f"{name} = {value!r}"
-            for name, value in config.in_force({}).items()
+            for name, value in self.settings.items()
             if config.group_of(name) in _INHERITED
         )
-        weights, inherited = checkpoints.weights_of(model), config.Inherited(text, text)
-        numbering = run.vocabulary.opcodes.numbering
-        return cls(folder, weights, _labels(run, model), inherited, numbering)
+        return config.Inherited(text, text)
 
-    def give(self, run: run_lib.Run, model: pretraining.PretrainingModel) -> None:
-        """Whatever has no namesake keeps its new value. The encoder has to fit."""
-        labels, weights = _labels(run, model), checkpoints.weights_of(model)
+    def give(
+        self,
+        run: run_lib.Run,
+        model: pretraining.PretrainingModel,
+        idle: Collection[str] = (),
+    ) -> None:
+        """The encoder has to fit. `idle` heads are off for a cause that was told."""
+        axes = _axes(run.vocabulary, run.normalizer, model.objective.trained)
+        weights = checkpoints.weights_of(model)
         misfits = [
-            name for name in weights if not self._copy(name, weights[name], labels)
+            name for name in weights if not self._copy(name, weights[name], axes)
         ]
-        misfits += [
-            n for n in self.weights.keys() - weights if n.startswith("encoder/")
-        ]
+        misfits += self.weights.keys() - weights
         if encoder := sorted(name for name in misfits if name.startswith("encoder/")):
             shapes = (
                 side[encoder[0]].shape if encoder[0] in side else "absent"
@@ -81,54 +137,118 @@ class Donor:
             raise errors.UserError(
                 "--warm_start={}: its encoder does not fit: {} is {} there, and {} "
                 "here. Use the encoder settings in its config.gin.".format(
-                    self.folder.root, encoder[0], *shapes
+                    self.source, encoder[0], *shapes
                 )
             )
+        affected = {name.partition("/")[0] for name in misfits}
+        for head, new in _scales(run, model).items():
+            if head not in affected and (old := self.scales.get(head)):
+                kernel, bias = (weights[f"{head}/out/{n}"] for n in ("kernel", "bias"))
+                kernel *= old["deviation"] / new["deviation"]
+                bias[:] = (bias * old["deviation"] + old["mean"] - new["mean"]) / new[
+                    "deviation"
+                ]
         checkpoints.set_weights(model, weights)
-        ours, theirs = (
-            set(side["encoder/opcode_embedding"][1][opcodes.FIRST_OPCODE :])
-            for side in (labels, self.labels)
-        )
-        _log.info(
-            "Starting from the weights of %s, which knew %d of our %d opcodes.",
-            self.folder.root,
-            len(ours & theirs),
-            len(ours),
-        )
-        if self.numbering.is_for_another_target(
-            own := run.vocabulary.opcodes.numbering
-        ):
-            _log.warning(
-                "targets are mixed: %s is for %s, and the traces are for %s. Few "
-                "opcodes carry over between targets.",
-                self.folder.root,
-                self.numbering.target,
-                own.target,
-            )
-        if heads := sorted({name.partition("/")[0] for name in misfits}):
-            _log.warning(
-                "these heads are absent there or have other sizes, so they start at "
-                "least partly untrained: %s.",
-                ", ".join(heads),
-            )
+        self._announce(run, axes)
+        self._warn_of_heads(affected - set(idle), model.objective)
 
-    def _copy(self, name: str, target: np.ndarray, labels: _Labels) -> bool:
+    def _copy(self, name: str, target: np.ndarray, axes: _Axes) -> bool:
         source = self.weights.get(name)
         if source is None or source.ndim != target.ndim:
             return False
-        if name not in labels or name not in self.labels:
+        if name not in axes or name not in self.axes:
             if source.shape == target.shape:
                 target[...] = source
             return source.shape == target.shape
-        axis, ours = labels[name]
+        axis, ours = axes[name]
         source, target = np.moveaxis(source, axis, 0), np.moveaxis(target, axis, 0)
         if source.shape[1:] != target.shape[1:]:
             return False
-        theirs = {label: i for i, label in enumerate(self.labels[name][1])}
+        theirs = {label: i for i, label in enumerate(self.axes[name][1])}
         for i, label in enumerate(ours):
             if label in theirs:
                 target[i] = source[theirs[label]]
+            elif name == _OPCODES:  # That is how the donor read it.
+                target[i] = source[opcodes.UNKNOWN]
+            elif name == _PARTS and isinstance(label, tuple):
+                target[i] = source[theirs[label[0], ""]]
+            elif name in _FEATURES:
+                target[i] = 0
+            elif name.startswith(
+                "mlm/"
+            ):  # The mean of the logits is never the largest.
+                target[i] = source.mean(axis=0)
         return True
+
+    def _announce(self, run: run_lib.Run, axes: _Axes) -> None:
+        ours, theirs = (set(side[_OPCODES][1]) for side in (axes, self.axes))
+        _log.info(
+            "Starting from the weights of %s, which knew %d of our %d opcodes.",
+            self.source,
+            len(ours & theirs) - opcodes.FIRST_OPCODE,
+            len(ours) - opcodes.FIRST_OPCODE,
+        )
+        before, own = (v.opcodes.numbering for v in (self.vocabulary, run.vocabulary))
+        if before.is_for_another_target(own):
+            _log.warning(
+                "targets are mixed: %s is for %s, and the traces are for %s. Few "
+                "opcodes carry over between targets.",
+                self.source,
+                before.target,
+                own.target,
+            )
+        read = run.vocabulary.schema.instruction
+        if lost := [n for n in self.vocabulary.schema.instruction if n not in read]:
+            _log.warning(
+                "%s reads %s, and this run does not, so it starts out worse. Use "
+                "traces that have them, as generate_default_trace's do.",
+                self.source,
+                ", ".join(lost),
+            )
+
+    def _warn_of_heads(self, names: set[str], objective: pretraining.Objective) -> None:
+        theirs = {name.partition("/")[0] for name in self.weights}
+        if new := sorted(names - theirs - objective.labelled.keys()):
+            _log.info("These heads are new, and start untrained: %s.", ", ".join(new))
+        if not (lost := sorted(names & theirs)):
+            return
+        remedy = "To keep them, use the settings in its config.gin"
+        if alone := config.files_without_bundled():
+            remedy = (
+                f"That is because {' and '.join(alone)} takes the place of "
+                "default.gin. To keep them, begin it with: include 'default.gin'"
+            )
+        causes = [cause for head in lost for cause in self._causes(head, objective)]
+        _log.warning(
+            "this run loses what these heads of %s had learned: %s. %s. %s.",
+            self.source,
+            ", ".join(lost),
+            resuming.some(list(dict.fromkeys(causes)), "; "),
+            remedy,
+        )
+
+    def _causes(self, head: str, objective: pretraining.Objective) -> Iterator[str]:
+        if head in (label.head for label in self.known):
+            yield f"--labels has no such column as {head} learned from"
+        elif head not in objective.heads and head not in heads.BUILT_IN:
+            yield f"model.heads does not name {head}"
+        elif head not in objective.on:
+            yield f"loss_weights.{head} is 0"
+        else:
+            for name, now in config.in_force({}).items():
+                if name.startswith(f"{head}/") and self.settings.get(name, now) != now:
+                    setting = name.partition("/")[2]
+                    yield f"{setting} was {self.settings[name]}, and is now {now}"
+
+
+def _scales(
+    run: run_lib.Run, model: pretraining.PretrainingModel
+) -> dict[str, Mapping[str, float]]:
+    return {
+        name: run.baselines.lists[head.lists[0]]
+        for name, head in model.objective.on.items()
+        if getattr(type(head), "targets", None) is heads.ValueHead.targets
+    }
 
 
 def say_whether_it_helped(start: checkpoints.Line, best: checkpoints.Line) -> None:

@@ -41,6 +41,7 @@ class Pretraining:
         opcodes: The names of the `embeddings`, commonest first.
         embeddings: None if its encoder has no such table.
         findings: None if it has had no validation, or predates them.
+        start: The same metrics of a warm start's weights, before the first step.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Pretraining:
     opcodes: tuple[str, ...]
     embeddings: np.ndarray | None
     findings: Json | None
+    start: Json | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,12 +146,13 @@ def _pretraining(folder: folders.RunFolder, name: str) -> Pretraining:
     return Pretraining(
         name,
         best["eval"] or best["train"],
-        f"{when}, on its {split} decisions",
+        f"{when}, on its {split} split",
         curves(folder.train_events),
         curves(folder.validation_events),
         names,
         _embeddings(folder, names),
         findings,
+        start,
     )
 
 

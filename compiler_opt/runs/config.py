@@ -9,7 +9,7 @@ import logging
 import pathlib
 import re
 import tokenize
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gin
@@ -49,6 +49,8 @@ _Bindings = Mapping[tuple[str, str], Mapping[str, Any]]
 
 _finalized: dict[tuple[str, str], Mapping[str, Any]] = {}
 _inherited_names: set[str] = set()
+# Each file that was read, and whether it is a bundled one.
+_files_read: dict[str, bool] = {}
 
 
 class Inherited(NamedTuple):
@@ -84,13 +86,18 @@ def saved_in(run: folders.TrainingFolder, has_own_settings: bool) -> Inherited:
     """Returns what a resume starts from: the run's config.gin."""
     is_current = bundled_version(run) == bundled_version()
     dropped = _OF_A_COMMAND + _OFF_UNLESS_GIVEN * has_own_settings
-    text = "\n".join(
-        "\n" * statement.count("\n")
-        if statement.partition("=")[0].strip() in dropped
-        else statement
-        for statement in re.split(r"\n(?=\S)", files.read_text(run.config))
-    )
+    text = without(files.read_text(run.config), lambda name: name in dropped)
     return Inherited(text, "" if is_current else text, is_current)
+
+
+def without(text: str, is_dropped: Callable[[str], bool]) -> str:
+    """Leaves blank lines in place of some settings, which it is given the names of."""
+    return "\n".join(
+        "\n" * statement.count("\n")
+        if is_dropped(statement.partition("=")[0].strip())
+        else statement
+        for statement in re.split(r"\n(?=\S)", text)
+    )
 
 
 def parse(
@@ -111,6 +118,7 @@ def parse(
     _parse_statements(inherited.first, _SAVED)
     exempt = set(_bindings(_SAVED))
     _inherited_names.clear()
+    _files_read.clear()
     _inherited_names.update(_texts(gin.config_str(_ONE_LINE_EACH)))
     for name in gin_files:
         _parse_file(name, inherited, including=())
@@ -119,6 +127,11 @@ def parse(
     source = " or ".join([*gin_files, "--gin_bindings"])
     for problem in _latent_mistakes(_bindings(source), scopes, exempt):
         raise errors.UserError(f"in {source}, {problem}. {_HOW_TO_SET}")
+
+
+def files_without_bundled() -> list[str]:
+    """Returns the user's own files, if none of them has included a bundled one."""
+    return [] if any(_files_read.values()) else list(_files_read)
 
 
 @gin.config.register_finalize_hook
@@ -188,6 +201,7 @@ def _parse_file(
     if path.resolve() in [other.resolve() for other in including]:
         raise errors.UserError(f"{path} includes itself. Remove that include.")
     is_bundled = path.resolve().parent == bundled_folder().resolve()
+    _files_read[name] = is_bundled
     if is_bundled and not inherited.reads_bundled:
         _log.info(
             "The run is of another release, so its config.gin replaces %s.",

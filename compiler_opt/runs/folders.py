@@ -10,8 +10,10 @@ from collections.abc import Iterable, Iterator
 from compiler_opt.base import errors, files, urls
 
 # Of a folder's description and config.gin. Version 2 added users' heads to runs, and
-# gave policy runs the checkpoints of pretraining.
-FORMAT_VERSION = 2
+# gave policy runs the checkpoints of pretraining. Version 3 added labels and live
+# ranges, and a run that has neither still says 2.
+FORMAT_VERSION = 3
+VERSION_WITHOUT_RANGES = 2
 
 
 class Folder(abc.ABC):

@@ -31,6 +31,8 @@ RESULTS = (
 
 # What the allocator did with each live range, beside giving it a REGISTER.
 SPILLED, REMATERIALIZED, SPLIT = "is_spilled", "is_rematerialized", "is_split"
+# The lists of columns that are not state.
+OF_COLUMNS = (REGISTER, OUTCOME, SPILLED, REMATERIALIZED, SPLIT)
 
 # The columns of LLVM's decisions.
 COLUMNS = 33

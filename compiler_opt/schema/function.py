@@ -121,7 +121,7 @@ class Function:
         }
 
     def in_rows(self) -> "Function":
-        """Returns live ranges in rows as wide as a decision, and decisions as they are."""
+        """Lays live ranges out in rows as wide as a decision. Decisions stay."""
         if not self.ranges:
             return self
         rows = math.ceil(self.columns / features.RANGES_IN_A_ROW)

@@ -79,7 +79,7 @@ def table(metrics: Metrics) -> str:
     """Returns an evaluation as a table."""
     lines = [f"{'':22}{'model':>8}   baselines"]
     lines += [
-        f"{title:22}{text(metrics, name):>8}   {beside(metrics, baselines)}"
+        f"{title:21} {text(metrics, name):>8}   {beside(metrics, baselines)}"
         for title, name, baselines in rows([metrics])
     ]
     lines.append(f"{'unknown opcodes':22}{text(metrics, 'unknown_opcode_rate'):>8}")
@@ -92,7 +92,7 @@ def comparison(runs: Sequence[Metrics], summaries: Mapping[str, Metrics]) -> str
     lines = [f"{'':22}{''.join(f'{title:>10}' for title in columns)}   baselines"]
     for title, name, baselines in rows(runs):
         cells = "".join(f"{text(metrics, name):>10}" for metrics in columns.values())
-        lines.append(f"{title:22}{cells}   {beside(summaries['mean'], baselines)}")
+        lines.append(f"{title:21} {cells}   {beside(summaries['mean'], baselines)}")
     return "\n".join(lines)
 
 
@@ -106,9 +106,10 @@ def headline(metrics: Metrics) -> dict[str, float]:
 
 
 def summary(metrics: Metrics) -> str:
-    """Returns the main metrics on one line."""
+    """Returns the main metrics, and those of the user's own heads, on one line."""
+    usual = {name for _, name, _ in (*_ROWS, *_REWARD_ROWS)} - set(_IN_SUMMARY)
     return ", ".join(
         f"{title} {text(metrics, name)} ({beside(metrics, baselines)})"
-        for title, name, baselines in _ROWS
-        if name in _IN_SUMMARY
+        for title, name, baselines in rows([metrics])
+        if name not in usual and metrics.get(name) is not None
     )

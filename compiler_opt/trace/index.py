@@ -62,6 +62,8 @@ def of_files(paths: Sequence[urls.Path], skip_bad_records: bool = False) -> list
     shared: dict[Contents, Contents] = {}
     numberings: list[opcodes.Numbering] = []
     for place, parsed in reading.Reader(paths, skip_bad_records):
+        if not parsed.columns:  # A function without live ranges has nothing to learn.
+            continue
         contents = _contents(parsed)
         entries.append(
             Entry(
@@ -79,6 +81,8 @@ def of_files(paths: Sequence[urls.Path], skip_bad_records: bool = False) -> list
                 code=parsed.ranges.fingerprint if parsed.ranges else None,
             )
         )
+    if not entries:
+        raise reading.lack_of("decisions", paths[0])
     return entries
 
 

@@ -41,6 +41,7 @@ class _Feature:
 class _TraceFile:
     functions: int = 0
     decisions: int = 0
+    ranges: int = 0
     layouts: set[str] = dataclasses.field(default_factory=set)
 
 
@@ -54,14 +55,42 @@ class _Counts:
         self.seen: dict[str, set[object]] = collections.defaultdict(set)
 
     def add(self, place: reading.Place, parsed: function.Function) -> None:
-        file = self.files[place.path]
+        self.seen["compilers"].add(str(parsed.numbering))
+        self.seen["projects"].add(parsed.project or "(unnamed)")
+        self.seen["modules"].add((parsed.project, parsed.module))
+        if parsed.ranges:
+            self._add_ranges(self.files[place.path], parsed, parsed.ranges)
+        else:
+            self._add_decisions(self.files[place.path], parsed)
+            self._add_oddities(parsed)
+        for name, values in parsed.state.items():
+            kind = "column" if name in features.OF_COLUMNS else "state"
+            self.features.setdefault(name, _Feature(kind)).add(values[parsed.legal])
+        for name, values in parsed.instructions.items():
+            self.features.setdefault(name, _Feature("instruction")).add(values)
+        numbers, counts = np.unique(
+            parsed.instructions[features.OPCODE], return_counts=True
+        )
+        for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
+            self.opcodes[parsed.numbering.name(number)] += count
+
+    def _add_ranges(
+        self, file: _TraceFile, parsed: function.Function, ranges: function.LiveRanges
+    ) -> None:
+        file.ranges += parsed.columns
+        self.counts.update(
+            range_functions=1,
+            ranges=parsed.columns,
+            range_instructions=int(parsed.counts.sum()),
+            spilled=int(np.sum(parsed.state.get(features.SPILLED, 0))),
+            variables=sum(map(bool, ranges.variables)),
+        )
+
+    def _add_decisions(self, file: _TraceFile, parsed: function.Function) -> None:
         file.functions += 1
         file.decisions += parsed.decisions
         file.layouts.add(parsed.layout)
         self.seen["columns"].add(parsed.columns)
-        self.seen["compilers"].add(str(parsed.numbering))
-        self.seen["projects"].add(parsed.project or "(unnamed)")
-        self.seen["modules"].add((parsed.project, parsed.module))
         self.counts.update(
             functions=1,
             decisions=parsed.decisions,
@@ -72,19 +101,6 @@ class _Counts:
         )
         if (outcomes := parsed.state.get(features.OUTCOME)) is not None:
             self.counts["tried"] += int(np.isfinite(outcomes).any(axis=1).sum())
-        for name, values in parsed.state.items():
-            kind = (
-                "column" if name in (features.OUTCOME, features.REGISTER) else "state"
-            )
-            self.features.setdefault(name, _Feature(kind)).add(values[parsed.legal])
-        for name, values in parsed.instructions.items():
-            self.features.setdefault(name, _Feature("instruction")).add(values)
-        numbers, counts = np.unique(
-            parsed.instructions[features.OPCODE], return_counts=True
-        )
-        for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
-            self.opcodes[parsed.numbering.name(number)] += count
-        self._add_oddities(parsed)
 
     def _add_oddities(self, parsed: function.Function) -> None:
         limit = features.MAX_INSTRUCTIONS
@@ -116,6 +132,8 @@ class _Counts:
             lines.append(
                 f"{file.functions:>10,}{file.decisions:>11,}  {layout:9}"
                 f"{records.compression(path):7}{path}"
+                + f", with {file.ranges:,} live ranges"
+                * bool(file.ranges)
             )
         functions, decisions = self.counts["functions"], self.counts["decisions"]
         return [*lines, f"{functions:>10,}{decisions:>11,}  in all"]
@@ -124,7 +142,7 @@ class _Counts:
         counts = self.counts
         listed = {name: ", ".join(sorted(map(str, v))) for name, v in self.seen.items()}
         commonest = ", ".join(
-            f"{name} {count / counts['instructions']:.0%}"
+            f"{name} {count / self.opcodes.total():.0%}"
             for name, count in self.opcodes.most_common(_COMMONEST_OPCODES)
         )
         labels = f"{counts['labelled']:,} decisions"
@@ -134,16 +152,26 @@ class _Counts:
             )
         if counts["tried"]:
             labels += f"; {counts['tried']:,} have outcomes"
-        return [
+        lines = [
             f"Projects:   {listed['projects']}",
             f"Modules:    {len(self.seen['modules']):,}",
             f"Compilers:  {listed['compilers']}",
-            f"A decision: {listed['columns']} columns, of which "
-            f"{counts['legal'] / counts['decisions']:.1f} are legal, with "
-            f"{counts['instructions'] / counts['decisions']:.1f} instructions in all",
-            f"Labelled:   {labels}",
-            f"Opcodes:    {len(self.opcodes):,} distinct; {commonest}",
         ]
+        if decisions := counts["decisions"]:
+            lines += [
+                f"A decision: {listed['columns']} columns, of which "
+                f"{counts['legal'] / decisions:.1f} are legal, with "
+                f"{counts['instructions'] / decisions:.1f} instructions in all",
+                f"Labelled:   {labels}",
+            ]
+        if ranges := counts["ranges"]:
+            lines.append(
+                f"Ranges:     {ranges:,} in {counts['range_functions']:,} functions, "
+                f"with {counts['range_instructions'] / ranges:.1f} instructions each; "
+                f"{counts['spilled'] / ranges:.1%} are spilled, and "
+                f"{counts['variables'] / ranges:.1%} have a variable"
+            )
+        return [*lines, f"Opcodes:    {len(self.opcodes):,} distinct; {commonest}"]
 
     def feature_lines(self) -> list[str]:
         lines = [f"{'feature':30}{'of':12}{'least':>11}{'most':>11}{'zeros':>8}"]
@@ -185,9 +213,13 @@ def show_decision(
     """Returns the decision with that number, counting from 0 over all the files."""
     earlier = 0
     for place, parsed in reading.Reader(paths, skip_bad_records):
+        if parsed.ranges:
+            continue
         if number < earlier + parsed.decisions:
             return _decision(place, parsed, number - earlier)
         earlier += parsed.decisions
+    if not earlier:
+        raise reading.lack_of("decisions", paths[0])
     raise errors.UserError(
         f"there is no decision {number}. Give --decision from 0 to {earlier - 1}."
     )

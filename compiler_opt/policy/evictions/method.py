@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 def train(run: run_lib.PolicyRun) -> checkpoints.State:
     request, settings, folder = run.request, run.settings, run.folder
     entries = run.entries("an eviction policy imitates")
-    parts = split.of_traces(entries, request.traces, run.fraction)
+    parts = split.of_entries(entries, run.validation_entries(), run.fraction)
     if not parts.validation:
         settings.train.check_needs_no_validation(parts.description)
     imitates = not _has_imitated(run, run.stored.state)

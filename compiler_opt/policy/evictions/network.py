@@ -157,7 +157,9 @@ class EvictionModel(keras.layers.Layer):
         super().__init__(name="policy")
         fine_tune = settings.fine_tune
         self.export = export
-        self.encoder = layer.EncoderLayer(export, fine_tune) if export else None
+        self.encoder = (
+            layer.EncoderLayer.for_policy(export, fine_tune) if export else None
+        )
         size = export.encoding_size if export else 0
         self.network = EvictionNetwork(size, settings.width, settings.layers)
         self.built = True

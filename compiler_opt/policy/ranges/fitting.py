@@ -41,7 +41,9 @@ class RangeModel(keras.layers.Layer):
         assert settings.ranges
         self.export = export
         fine_tune = settings.policy.fine_tune
-        self.encoder = layer.EncoderLayer(export, fine_tune) if export else None
+        self.encoder = (
+            layer.EncoderLayer.for_policy(export, fine_tune) if export else None
+        )
         self.network = network_lib.RangeNetwork(
             encoding_size=export.encoding_size if export else 0,
             width=settings.policy.width,

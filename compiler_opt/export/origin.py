@@ -1,0 +1,82 @@
+"""What an export keeps so that its Keras encoder can be made again, to train or export.
+
+origin.npz has the `vocabulary` as JSON, the gin `config`, and `sample/<feature>`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import gin
+import keras
+import numpy as np
+
+from compiler_opt.base import archives, errors, files
+from compiler_opt.data import normalization
+from compiler_opt.data import sample as sample_lib
+from compiler_opt.data import vocabulary as vocabulary_lib
+from compiler_opt.export import converting
+from compiler_opt.formats import export_files
+from compiler_opt.model import label_heads, pretraining
+from compiler_opt.runs import config
+
+FORMAT_VERSION = 1
+
+# The encoder needs none of these, and a resumed run may change them.
+_OF_TRAINING = ("train.", "vocabulary.", "plateau.", "improvement.", "model.heads")
+
+
+class Rebuilt(NamedTuple):
+    encoder: keras.layers.Layer
+    vocabulary: vocabulary_lib.Vocabulary
+    normalizer: normalization.Normalizer
+    sample: sample_lib.Sample
+    heads: dict[str, label_heads.LabelHead]
+    step: int
+    epoch: int
+
+
+def encode(vocabulary: vocabulary_lib.Vocabulary, sample: sample_lib.Sample) -> bytes:
+    """Takes the config from gin's present settings."""
+    text = config.without(
+        gin.operative_config_str(), lambda name: name.startswith(("#", *_OF_TRAINING))
+    )
+    texts = {
+        "vocabulary": vocabulary_lib.to_text(vocabulary),
+        "config": "\n".join(filter(None, text.splitlines())),
+    }
+    arrays = {name: np.frombuffer(v.encode(), np.uint8) for name, v in texts.items()}
+    arrays |= {f"sample/{name}": values for name, values in sample.items()}
+    return archives.encode({"format_version": FORMAT_VERSION, **arrays}, compress=True)
+
+
+def rebuild(export: export_files.Export, parse: Callable[[str], None]) -> Rebuilt:
+    """`parse` replaces gin's settings with those in a text."""
+    if not (path := export.folder / export_files.ORIGIN).exists():
+        raise errors.UserError(
+            f"{export.folder} has no {path.name}, which exports up to release 0.3 "
+            "lack. Give the folder of the run that it came from."
+        )
+    with archives.reading(path, FORMAT_VERSION, "Restore it from a copy") as arrays:
+        vocabulary = vocabulary_lib.from_text(arrays["vocabulary"].tobytes().decode())
+        sample = {name: arrays[f"sample/{name}"] for name in vocabulary.schema.inputs}
+        text = arrays["config"].tobytes().decode()
+    parse(text)
+    normalizer = normalization.Normalizer(vocabulary)
+    encoder = pretraining.new_encoder(vocabulary, normalizer)
+    heads = {label.head: label_heads.LabelHead(label) for label in export.labels}
+    for head in heads.values():
+        head.build(export.encoding_size)
+    loaded = converting.saved_model_of(export.folder)
+    weights = [*encoder.weights, *(w for h in heads.values() for w in h.layer.weights)]
+    stored = [*loaded.weights, *(loaded.heads if heads else ())]
+    if [tuple(w.shape) for w in weights] != [tuple(w.shape) for w in stored]:
+        raise errors.UserError(
+            f"{path} is of another encoder than the files beside it. Restore "
+            f"{export.folder} from a copy."
+        )
+    for weight, value in zip(weights, stored, strict=True):
+        weight.assign(value)
+    metadata = export.folder / export_files.METADATA
+    with files.reading_json(metadata, export_files.FORMAT_VERSION) as described:
+        step, epoch = int(described["step"]), int(described["epoch"])
+    return Rebuilt(encoder, vocabulary, normalizer, sample, heads, step, epoch)

@@ -1,0 +1,141 @@
+"""The head for a column of the user's labels: one linear layer on the encoding.
+
+It starts as the best fit to the encodings as they are. From a random start it would
+need many steps, and would spoil a pretrained encoder on the way.
+"""
+
+import dataclasses
+import re
+from collections.abc import Collection, Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from compiler_opt.model import loss_functions, losses, transformer
+from compiler_opt.schema import labels as labels_lib
+
+# Brings the logarithm of a function's size to the scale of an encoding's values.
+_SIZE_SCALE = 0.25
+_MOST_FITTED = 20_000
+_FITTING_STEPS = 300
+# The weight of the penalty on squared weights, against that of one label.
+_PENALTY = 2.0
+# A direction with less than this share of the mean variance is not blown up.
+_LEAST_VARIANCE = 0.01
+
+
+def named(
+    labels: Sequence[labels_lib.Label], taken: Collection[str]
+) -> tuple[labels_lib.Label, ...]:
+    """Gives each label a head's name that gin takes, as near to its own as may be."""
+    used, result = set(taken), []
+    for label in labels:
+        head = "_".join(re.findall("[a-z0-9]+", label.name.lower()))
+        # With such an end, its metrics would pass for another head's baselines.
+        if head.endswith(("_mean", "_majority")):
+            head += "_label"
+        while head in used or not head[:1].isalpha():
+            head = f"label_{head}".rstrip("_")
+        used.add(head)
+        result.append(dataclasses.replace(label, head=head))
+    return tuple(result)
+
+
+class LabelHead:
+    """Has the attributes of a heads.Head, but reads a batch of labelled items."""
+
+    loss: loss_functions.Loss
+    layer: keras.layers.Dense
+
+    def __init__(self, label: labels_lib.Label) -> None:
+        self.label, self.name = label, label.head
+        self.output_labels = label.classes
+        self.predicts_values = not label.classes
+        self.default_loss = (
+            loss_functions.cross_entropy if label.classes else loss_functions.huber
+        )
+        self._reads_size = label.level == labels_lib.FUNCTION
+
+    def build(self, encoding_size: int) -> None:
+        width, outputs = encoding_size + self._reads_size, self.label.outputs
+        self.layer = transformer.dense(width, outputs, self.name, dtype="float32")
+
+    def _inputs(self, encodings: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+        if not self._reads_size:
+            return encodings
+        size = tf.math.log(tf.expand_dims(sizes, 1) + 1) * _SIZE_SCALE
+        return tf.concat([encodings, size], axis=1)
+
+    def predict(self, encodings: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+        """Takes [N, D], each the mean of `sizes` ranges. Returns logits, or [N, 1]."""
+        return self.layer(self._inputs(encodings, sizes))
+
+    def answer(self, encodings: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+        """Is `predict` for users: probabilities, or the number in their own unit."""
+        predicted = self.predict(encodings, sizes)
+        if self.label.classes:
+            return tf.nn.softmax(predicted)
+        return predicted * self.label.deviation + self.label.mean
+
+    def measure(self, predicted: tf.Tensor, targets: tf.Tensor) -> losses.Sums:
+        """The baseline is the first class, or a standardised value of 0."""
+        used = tf.math.is_finite(targets)
+        targets = tf.where(used, targets, 0.0)
+        if self.predicts_values:
+            return losses.Sums(
+                loss=losses.sum_where(used, self.loss(predicted, targets[:, None])),
+                weight=losses.count(used),
+                count=losses.count(used),
+                score=losses.sum_where(used, tf.square(predicted[:, 0] - targets)),
+                baseline=tf.reduce_sum(tf.square(targets)),
+            )
+        classes = tf.cast(targets, tf.int32)
+        known = used & (classes >= 0)
+        return losses.Sums(
+            loss=losses.sum_where(known, self.loss(predicted, tf.maximum(classes, 0))),
+            weight=losses.count(known),
+            count=losses.count(used),
+            score=losses.count(used & (tf.argmax(predicted, 1, tf.int32) == classes)),
+            baseline=losses.count(used & (classes == 0)),
+        )
+
+    def fit(
+        self, encodings: np.ndarray, sizes: np.ndarray, targets: np.ndarray
+    ) -> None:
+        """Sets the weights by ridge regression, or by logistic regression."""
+        (rows,) = np.isfinite(targets).nonzero()
+        rows = rows[:: -(-rows.size // _MOST_FITTED)]
+        inputs = np.array(self._inputs(encodings[rows], sizes[rows]), np.float64)
+        mean = inputs.mean(axis=0)
+        variances, axes = np.linalg.eigh(
+            (inputs - mean).T @ (inputs - mean) / rows.size
+        )
+        whiten = axes / np.sqrt(variances + _LEAST_VARIANCE * variances.mean() + 1e-12)
+        inputs = np.column_stack([(inputs - mean) @ whiten, np.ones(rows.size)])
+        penalty = np.append(np.full(mean.size, _PENALTY / rows.size), 0)[:, None]
+        if self.predicts_values:
+            products = inputs.T @ inputs / rows.size + np.diag(penalty[:, 0])
+            weights = np.linalg.solve(
+                products, inputs.T @ targets[rows, None] / rows.size
+            )
+        else:
+            wanted = np.eye(self.label.outputs)[targets[rows].astype(int)]
+            weights = _logistic(inputs, wanted, penalty)
+        kernel = whiten @ weights[:-1]
+        self.layer.set_weights([kernel, weights[-1] - mean @ kernel])
+
+
+def _logistic(
+    inputs: np.ndarray, wanted: np.ndarray, penalty: np.ndarray
+) -> np.ndarray:
+    """Descends with Nesterov's momentum. Whitened inputs bound the curvature."""
+    weights = ahead = np.zeros((inputs.shape[1], wanted.shape[1]))
+    for step in range(_FITTING_STEPS):
+        logits = inputs @ ahead
+        chances = np.exp(logits - logits.max(axis=1, keepdims=True))
+        chances /= chances.sum(axis=1, keepdims=True)
+        gradient = inputs.T @ (chances - wanted) / len(inputs) + penalty * ahead
+        previous, weights = weights, ahead - gradient / (0.5 + penalty.max())
+        ahead = weights + step / (step + 3) * (weights - previous)
+    return weights
