@@ -28,7 +28,7 @@ LAYERS = {
     "report": {"schema", "trace", "runs", "formats"},
     "data": {"schema", "trace", "formats"},
     "model": {"schema", "data"},
-    "training": {"runs", "data", "model"},
+    "training": {"schema", "runs", "data", "model"},
     "pretraining": {"schema", "trace", "runs", "formats", "data", "model", "training"},
     "export": {"schema", "runs", "formats", "runtime", "data", "model"},
     "policy": {"schema", "trace", "runs", "formats", "runtime", "clang", "measure"}

@@ -51,38 +51,27 @@ def run(values: options.Values) -> None:
     shared.start_tensorflow()
     from compiler_opt.cli import exporting
     from compiler_opt.data import sample as sample_lib
-    from compiler_opt.export import exporter
-    from compiler_opt.pretraining import run as run_lib
-    from compiler_opt.training import checkpoints
+    from compiler_opt.export import converting, exporter
 
-    if export := exporting.export_in(folder):
-        encoder, vocabulary, normalizer, sample, heads, step, epoch = exporting.rebuilt(
-            export
-        )
-    else:
-        trained = run_lib.load(folder)
-        model = trained.new_model()
-        path = checkpoints.find(folder, values.checkpoint)
-        step, epoch = checkpoints.restore(path, model)
-        encoder, heads = model.encoder, model.objective.labelled
-        vocabulary, normalizer, sample = (
-            trained.vocabulary,
-            trained.normalizer,
-            trained.sample,
-        )
+    found = exporting.encoder_in(folder, values.checkpoint)
+    vocabulary, sample = found.vocabulary, found.sample
     if clang:
         own = vocabulary.opcodes.numbering
         theirs = opcode_table.read(clang, values.target or own.target or clang.target)
         vocabulary = exporting.renumbered(vocabulary, theirs, folder.root)
         sample = sample_lib.renumbered(sample, own, theirs)
     else:
-        vocabulary = exporting.with_all_opcodes(vocabulary, encoder)
-    writer = exporter.Exporter(encoder, vocabulary, normalizer, sample, heads)
-    with files.scratch() as scratch:
-        writer.export([scratch / "export"], epoch, step, values.quantize, values.onnx)
-        export_files.replace(scratch / "export", output)
+        vocabulary = exporting.with_all_opcodes(vocabulary, found.encoder)
+    writer = exporter.Exporter(
+        found.encoder, vocabulary, found.normalizer, sample, found.heads
+    )
+    with converting.making(output) as made:
+        writer.write(
+            made, output, found.epoch, found.step, values.quantize, values.onnx
+        )
+        export_files.replace(made, output)
     print(
-        f"Wrote the encoder of step {step} to {output}, for the opcode numbers "
+        f"Wrote the encoder of step {found.step} to {output}, for the opcode numbers "
         f"of {vocabulary.opcodes.numbering}."
     )
     if values.quantize:

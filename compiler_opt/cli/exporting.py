@@ -23,29 +23,41 @@ _log = logging.getLogger(__name__)
 _NAMES_SHOWN = 10
 
 
-def donor(folder: folders.RunFolder) -> warm_start.Donor:
+def encoder_in(folder: folders.RunFolder, checkpoint: str) -> origin.Rebuilt:
     """Takes a run or an export. It replaces gin's settings."""
-    if not (export := export_in(folder)):
-        return warm_start.Donor.load(folder)
-    made = rebuilt(export)
-    return warm_start.Donor.of_encoder(
-        export.folder, made.encoder, made.vocabulary, made.normalizer
+    if export := _export_in(folder):
+        return origin.rebuild(
+            export, lambda text: run_lib.parse_config([], [], config.Inherited(text))
+        )
+    run = run_lib.load(folder)
+    model = run.new_model()
+    moment = checkpoints.restore(checkpoints.find(folder, checkpoint), model)
+    return origin.Rebuilt(
+        encoder=model.encoder,
+        vocabulary=run.vocabulary,
+        normalizer=run.normalizer,
+        sample=run.sample,
+        heads=model.objective.labelled,
+        step=moment.step,
+        epoch=moment.epoch,
     )
 
 
-def export_in(folder: folders.RunFolder) -> export_files.Export | None:
-    """Returns None unless the folder is an export, and not a run."""
+def donor(folder: folders.RunFolder) -> warm_start.Donor:
+    """Takes a run or an export. It replaces gin's settings."""
+    if not _export_in(folder):
+        return warm_start.Donor.load(folder)
+    found = encoder_in(folder, "best")
+    return warm_start.Donor.of_encoder(
+        folder.root, found.encoder, found.vocabulary, found.normalizer
+    )
+
+
+def _export_in(folder: folders.RunFolder) -> export_files.Export | None:
     root = folder.root
     if isinstance(root, pathlib.Path) and (root / export_files.COLUMNS_MODEL).is_file():
         return None if folder.holds_run() else export_files.find(root)
     return None
-
-
-def rebuilt(export: export_files.Export) -> origin.Rebuilt:
-    """Makes the Keras encoder of an export again. It replaces gin's settings."""
-    return origin.rebuild(
-        export, lambda text: run_lib.parse_config([], [], config.Inherited(text))
-    )
 
 
 def with_all_opcodes(

@@ -48,7 +48,8 @@ def of_entries(
         return _with_labels(entries, validation, fraction, labels)
     if not validation:
         return hold_out(entries, fraction)
-    trained_on = {entry.fingerprint for entry in entries}
+    # Unrelated projects share small functions of their languages' libraries.
+    trained_on = {e.fingerprint for e in entries if e.decisions or e.rows > 1}
     if shared := [entry for entry in validation if entry.fingerprint in trained_on]:
         _log.warning(
             "%d of the %d functions in --eval_trace are in --trace too (see %s), which "

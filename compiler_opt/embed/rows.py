@@ -76,9 +76,8 @@ class _Rows:
         encodings = self._encoder.encode(
             np.concatenate([*map(self._inputs, functions)]), counts
         )
-        means = np.zeros((sizes.size, encodings.shape[1]))
-        np.add.at(means, owners, encodings)
-        means = (means / np.maximum(sizes, 1)[:, None]).astype(np.float32)
+        sums = [part.sum(axis=0) for part in np.split(encodings, sizes.cumsum()[:-1])]
+        means = np.array(sums) / np.maximum(sizes, 1, dtype=np.float32)[:, None]
 
         by_function = {
             "project": pa.array([one.project for one in functions]),

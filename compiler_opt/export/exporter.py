@@ -52,34 +52,37 @@ class Exporter:
         self._serving = serving.Serving(encoder, vocabulary, normalizer, heads)
         self._parity = parity.Check(sample, vocabulary, normalizer)
 
-    def export(
+    def export(self, destinations: Sequence[urls.Path], epoch: int, step: int) -> None:
+        """Makes copies of one export, which appear only if it passes every check."""
+        with converting.staging(destinations) as folder:
+            self.write(folder, destinations[0], epoch, step)
+
+    def write(
         self,
-        destinations: Sequence[urls.Path],
+        folder: pathlib.Path,
+        destination: urls.Path,
         epoch: int,
         step: int,
         quantize: bool = False,
         onnx: bool = False,
     ) -> None:
-        """Makes copies of one export, which appear only if it passes every check."""
-        with converting.staging(destinations) as folder:
-            tf.saved_model.save(
-                self._serving.module, str(folder), self._serving.signatures
-            )
-            convert_encoder(folder)
-            if self._heads:
-                name = export_files.LABELS_MODEL
-                converting.convert(folder, serving.LABELS_SIGNATURE, name)
-            (folder / export_files.ORIGIN).write_bytes(self._origin)
-            details: dict[str, object] = {
-                "epoch": epoch,
-                "step": step,
-                "difference_from_keras": self._check(folder, destinations[0]),
-            }
-            if onnx:
-                details |= self._add_onnx(folder, destinations[0])
-            if quantize:
-                details |= self._quantize(folder, destinations[0])
-            files.write_json(folder / export_files.METADATA, self._metadata | details)
+        """Writes into a folder from `converting.making`, and checks the files."""
+        tf.saved_model.save(self._serving.module, str(folder), self._serving.signatures)
+        convert_encoder(folder)
+        if self._heads:
+            name = export_files.LABELS_MODEL
+            converting.convert(folder, serving.LABELS_SIGNATURE, name)
+        (folder / export_files.ORIGIN).write_bytes(self._origin)
+        details: dict[str, object] = {
+            "epoch": epoch,
+            "step": step,
+            "difference_from_keras": self._check(folder, destination),
+        }
+        if onnx:
+            details |= self._add_onnx(folder, destination)
+        if quantize:
+            details |= self._quantize(folder, destination)
+        files.write_json(folder / export_files.METADATA, self._metadata | details)
 
     def _add_onnx(
         self, folder: pathlib.Path, destination: urls.Path

@@ -34,7 +34,10 @@ def write(signature: Any, path: pathlib.Path) -> None:
             output_names=[output.name],
             tensors_to_rename=names | {output.name: export_files.OUTPUT},
             opset=_OPSET,
-            custom_op_handlers={"Bucketize": (_bucketize, [])},
+            custom_op_handlers={
+                "Bucketize": (_bucketize, []),
+                "SelectV2": (_where, []),
+            },
         )
     for value in (*model.graph.input, *model.graph.output):
         axes = value.type.tensor_type.shape.dim
@@ -43,6 +46,11 @@ def write(signature: Any, path: pathlib.Path) -> None:
             axes[1].dim_param = "instructions"
     onnx.checker.check_model(model)
     path.write_bytes(model.SerializeToString())
+
+
+def _where(graph: Any, node: Any, name: str, arguments: object) -> None:
+    """Unless told so, tf2onnx multiplies by the condition, which lets NaN through."""
+    node.type = "Where"
 
 
 def _bucketize(graph: Any, node: Any, name: str, arguments: object) -> None:

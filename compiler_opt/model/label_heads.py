@@ -17,6 +17,8 @@ from compiler_opt.schema import labels as labels_lib
 
 # Brings the logarithm of a function's size to the scale of an encoding's values.
 _SIZE_SCALE = 0.25
+# A few labels are soon learned by heart. This keeps the head from growing sure of them.
+_SMOOTHING = 0.1
 _MOST_FITTED = 20_000
 _FITTING_STEPS = 300
 # The weight of the penalty on squared weights, against that of one label.
@@ -42,6 +44,10 @@ def named(
     return tuple(result)
 
 
+def smoothed() -> loss_functions.Loss:
+    return loss_functions.cross_entropy.__wrapped__(_SMOOTHING)
+
+
 class LabelHead:
     """Has the attributes of a heads.Head, but reads a batch of labelled items."""
 
@@ -52,9 +58,7 @@ class LabelHead:
         self.label, self.name = label, label.head
         self.output_labels = label.classes
         self.predicts_values = not label.classes
-        self.default_loss = (
-            loss_functions.cross_entropy if label.classes else loss_functions.huber
-        )
+        self.default_loss = smoothed if label.classes else loss_functions.huber
         self._reads_size = label.level == labels_lib.FUNCTION
 
     def build(self, encoding_size: int) -> None:
@@ -121,6 +125,7 @@ class LabelHead:
             )
         else:
             wanted = np.eye(self.label.outputs)[targets[rows].astype(int)]
+            wanted += _SMOOTHING * (1 / self.label.outputs - wanted)
             weights = _logistic(inputs, wanted, penalty)
         kernel = whiten @ weights[:-1]
         self.layer.set_weights([kernel, weights[-1] - mean @ kernel])

@@ -1,6 +1,6 @@
 """The heads' losses and scores as sums, so that whoever averages them divides once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ class Term(NamedTuple):
 
     weight: float
     predicts_values: bool = False
+    is_label: bool = False  # Of --labels.
 
 
 def count(condition: tf.Tensor) -> tf.Tensor:
@@ -59,14 +60,21 @@ class Totals:
 
     @property
     def loss(self) -> float:
+        return self._loss_of(self.sums)
+
+    def _loss_of(self, heads: Iterable[str]) -> float:
         return sum(
-            self._terms[head].weight * sums.loss / max(sums.weight, 1)
-            for head, sums in self.sums.items()
+            self._terms[h].weight * self.sums[h].loss / max(self.sums[h].weight, 1)
+            for h in heads
         )
 
     def metrics(self) -> Metrics:
         """Returns the metrics under their names in metrics.jsonl and `evaluate`."""
         metrics: Metrics = {"loss": self.loss}
+        if labelled := [
+            h for h, s in self.sums.items() if self._terms[h].is_label and s.weight
+        ]:
+            metrics["labels_loss"] = self._loss_of(labelled)
         for head, sums in self.sums.items():
             score, baseline = "accuracy", "majority_accuracy"
             if self._terms[head].predicts_values:

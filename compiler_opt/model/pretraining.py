@@ -90,7 +90,9 @@ class Objective:
         for name, head in every.items():
             check = checks.positive if name in self.labelled else checks.number
             check(f"loss_weights.{name}", weight := weights.get(name, 1.0))
-            self.terms[name] = losses.Term(weight, head.predicts_values)
+            self.terms[name] = losses.Term(
+                weight, head.predicts_values, name in self.labelled
+            )
             self.loss_names[name] = chosen.get(name, head.default_loss)
             head.loss = _new_loss(head, self.loss_names[name])
         if not self.terms["reward"].weight:  # Its metrics would all be null.
@@ -103,7 +105,7 @@ class Objective:
 
 
 def with_head_names(labels: Sequence[labels_lib.Label]) -> tuple[labels_lib.Label, ...]:
-    return label_heads.named(labels, {*_factories(), "encoder"})
+    return label_heads.named(labels, {*_factories(), "encoder", "labels"})
 
 
 def _factories() -> dict[str, Callable[[str], heads_lib.Head]]:

@@ -105,7 +105,7 @@ class PretrainingTask(loop.Task):
             f"loss {trained['loss']:.3f}"
         )
         if validated:
-            text += f", validation loss {validated['loss']:.3f}"
+            text += f", {metric_tables.describe_loss(validated)}"
             text += " (best)" * (line is best)
         source = "validation" if validated else "training"
         _log.info(
@@ -180,8 +180,8 @@ def _first_checkpoint(
             state.start = {"epoch": 0, "step": 0, "eval": metrics}
             state.best_epoch, best = checkpoints.START, weights
             _log.info(
-                "Before training: validation loss %.3f\n  validation: %s",
-                metrics["loss"],
+                "Before training: %s\n  validation: %s",
+                metric_tables.describe_loss(metrics),
                 metric_tables.summary(metrics),
             )
         else:

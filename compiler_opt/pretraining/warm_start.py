@@ -256,15 +256,16 @@ def say_whether_it_helped(start: checkpoints.Line, best: checkpoints.Line) -> No
     before, after = start["eval"], best["eval"]
     if not best["step"]:
         _log.warning(
-            "no epoch beat the starting weights (validation loss %.3f), so they stay "
+            "no epoch beat the starting weights (%s), so they stay "
             "the best. Try more traces, or a lower train.learning_rate.",
-            before["loss"],
+            metric_tables.describe_loss(before),
         )
         return
     _log.info(
-        "Training took the validation loss from %.3f to %.3f.",
-        before["loss"],
-        after["loss"],
+        "Training took the %svalidation loss from %.3f to %.3f.",
+        "labels' " * ("labels_loss" in after),
+        metric_tables.criterion(before),
+        metric_tables.criterion(after),
     )
     worse = []
     for title, name, _ in metric_tables.rows([after]):

@@ -13,7 +13,7 @@ from tensorboard.compat.proto import event_pb2, types_pb2
 from compiler_opt.base import archives, errors, files, urls
 from compiler_opt.formats import pretrained, results
 from compiler_opt.runs import folders
-from compiler_opt.schema import name_parts, opcodes
+from compiler_opt.schema import metric_tables, name_parts, opcodes
 from compiler_opt.trace import records
 
 # The newest checkpoints that are known to have the table under this name.
@@ -127,14 +127,15 @@ def _lines(folder: folders.TrainingFolder) -> list[Json]:
 
 
 def _best(lines: list[Json]) -> Json:
-    return min(reversed(lines), key=lambda line: line["eval"].get("loss", 0))
+    return min(reversed(lines), key=lambda line: metric_tables.criterion(line["eval"]))
 
 
 def _pretraining(folder: folders.RunFolder, name: str) -> Pretraining:
     lines = _lines(folder)
     best = _best(lines)
     when = f"epoch {best['epoch']}"
-    if (start := lines[0].get("start")) and start["loss"] <= best["eval"]["loss"]:
+    start, criterion = lines[0].get("start"), metric_tables.criterion
+    if start and criterion(start) <= criterion(best["eval"]):
         best, when = {"eval": start}, "its warm start, which no epoch beat"
     has_findings = folder.findings.exists()
     findings = results.FINDINGS.read(folder.findings) if has_findings else None

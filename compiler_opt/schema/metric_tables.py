@@ -44,6 +44,18 @@ _REWARD_ROWS: Sequence[Row] = (
 )
 
 
+def criterion(metrics: Metrics) -> float:
+    """Returns the loss that chooses the best epoch: that of --labels, or else all."""
+    return metrics.get("labels_loss", metrics.get("loss")) or 0.0
+
+
+def describe_loss(metrics: Metrics) -> str:
+    text = f"validation loss {metrics['loss']:.3f}"
+    if "labels_loss" in metrics:
+        text += f", of which the labels' is {metrics['labels_loss']:.3f}"
+    return text
+
+
 def text(metrics: Metrics, name: str) -> str:
     value = metrics.get(name)
     if value is None:

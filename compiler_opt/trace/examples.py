@@ -113,24 +113,33 @@ def flatten(steps: Sequence[bytes]) -> FlatList:
         DecodeError: A step is not a Feature.
         MixedTypesError: The steps differ in their type.
     """
+    if len(steps) == 1:
+        values = _values(_Feature.FromString(steps[0]), steps[0], marks=0)
+        return FlatList(values, np.array([values.size]))
     mark, end = _USUAL_END
     while True:
         merged = _Feature.FromString(end.join([*steps, b""]))
-        texts, floats, integers = merged.texts, merged.floats, merged.integers
-        has_floats = len(floats.value) > len(steps)
-        has_integers = len(integers.value) > len(steps)
-        if bool(texts.value) + has_floats + has_integers > 1:
-            raise MixedTypesError
-        if texts.value:
-            return FlatList(np.zeros(0, object), np.zeros(len(steps), np.int64))
-        if has_floats or (not has_integers and steps[0].startswith(_STARTS_FLOATS)):
-            values = np.array(floats.value, np.float32)
-        else:
-            values = np.array(integers.value, np.int64)
-        is_end = values == mark
-        (ends,) = is_end.nonzero()
+        values = _values(merged, steps[0], marks=len(steps))
+        if values.dtype == object:
+            return FlatList(values, np.zeros(len(steps), np.int64))
+        is_value = values != mark
+        (ends,) = (~is_value).nonzero()
         if ends.size < len(steps):  # A step that is cut short took in the next.
             raise DecodeError
         if ends.size == len(steps):
-            return FlatList(values[~is_end], np.diff(ends, prepend=-1) - 1)
+            ends[1:] -= ends[:-1] + 1
+            return FlatList(values[is_value], ends)
         mark, end = _new_end()  # The list has that number too.
+
+
+def _values(feature: Any, first_step: bytes, marks: int) -> np.ndarray:
+    """Both kinds of number have that many `marks`, which do not tell the type."""
+    floats, integers = feature.floats.value, feature.integers.value
+    has_floats, has_integers = len(floats) > marks, len(integers) > marks
+    if (has_texts := bool(feature.texts.value)) + has_floats + has_integers > 1:
+        raise MixedTypesError
+    if has_texts:
+        return np.zeros(0, object)
+    if has_floats or (not has_integers and first_step.startswith(_STARTS_FLOATS)):
+        return np.array(floats, np.float32)
+    return np.array(integers, np.int64)

@@ -133,7 +133,7 @@ def _read_ranges(
 
 
 def _first(wrong: np.ndarray) -> int | None:
-    return int(wrong.argmax()) if wrong.any() else None
+    return int(wrong.argmax()) if np.count_nonzero(wrong) else None
 
 
 def _values(
@@ -202,10 +202,9 @@ def _read_instructions(
     lists: Mapping[str, _List], legal: np.ndarray
 ) -> tuple[np.ndarray, dict[str, np.ndarray], int]:
     stored = _stored_counts(lists, legal.shape[1])
+    per_step = stored.sum(axis=1)
     instructions = {
-        name: _values(
-            lists, name, stored.sum(axis=1), "i" if name == features.OPCODE else "if"
-        )
+        name: _values(lists, name, per_step, "i" if name == features.OPCODE else "if")
         for name in filter(features.is_per_instruction, lists)
     }
     owners = np.repeat(np.arange(legal.size), stored.ravel())

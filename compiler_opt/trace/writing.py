@@ -4,8 +4,9 @@ The few messages of a SequenceExample are encoded here, from whole arrays: that 
 times as fast as protobuf's classes.
 """
 
+import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -38,15 +39,15 @@ def encode(context: Context, lists: Mapping[str, np.ndarray], layout: str) -> by
     if layout == "dense":
         del lists[features.INSTRUCTION_COUNT]
 
-    feature_lists = {}
+    feature_lists, compact = {}, np.append(0, counts.sum(axis=1).cumsum())
     for name, values in lists.items():
         if features.is_per_instruction(name) and layout == "compact":
-            lengths = counts.sum(axis=1)
+            bounds = compact
         else:
             if features.is_per_instruction(name):
                 values = function.pad(values, counts, features.MAX_INSTRUCTIONS)
-            lengths = np.full(steps, values.size // steps)
-        feature_lists[name] = _repeated(_features(values.ravel(), lengths))
+            bounds = np.arange(steps + 1) * (values.size // steps)
+        feature_lists[name] = _steps(values.ravel(), bounds)
     return _example({**context, "format_version": np.array([1])}, feature_lists)
 
 
@@ -76,45 +77,62 @@ def _feature(values: Sequence[bytes] | np.ndarray) -> bytes:
 
 def _field(number: int, payload: bytes) -> bytes:
     """Encodes a field that is a message, text or packed numbers."""
-    head, length = [number << 3 | 2], len(payload)
+    return _head(number, len(payload)) + payload
+
+
+@functools.lru_cache(maxsize=4096)
+def _head(number: int, length: int) -> bytes:
+    head = [number << 3 | 2]
     while length > 0x7F:
         head.append(length & 0x7F | 0x80)
         length >>= 7
-    return bytes((*head, length)) + payload
-
-
-def _repeated(items: Iterable[bytes]) -> bytes:
-    return b"".join([_field(1, item) for item in items])
+    return bytes((*head, length))
 
 
 def _map(entries: Mapping[str, bytes]) -> bytes:
-    return _repeated(
-        _field(1, key.encode()) + _field(2, entries[key]) for key in sorted(entries)
+    return b"".join(
+        [_field(1, _key(k) + _field(2, entries[k])) for k in sorted(entries)]
     )
 
 
-def _features(values: np.ndarray, lengths: np.ndarray) -> list[bytes]:
-    """Cuts values into runs of these lengths, and makes a Feature of each."""
-    bounds = np.concatenate([[0], lengths.cumsum()])
+@functools.cache
+def _key(name: str) -> bytes:
+    return _field(1, name.encode())
+
+
+@functools.lru_cache(maxsize=4096)
+def _head_of_step(kind: int, size: int) -> bytes:
+    """Returns what comes before a step's `size` bytes of packed values."""
+    head = _head(1, size) if size else b""
+    for number in (kind, 1):
+        head = _head(number, len(head) + size) + head
+    return head
+
+
+def _steps(values: np.ndarray, bounds: np.ndarray) -> bytes:
+    """Cuts values at these bounds, and makes a FeatureList of the runs."""
     if values.dtype.kind == "f":
         kind, data, bounds = _FLOATS, values.astype("<f4").tobytes(), bounds * 4
     else:
         kind, (data, used) = _INTEGERS, _varints(values)
         if used is not None:
-            bounds = np.concatenate([[0], used.sum(axis=1).cumsum()])[bounds]
-    return [
-        _field(kind, _field(1, data[start:end]) if end > start else b"")
-        for start, end in itertools.pairwise(bounds.tolist())
-    ]
+            bounds = np.searchsorted(used.nonzero()[0], bounds)
+    return b"".join(
+        [
+            _head_of_step(kind, end - start) + data[start:end]
+            for start, end in itertools.pairwise(bounds.tolist())
+        ]
+    )
 
 
 def _varints(values: np.ndarray) -> tuple[bytes, np.ndarray | None]:
     """Returns seven-bit groups, and which each value uses unless each has just one."""
-    if not values.size or 0 <= values.min() <= values.max() <= 0x7F:
+    if not np.count_nonzero(values >> 7):
         return values.astype(np.uint8).tobytes(), None
     unsigned = values.astype(np.int64).view(np.uint64)
     shifts = np.arange(0, int(unsigned.max()).bit_length(), 7, dtype=np.uint64)
-    rest = unsigned[:, None] >> shifts
-    groups = (rest & 0x7F).astype(np.uint8) | (rest > 0x7F).astype(np.uint8) << 7
-    used = (rest > 0) | (shifts == 0)
+    rest = (unsigned >> shifts[:, None]).T  # NumPy is slow along a short last axis.
+    groups = rest.astype(np.uint8) & 0x7F | (rest > 0x7F).view(np.uint8) << 7
+    used = rest > 0
+    used[:, 0] = True
     return groups[used].tobytes(), used

@@ -20,6 +20,7 @@ from compiler_opt.base import errors, progress
 from compiler_opt.data import pipeline
 from compiler_opt.model import losses
 from compiler_opt.runs import events, folders
+from compiler_opt.schema import metric_tables
 from compiler_opt.training import checkpoints, cluster, stopping
 from compiler_opt.training import settings as settings_lib
 from compiler_opt.training import step as step_lib
@@ -268,8 +269,8 @@ class Loop:
         line["eval"] = metrics
         if state.start and not state.epoch:
             line["start"] = state.start["eval"]
-        loss, best = metrics.get("loss"), state.best_line
-        if not best or loss is None or loss < best["eval"]["loss"]:
+        best, criterion = state.best_line, metric_tables.criterion
+        if not best or not metrics or criterion(metrics) < criterion(best["eval"]):
             best = line
 
         self._publish(weights, line, is_latest=True, is_best=best is line)

@@ -9,7 +9,16 @@ def entries(*groups):
     """Takes (project, module, functions); each function has 10 decisions."""
     flat = [(project, module) for project, module, n in groups for _ in range(n)]
     return [
-        types.SimpleNamespace(project=p, module=m, decisions=10, fingerprint=i)
+        types.SimpleNamespace(
+            project=p,
+            module=m,
+            name=str(i),
+            decisions=10,
+            rows=10,
+            ranges=0,
+            fingerprint=i,
+            place=i,
+        )
         for i, (p, m) in enumerate(flat)
     ]
 

@@ -64,7 +64,7 @@ def test_an_ml_compiler_opt_corpus_has_excerpts(compiler, tmp_path):
 def test_failures_are_told_and_no_decisions_is_an_error(compiler, tmp_path, caplog):
     compiling.put(tmp_path / "src" / "broken.c", "int f(")
     compiling.put(tmp_path / "src" / "easy.c", "int f(void) { return 1; }")
-    with pytest.raises(errors.UserError, match="no function of src makes"):
+    with pytest.raises(errors.UserError, match=f"no function of {tmp_path.name} makes"):
         excerpts.prepare(
             [loading.load(tmp_path / "src")], compiler, tmp_path / "out", 2
         )
