@@ -3,10 +3,14 @@ import re
 import runpy
 import sys
 
+import keras
 import numpy as np
+import onnxruntime
 import pytest
 
 from compiler_opt import api
+from compiler_opt.cli import exporting
+from compiler_opt.runs import folders
 from compiler_opt.runtime import tflite
 from tests import helpers
 
@@ -51,7 +55,7 @@ def test_the_documented_example_needs_no_tensorflow(tmp_path):
     (tmp_path / "runs").mkdir()
     (tmp_path / "runs" / "first").symlink_to(helpers.FIXTURES / "run_v1")
     page = (helpers.ROOT / "docs" / "api.md").read_text()
-    [example] = re.findall("```python\n(.*?)```", page, re.DOTALL)
+    example, _ = re.findall("```python\n(.*?)```", page, re.DOTALL)
     barred = "import sys; sys.modules['tensorflow'] = None\n"
     result = helpers.python("-c", barred + example, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
@@ -77,9 +81,80 @@ def test_the_pretrained_encoder_is_found_unless_a_folder_has_its_name(
     assert len(api.load_encoder("pretrained").opcode_numbers) < 100
 
 
-@pytest.mark.slow
-def test_reading_a_trace_prints_nothing(monkeypatch):
-    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
-    code = "import sys; from compiler_opt import api; list(api.read_trace(sys.argv[1]))"
+def test_reading_a_trace_prints_nothing_and_needs_no_tensorflow():
+    code = (
+        "import sys; sys.modules['tensorflow'] = None; from compiler_opt import api\n"
+    )
+    code += "list(api.read_trace(sys.argv[1]))"
     result = helpers.python("-c", code, helpers.COMPACT)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+def test_a_function_has_the_numbers_that_its_record_stores():
+    stored = helpers.read(helpers.TRIALS)[0].context.feature
+    results = next(api.read_trace(helpers.TRIALS)).results
+    assert results == {name: stored[name].float_list.value[0] for name in results}
+    assert {"score", "cost", "spills", "reloads"} < results.keys()
+    kinds = [api.read_trace(helpers.RANGES, ranges) for ranges in (False, True)]
+    assert [len(list(functions)) for functions in kinds] == [2, 51]
+
+
+@pytest.mark.slow
+def test_two_layers_in_one_model_train_save_and_load(tmp_path):
+    function = max(api.read_trace(helpers.COLLECTED), key=lambda f: f.counts.max())
+    encoder = api.load_encoder(helpers.LABELLED_RUN)
+    inputs = encoder.renumber(function.padded(70), function.numbering)
+    inputs = {name: values[:2] for name, values in inputs.items()}
+    given = {n: keras.Input(v.shape[1:], dtype=v.dtype.name) for n, v in inputs.items()}
+    first = api.load_layer(helpers.LABELLED_RUN, name="a", return_vectors=True)
+    second = api.load_layer(helpers.LABELLED_RUN, trainable=False, name="b")
+    model = keras.Model(given, [*first(given), second(given)])
+    paths = [weight.path for weight in model.weights]
+    assert len(set(paths)) == len(paths) and "b/layer0_query_kernel" in paths
+    encodings, vectors, frozen = model(inputs)
+    np.testing.assert_allclose(encodings, encoder.encode(inputs), atol=1e-4)
+    assert vectors.shape == (2, 33, 70, 16)
+    read = (inputs["use_def_opcode"] != 0) & (np.arange(70) < 64)
+    np.testing.assert_array_equal(np.any(vectors, axis=-1), read)
+
+    model.compile("adam", ["mse", "mse", None])
+    model.train_on_batch(inputs, [encodings * 0, vectors * 0, frozen])
+    model.save(tmp_path / "model.keras")
+    trained = model(inputs)
+    assert np.abs(trained[0] - encodings).max() > 1e-3
+    loaded = keras.saving.load_model(tmp_path / "model.keras", compile=False)
+    helpers.assert_same(loaded(inputs), [*trained[:2], frozen])
+    assert loaded.trainable_weights == loaded.get_layer("a").weights
+
+
+@pytest.mark.slow
+def test_the_documented_fine_tuning_gives_an_export_that_commands_take(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pretrained").symlink_to(helpers.LABELLED_RUN)
+    (tmp_path / "my.tfrecord.gz").symlink_to(helpers.RANGES)
+    page = (helpers.ROOT / "docs" / "api.md").read_text()
+    _, example = re.findall("```python\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "example.py").write_text(example)
+    left = runpy.run_path("example.py")
+    expected = left["layer"](left["inputs"]).numpy()
+    table, before = api.embed(helpers.RANGES, "tuned"), api.embed(helpers.RANGES)
+    short = np.array([len(names) <= 16 for names in table["opcodes"].to_pylist()])
+    found = np.array(table["encoding"].to_pylist())
+    np.testing.assert_allclose(found[short], expected[short], atol=1e-4)
+    assert np.abs(found - before["encoding"].to_pylist()).max() > 0.01
+    assert "predicted_bank" in set(before.column_names) - set(table.column_names)
+
+    flags = "--root_dir=tuned", "--output_dir=onnx", "--onnx"
+    assert helpers.command("export_encoder", *flags) == 0
+    session = onnxruntime.InferenceSession("onnx/columns.onnx")
+    [encodings] = session.run(["encoding"], left["inputs"])
+    np.testing.assert_allclose(encodings, expected, atol=1e-4)
+    donor = exporting.donor(folders.RunFolder(tmp_path / "tuned"))
+    helpers.assert_same(list(donor.weights.values()), left["layer"].get_weights())
+    assert helpers.command("evaluate", flags[0], f"--trace={helpers.RANGES}") == 1
+    assert "which has no heads" in capsys.readouterr().err
+    for folder in (tmp_path, "pretrained/encoder/best", "example.py"):
+        with pytest.raises(api.UserError, match="Name a new folder|Not a directory"):
+            api.export(left["layer"], folder)

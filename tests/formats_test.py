@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from pyarrow import parquet
 
 from compiler_opt import api
 from compiler_opt.trace import index
@@ -165,3 +166,52 @@ def test_a_version_2_policy_run_resumes(tmp_path):
     first, last = helpers.metrics(root)
     assert first == helpers.metrics(helpers.FIXTURES / "policy_run_v2")[0]
     assert last["step"] == 10 and (root / "saved_policy" / "model.tflite").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("sketched_exports")
+def test_a_version_3_run_with_labels_evaluates_and_resumes(tmp_path):
+    root = shutil.copytree(helpers.LABELLED_RUN, tmp_path / "run")
+    flags, output = (f"--root_dir={root}", f"--trace={helpers.RANGES}"), root / "out"
+    flags += (f"--labels={helpers.FIXTURES / 'labels.csv'}",)
+    outputs = f"--output={output}", f"--predictions={root / 'actions'}"
+    assert helpers.command("evaluate", *flags, *outputs) == 0
+    expected = {"ranges": 466, "decisions": 11, "mlm_loss": 3.802978}
+    expected |= {"bank_loss": 0.3874798, "accesses_mse": 0.6250935}
+    metrics = json.loads(output.read_text())
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, 1e-4)
+    assert len((root / "actions").read_text().splitlines()) == 1 + 11
+    more = helpers.bind("train.epochs=3")
+    assert helpers.command("train_semisupervised", *flags, *more) == 0
+    assert helpers.metrics(root)[-1]["step"] == 3
+
+
+def test_a_version_1_table_is_replaced_and_its_predictions_hold(tmp_path):
+    path = shutil.copy(helpers.FIXTURES / "table_v1.parquet", tmp_path)
+    stored = parquet.read_table(path)
+    flags = f"--encoder={helpers.LABELLED_RUN}", f"--trace={helpers.RANGES}"
+    assert helpers.command("embed", *flags, f"--output={path}") == 0
+    last = parquet.read_table(path).to_pylist()[-len(stored) :]
+    for row, expected in zip(last, stored.to_pylist(), strict=True):
+        assert row.pop("encoding") == pytest.approx(expected.pop("encoding"), abs=1e-5)
+        assert row.pop("opcodes") == expected.pop("opcodes")
+        assert {name: row[name] for name in expected} == pytest.approx(
+            expected, abs=1e-4
+        )
+
+
+@pytest.mark.slow
+def test_a_version_1_keras_file_loads_in_a_program_that_only_imports_the_api():
+    code = """
+import sys
+from compiler_opt import api
+import keras, numpy as np
+model = keras.saving.load_model(sys.argv[1])
+encoder = api.load_encoder(sys.argv[2])
+column = {name: np.ones((1, 2), int) for name in encoder.inputs}
+column["use_def_opcode"] *= encoder.opcode_numbers["COPY"]
+np.testing.assert_allclose(model(column), encoder.encode(column), atol=1e-4)
+"""
+    paths = helpers.FIXTURES / "layer_v1.keras", helpers.LABELLED_RUN
+    result = helpers.python("-c", code, *paths)
+    assert result.returncode == 0, result.stderr

@@ -23,6 +23,8 @@ DENSE = FIXTURES / "trace_v1" / "dense.tfrecord.gz"
 STOCK = FIXTURES / "trace_v1" / "stock.tfrecord.gz"
 COLLECTED = FIXTURES / "trace_v1" / "collected.tfrecord.gz"
 TRIALS = FIXTURES / "trace_v1" / "trials.tfrecord.gz"
+RANGES = FIXTURES / "trace_v2" / "ranges.tfrecord.gz"
+LABELLED_RUN = FIXTURES / "run_v3"
 ENCODER = FIXTURES / "run_v1" / "encoder" / "best"
 POLICY_RUN = FIXTURES / "policy_run_v1"
 POLICY = POLICY_RUN / "saved_policy"
@@ -119,7 +121,7 @@ def renumber(example, shift, version):
     context["llvm_version"].bytes_list.value[:] = [version.encode()]
 
 
-def prepare(trace, *bindings, on=None):
+def prepare(trace, *bindings, on=None, parent=None):
     """Returns a tiny run, with nothing held out, that is ready to train."""
     run.parse_config(["tiny.gin"], ["data.validation_fraction = 0", *bindings])
     traces = trace if isinstance(trace, list) else [trace]
@@ -127,6 +129,7 @@ def prepare(trace, *bindings, on=None):
         split.Traces([str(path) for path in traces]),
         folders.RunFolder(pathlib.Path("unused")),
         on or devices.local(),
+        parent,
     )
 
 

@@ -169,6 +169,11 @@ def replacing_slowly(path: pathlib.Path) -> Iterator[pathlib.Path]:
         yield stack.enter_context(replacing(path))
 
 
+def is_being_written(path: pathlib.Path) -> bool:
+    """Call it within `replacing_slowly` in that folder, which clears stale marks."""
+    return (path.parent / f".{path.name}{_WRITING}").exists()
+
+
 def _send(source: pathlib.Path, path: urls.Path) -> None:
     if isinstance(path, urls.Url):
         path.upload(source)

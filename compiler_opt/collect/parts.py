@@ -22,6 +22,7 @@ from compiler_opt.collect import recording
 
 _log = logging.getLogger(__name__)
 _CHUNK_BYTES = 2**20
+_MARK = "README"
 
 
 @contextlib.contextmanager
@@ -31,25 +32,26 @@ def folder_for(trace: pathlib.Path) -> Iterator[pathlib.Path]:
         with files.lasting_scratch() as scratch:
             yield scratch
         return
+    for other in trace.parent.glob(".*.parts"):  # Of those killed before any module.
+        if not files.is_being_written(other.parent / other.stem[1:]):
+            _remove_unless_useful(other)
     folder = trace.with_name(f".{trace.name}.parts").absolute()
     folder.mkdir(exist_ok=True)
-    _remove_work(folder)
+    (folder / _MARK).write_text("The same generate_default_trace goes on from these.\n")
     try:
         yield folder
     except BaseException:
-        _remove_work(folder)
-        if any(folder.glob("*.json")):
+        _remove_unless_useful(folder)
+        if folder.exists():
             _log.info("The same command goes on from what is kept in %s.", folder)
-        else:
-            shutil.rmtree(folder)
         raise
     shutil.rmtree(folder)
 
 
-def _remove_work(folder: pathlib.Path) -> None:
-    """Removes the folders that compilers were working in."""
-    for path in filter(pathlib.Path.is_dir, folder.iterdir()):
-        shutil.rmtree(path, ignore_errors=True)
+def _remove_unless_useful(folder: pathlib.Path) -> None:
+    """Keeps the finished modules, and leaves a folder that is not ours as it is."""
+    if (folder / _MARK).exists() and not any(folder.glob("*.json")):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 class Parts:

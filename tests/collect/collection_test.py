@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -7,8 +8,8 @@ import time
 
 import pytest
 
-from compiler_opt.base import workers
-from compiler_opt.trace import records
+from compiler_opt.base import hashing, workers
+from compiler_opt.trace import index, records
 from tests import compiling, helpers
 
 
@@ -98,11 +99,12 @@ def test_a_mistake_in_cflags_is_not_dropped(collect, capsys):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_leaves_nothing_behind(compiler, tmp_path, number):
+def test_an_interrupt_leaves_only_the_finished_modules(compiler, tmp_path, number):
     sources, scratch = tmp_path / "sources", tmp_path / "scratch"
     compiling.put(sources / "a.c")
     hang(sources / "b.c")
     scratch.mkdir()
+    parts = scratch / ".trace.gz.parts"
     command = [sys.executable, "-m", "compiler_opt", "generate_default_trace"]
     # Without the integrated -cc1, the compiler has a child of its own.
     command += [f"--data_path={sources}", "--cflags=-fno-integrated-cc1"]
@@ -121,10 +123,13 @@ def test_an_interrupt_leaves_nothing_behind(compiler, tmp_path, number):
             )
         finally:
             process.send_signal(number)
-        assert process.communicate(timeout=60)[1] == "error: interrupted.\n"
+        assert process.communicate(timeout=60)[1] == (
+            f"The same command goes on from what is kept in {parts}.\n"
+            "error: interrupted.\n"
+        )
     assert process.returncode == 130
     assert eventually(lambda: not compiling.processes_naming(sources))
-    assert list(scratch.iterdir()) == []
+    assert list(scratch.iterdir()) == [parts] and len(list(parts.iterdir())) == 3
 
 
 @pytest.mark.slow
@@ -155,6 +160,48 @@ def test_a_killed_collection_ends_its_compilers_and_the_next_tidies_up(
     assert len(list(scratch.iterdir())) > 1
     subprocess.run(flags(compiling.PRESSURE, "next.gz"), check=True, **options)
     assert list(scratch.iterdir()) == [scratch / "next.gz"]
+
+
+@pytest.mark.slow
+def test_a_killed_collection_resumes_and_ends_with_the_same_bytes(
+    collect, tmp_path, capsys
+):
+    sources, trace = tmp_path / "sources", tmp_path / "out" / "trace.gz"
+    header = compiling.put(sources / 'a "\\" folder' / "size.h", "#define SIZE 1")
+    hang(sources / "a.c")  # So the others finish out of turn.
+    for name in ("kept", "edited", "damaged"):
+        compiling.put(sources / f"{name}.c", f"int {name}(int x) {{ return x * 3; }}")
+    compiling.put(sources / "includes.c", "#include <size.h>\nint f() { return SIZE; }")
+    flags = "--ranges", f"--cflags=-I{shlex.quote(str(header.parent))}"
+    command = "generate_default_trace", f"--data_path={sources}", *flags
+    command += f"--output_path={trace}", "--num_workers=2"
+    parts = trace.with_name(".trace.gz.parts")
+    with subprocess.Popen([sys.executable, "-m", "compiler_opt", *command]) as process:
+        finished = eventually(
+            lambda: sum(p.stat().st_size > 0 for p in parts.glob("*.json")) == 4
+        )
+        process.kill()
+    assert finished and not trace.exists()
+
+    compiling.put(sources / "a.c")
+    compiling.put(sources / "edited.c", "int edited(int x) { return x * x; }")
+    header.write_text("#define SIZE 22")
+    (parts / hashing.name("damaged.c")).write_bytes(b"")
+    assert helpers.command(*command) == 0
+    assert "1 module(s) were not compiled again" in capsys.readouterr().out
+    collect(sources, *flags)
+    assert trace.read_bytes() == collect.path.read_bytes()
+    assert list(trace.parent.iterdir()) == [trace]
+
+
+def test_a_shard_without_records_succeeds_unless_all_of_it_failed(collect, tmp_path):
+    compiling.put(tmp_path / "broken.c", "int f(")
+    compiling.put(tmp_path / "easy.c", "int f(int x) { return x; }")
+    assert collect(tmp_path, "--shard=0/3") is None
+    assert collect(tmp_path, "--shard=1/3") == collect(tmp_path, "--shard=2/3") == []
+    again = f"--data_path={tmp_path}", "--shard=1/3", f"--output_path={collect.path}"
+    assert helpers.command("generate_default_trace", *again) == 0
+    assert len(index.build([str(collect.path), str(helpers.COMPACT)])) == 20
 
 
 def eventually(condition):

@@ -64,7 +64,7 @@ def test_a_head_in_python_is_added_by_a_warm_start_and_then_evaluated(
     assert (
         helpers.train(helpers.COMPACT, root, f"--warm_start={trained[0]}", *flags) == 0
     )
-    assert "partly untrained: length." in capsys.readouterr().err
+    assert "start untrained: length." in capsys.readouterr().err
     layers = {name.split("/")[1] for name in helpers.weights(root) if "model/" in name}
     assert layers == {"encoder", "cur_state", "action", "next_action", "mlm", "length"}
     assert len(helpers.events(root / "train")["loss/length"]) == 3

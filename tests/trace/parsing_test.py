@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies
 
+from compiler_opt.trace import examples as examples_lib
 from compiler_opt.trace import parsing
 from tests import helpers
 
@@ -129,3 +130,31 @@ def test_a_mangled_record_is_consistent_or_refused(place, junk):
         return
     assert {v.size for v in parsed.instructions.values()} == {parsed.counts.sum()}
     assert {v.shape for v in parsed.state.values()} == {parsed.legal.shape}
+
+
+def test_a_list_may_hold_the_number_that_marks_a_steps_end(example):
+    steps = helpers.get(example, "use_def_freq")
+    steps[0][0] = examples_lib._USUAL_END[0]
+    helpers.put(example, "use_def_freq", steps)
+    parsed = parsing.parse(example.SerializeToString())
+    assert (
+        parsed.instructions["use_def_freq"].tolist() == np.concatenate(steps).tolist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda e: helpers.lists(e).pop("instruction_count"), "no instruction_count"),
+        (lambda e: e.context.feature["line"].int64_list.value.pop(), "line has"),
+        (
+            lambda e: helpers.put(e, "use_def_calls", [[1]]),
+            "use_def_calls has 1 values",
+        ),
+    ],
+)
+def test_records_of_ranges_that_break_the_format(edit, message):
+    example = helpers.read(helpers.RANGES)[0]
+    edit(example)
+    with pytest.raises(parsing.BadRecordError, match=message):
+        parsing.parse(example.SerializeToString())

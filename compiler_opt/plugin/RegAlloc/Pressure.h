@@ -33,7 +33,6 @@ public:
           State.Frequencies.getBlockFreqRelativeToEntryBlock(&Block);
       for (const llvm::MachineInstr &MI : Block)
         if (!MI.isDebugOrPseudoInstr()) {
-          IsCall.push_back(MI.isCall());
           Places.push_back(State.LIS.getInstructionIndex(MI).getRegSlot());
           Steps.push_back({1, Frequency, Frequency * MI.isCall()});
           Whole.add(Steps.back());
@@ -82,45 +81,24 @@ public:
     return Sum;
   }
 
-  /// Returns the context of the first of \p All, the accesses of \p Range.
-  std::vector<InstructionContext>
-  contexts(llvm::Register Range, const InstructionReader::Accesses &All) const {
-    const std::vector<float> &Loads = Banks.at(bankOf(Range)).Loads;
-    std::vector<InstructionContext> Rows;
-    std::vector<size_t> At;
-    for (const auto &[Index, Id, MI] : All) {
-      const llvm::MachineBasicBlock *Block = MI->getParent();
-      const size_t First = place(State.LIS.getMBBStartIdx(Block));
-      const float Load = Loads[At.emplace_back(place(Index))];
-      Rows.push_back({Load, Load, float(First) / Places.size(), 0,
-                      int32_t(place(State.LIS.getMBBEndIdx(Block)) - First),
-                      int32_t(Block->pred_size()),
-                      int32_t(Block->succ_size())});
-    }
-    // What the range lives through after its last access leads back to an
-    // earlier one, and is counted for the first.
-    size_t Next = 0;
-    for (const auto &Segment : State.LIS.getInterval(Range))
-      for (size_t Place = place(Segment.start), End = place(Segment.end);
-           Place < End; ++Place) {
-        while (Next < At.size() && At[Next] <= Place)
-          ++Next;
-        InstructionContext &Row = Rows[Next < At.size() ? Next : 0];
-        Row.PeakPressure = std::max(Row.PeakPressure, Loads[Place]);
-        Row.Calls += IsCall[Place];
-      }
-    Rows.resize(std::min(Rows.size(), InstructionReader::MaxInstructions));
-    return Rows;
+  /// After each instruction, how many of the rivals of \p Range are live for
+  /// each of their registers.
+  llvm::ArrayRef<float> loads(llvm::Register Range) const {
+    return Banks.at(bankOf(Range)).Loads;
+  }
+
+  /// Counts the instructions before \p Index.
+  size_t place(llvm::SlotIndex Index) const {
+    return llvm::lower_bound(Places, Index) - Places.begin();
   }
 
 private:
   /// Ranges that compete for the same registers, whatever their widths.
   struct Bank {
     unsigned Registers = 0;
+    std::vector<float> Loads;
     /// At each instruction, how many more of them are live than before.
     std::vector<int> Changes;
-    /// After each instruction, how many of them are live for each register.
-    std::vector<float> Loads;
     /// Of all the instructions before each.
     std::vector<Span> Totals;
   };
@@ -139,13 +117,8 @@ private:
     return Widest;
   }
 
-  size_t place(llvm::SlotIndex Index) const {
-    return llvm::lower_bound(Places, Index) - Places.begin();
-  }
-
   const Allocator &State;
   std::vector<llvm::SlotIndex> Places;
-  std::vector<char> IsCall;
   std::map<int, Bank> Banks;
   Span Whole;
 };

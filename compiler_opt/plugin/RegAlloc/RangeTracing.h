@@ -5,8 +5,8 @@
 #define COMPILER_OPT_REGALLOC_RANGETRACING_H
 
 #include "../Core/Variables.h"
-#include "Pressure.h"
 #include "Ranges.h"
+#include "Surroundings.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace compiler_opt {
@@ -28,13 +28,13 @@ public:
     const Ranges Numbered(State.MF, State.Frequencies, State.VRM);
     const InstructionReader Reader(MRI, State.LIS, State.Frequencies,
                                    State.Loops);
-    const Pressure Around(State);
+    const Surroundings Around(State);
     Out.Fields["fingerprint"] = Numbered.fingerprint();
     Sequences Columns;
     for (llvm::Register Range : Numbered.byNumber()) {
       Reader.add(Range, Columns);
       const InstructionReader::Accesses All = Reader.accesses(Range);
-      for (const InstructionContext &Row : Around.contexts(Range, All))
+      for (const InstructionContext &Row : Around.of(Range, All))
         Row.visit([&](auto Name, auto Value) { Out.add(Name, Value); });
       describe(Range, All);
     }

@@ -1,0 +1,115 @@
+import csv
+import json
+import re
+import runpy
+import sys
+
+import numpy as np
+import pytest
+from pyarrow import parquet
+
+from compiler_opt import api
+from compiler_opt.embed import rows
+from tests import compiling, helpers
+
+TRACE = f"--trace={helpers.RANGES}"
+
+
+def embed(output, *flags):
+    assert helpers.command("embed", f"--output={output}", *flags) == 0
+    if output.suffix == ".parquet":
+        return parquet.read_table(output)
+    with output.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_each_row_has_the_encoding_of_its_range_or_the_mean(tmp_path, monkeypatch):
+    whole = api.embed(helpers.RANGES)
+    monkeypatch.setattr(rows, "_RANGES_AT_ONCE", 100)
+    table = embed(tmp_path / "a.parquet", TRACE)
+    assert table.equals(whole)
+    assert parquet.read_metadata(tmp_path / "a.parquet").num_row_groups > 5
+    means = embed(tmp_path / "b.parquet", TRACE, "--level=function").to_pylist()
+    encoder, found = api.load_encoder("pretrained"), iter(table.to_pylist())
+    functions = api.read_trace(helpers.RANGES, ranges=True)
+    for function, mean in zip(functions, means, strict=True):
+        dense = function.padded(64)
+        [expected] = encoder.encode(dense, function.numbering)
+        assert mean["function"] == function.name
+        assert len(mean["opcodes"]) == function.ranges.opcodes.size
+        np.testing.assert_allclose(mean["encoding"], expected.mean(axis=0), atol=1e-5)
+        for number, row in zip(range(function.columns), found, strict=False):
+            assert (row["function"], row["range"]) == (function.name, number)
+            np.testing.assert_allclose(row["encoding"], expected[number], atol=1e-5)
+            numbers = np.trim_zeros(dense["use_def_opcode"][0, number])
+            assert row["opcodes"] == [function.numbering.names[n] for n in numbers]
+            assert row["variable"] == (function.ranges.variables[number] or None)
+            spilled = function.state["is_spilled"][0, number]
+            assert (row["allocation"] == "spilled") == spilled
+
+
+def test_code_gives_what_its_trace_gives_and_names_stay_text(collect, tmp_path, capsys):
+    source = compiling.put(tmp_path / "mine" / "src" / "=1+1,.c")
+    compiling.put(source.with_name("none.c"), "void nothing(void) {}")
+    collect(source.parent, "--ranges")
+    table = api.embed(source.parent)
+    assert table.equals(api.embed(collect.path))
+    assert set(table["project"].to_pylist()) == {"mine"}
+    written = embed(tmp_path / "a.csv", f"--data_path={source.parent}")
+    assert "--cflags=-g" in capsys.readouterr().out
+    assert {row["module"] for row in written} == {"'=1+1,.c"}
+    for name in ("opcodes", "encoding"):
+        for row, expected in zip(written, table[name].to_pylist(), strict=True):
+            assert json.loads(row[name]) == pytest.approx(expected)
+    functions = api.embed(source.with_name("none.c"), level="function").to_pylist()
+    assert [(f["function"], any(f["encoding"])) for f in functions] == [
+        ("nothing", False)
+    ]
+
+
+def test_a_table_with_labels_in_it_is_not_replaced(tmp_path, capsys):
+    path = tmp_path / "a.csv"
+    assert embed(path, TRACE) == embed(path, TRACE)
+    path.write_text(labelled := path.read_text().replace("\n", ",hot\n"))
+    assert helpers.command("embed", f"--output={path}", TRACE) == 1
+    assert "--overwrite" in capsys.readouterr().err and path.read_text() == labelled
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "either --data_path or --trace"),
+        ([TRACE, "--cflags=-g"], "--cflags is for --data_path"),
+        ([TRACE, "--output=a.json"], "End it with .parquet or .csv"),
+        ([TRACE, "--encoder=nowhere"], "nowhere is not an exported encoder"),
+        ([TRACE, "--encoder=pretrained-aarch64"], "is for aarch64"),
+        ([f"--trace={helpers.COMPACT}"], "no live ranges in .* --ranges"),
+    ],
+)
+def test_a_mistake(tmp_path, monkeypatch, capsys, flags, message):
+    monkeypatch.chdir(tmp_path)
+    assert helpers.command("embed", "--output=a.csv", *flags) != 0
+    assert re.fullmatch(f"error: .*{message}.*\n", capsys.readouterr().err)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_it_needs_no_tensorflow_even_for_predictions():
+    barred = "import sys; sys.modules['tensorflow'] = None\n"
+    code = barred + "from compiler_opt.cli import main; main.run()"
+    flags = TRACE, f"--encoder={helpers.LABELLED_RUN}", "--output=/dev/stdout"
+    result = helpers.python("-c", code, "embed", *flags)
+    assert result.returncode == 0, result.stderr
+    written = list(csv.DictReader(result.stdout.splitlines()))
+    assert len(written) == 466 and written[0]["predicted_bank"] == "integer"
+
+
+def test_the_examples(tmp_path, monkeypatch, capsys):
+    embed(table := tmp_path / "a.parquet", TRACE, "--level=function")
+    capsys.readouterr()
+    for name, argument in (("similar_functions", "math_sin"), ("projector", tmp_path)):
+        monkeypatch.setattr(sys, "argv", ["", str(table), str(argument)])
+        runpy.run_path(str(helpers.ROOT / "examples" / f"{name}.py"))
+    nearest = capsys.readouterr().out.splitlines()[:5]
+    assert all(re.match("1.000  math_(a?cos|a?tan|asin|exp)", line) for line in nearest)
+    assert np.loadtxt(tmp_path / "vectors.tsv").shape == (51, 32)
+    assert len((tmp_path / "points.tsv").read_text().splitlines()) == 52
