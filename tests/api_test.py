@@ -156,5 +156,5 @@ def test_the_documented_fine_tuning_gives_an_export_that_commands_take(
     assert helpers.command("evaluate", flags[0], f"--trace={helpers.RANGES}") == 1
     assert "which has no heads" in capsys.readouterr().err
     for folder in (tmp_path, "pretrained/encoder/best", "example.py"):
-        with pytest.raises(api.UserError, match="Name a new folder|Not a directory"):
+        with pytest.raises(api.UserError, match=r"Name a new folder|Not a directory"):
             api.export(left["layer"], folder)
