@@ -60,7 +60,6 @@ def test_from_c_to_predictions_on_other_files(collect, tmp_path):
     found = embed(tmp_path / "other.csv", f"--encoder={root}", f"--data_path={theirs}")
     truths = np.array([answers(row)["Is compared?"] for row in found])
     guesses = np.array([row["predicted_Is compared?"] == "true" for row in found])
-    print(len(found), (guesses == truths).mean(), truths.mean(), line['start']['labels_loss'],line['eval']['labels_loss'])
     assert (guesses != truths).mean() < min(truths.mean(), 1 - truths.mean()) / 2
     sizes = np.array([answers(row)["size"] for row in found])
     errors = sizes - [float(row["predicted_size"]) for row in found]

@@ -10,7 +10,10 @@ from compiler_opt.base import errors
 from tests import helpers
 
 PAGE = (helpers.ROOT / "docs" / "adding_a_head.md").read_text()
-FROM_LABELS, FROM_CODE = re.findall("```gin\n(.*?)```", PAGE, re.DOTALL)
+# Each must include default.gin, in whose place these tests use a smaller config.
+FROM_LABELS, FROM_CODE = map(
+    "".join, re.findall("```gin\n(.*?)include 'default.gin'(.*?)```", PAGE, re.DOTALL)
+)
 [CODE] = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)
 
 
