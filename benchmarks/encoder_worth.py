@@ -106,7 +106,7 @@ def main(arguments: list[str]) -> None:
 
     corpora = []
     for project in projects.load():
-        if project.split == _SPLIT.value:
+        if project.split == _SPLIT.value and project.has("O2"):
             fetching.fetch(project, sources := project.sources(_ROOT))
             project.configure(sources)
             corpora.append(loading.load(sources))

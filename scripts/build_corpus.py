@@ -3,15 +3,15 @@
     python -m scripts.build_corpus
 
 It leaves corpus/sources/<project>/ and corpus/<split>/<project>.tfrecord.gz. The
-traces at -O3 are in corpus/O3/<split>/, and those for AArch64 in corpus/aarch64/.
+other builds have folders of their own, which docs/corpus.md lists. A trace that is
+up to date is not collected again.
 """
 
-import dataclasses
 import pathlib
 
 from absl import flags
 
-from compiler_opt.base import errors
+from compiler_opt.base import errors, files
 from compiler_opt.clang import compiler as compiler_lib
 from scripts import fetching, launching, projects, tracing
 
@@ -31,19 +31,16 @@ def main(_: list[str]) -> None:
             f"corpus.toml has no {', '.join(unknown)}. Choose from {', '.join(listed)}."
         )
     compiler = compiler_lib.find(_CLANG.value, [], tracing.SECONDS_A_MODULE)
-    total = 0
     for project in map(listed.__getitem__, _PROJECTS.value or listed):
         sources = project.sources(root)
         fetching.fetch(project, sources)
         project.configure(sources)
-        for build in _BUILDS.value:
-            if build == projects.AARCH64 and project.x86_only:
-                print(f"{project.name} is written for x86, so {build} goes without it.")
-                continue
-            own = dataclasses.replace(compiler, cflags=projects.BUILDS[build])
-            trace = project.trace(root, build)
-            total += tracing.collect(own, sources, project.name, trace)
-    print(f"{total:,} decisions in all.")
+        for name in filter(project.has, _BUILDS.value):
+            ran, path = {}, projects.executed(root, project.name)
+            if name == projects.LABELLED and path.exists():
+                ran = files.read_json(path, "Run benchmarks.suite.executed again.")
+            trace, build = project.trace(root, name), projects.BUILDS[name]
+            tracing.collect(compiler, sources, project.name, trace, build, ran)
 
 
 if __name__ == "__main__":

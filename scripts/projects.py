@@ -5,15 +5,40 @@ import pathlib
 import shlex
 import tomllib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from compiler_opt.base import files
+from compiler_opt.clang import compiler
 from compiler_opt.corpus import compile_commands
 
 SPLITS = ("train", "validation", "test")
 LEVELS = ("O2", "O3")
 AARCH64 = "aarch64"
-# The flags of each way to compile the corpus.
-BUILDS = {"O2": ["-O2"], "O3": ["-O3"], AARCH64: ["--target=aarch64-linux-gnu"]}
+LABELLED = "ranges/O2"
+BUNDLED = ("zstd", "brotli", "lz4", "stb", "lua")
+
+
+class Build(NamedTuple):
+    """One way to compile the corpus."""
+
+    flags: Sequence[str]
+    kinds: compiler.Detail = "decisions"
+    has_trials: bool = True
+    splits: Sequence[str] = SPLITS
+
+
+# Matching is measured between -Oz and -O2, so pretraining gets other pairs of levels.
+BUILDS = {
+    "O2": Build(["-O2"]),
+    "O3": Build(["-O3"]),
+    AARCH64: Build(["--target=aarch64-linux-gnu"]),
+    LABELLED: Build(["-O2", "-g"], "ranges", splits=["validation", "test"]),
+    "ranges/Oz": Build(["-Oz"], "ranges", has_trials=False),
+    "ranges/O1": Build(["-O1"], "ranges", has_trials=False, splits=["train"]),
+    "ranges/O3": Build(
+        ["-O3"], "decisions and ranges", has_trials=False, splits=["train"]
+    ),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,10 +58,18 @@ class Project:
     flags: str = ""
     empty_headers: Sequence[str] = ()
     x86_only: bool = False
+    general_only: bool = False
 
     @property
     def package(self) -> str:
         return f"PyPI's {self.pypi}" if self.pypi else f"Debian's {self.debian}"
+
+    def has(self, build: str) -> bool:
+        """Tells whether the corpus has this project in that build."""
+        if BUILDS[build].kinds == "decisions":
+            return not (self.general_only or (self.x86_only and build == AARCH64))
+        is_bundled = self.name in BUNDLED and build == LABELLED
+        return is_bundled or self.split in BUILDS[build].splits
 
     def sources(self, root: pathlib.Path) -> pathlib.Path:
         return root / "sources" / self.name
@@ -68,6 +101,11 @@ class Project:
 def profiled(sources: pathlib.Path, split: str, level: str) -> pathlib.Path:
     """Has a compilation database that uses a profile of the suite's workload."""
     return sources / "profiled" / f"{split}-{level}"
+
+
+def executed(root: pathlib.Path, name: str) -> pathlib.Path:
+    """Says which live ranges the suite's run of a project executes."""
+    return root / "executed" / f"{name}.json"
 
 
 def load() -> list[Project]:

@@ -18,7 +18,7 @@ def corpus_flags() -> list[str]:
     prefixes = {"train": "--", "validation": "--eval_"}
     words = []
     for project in projects.load():
-        if prefix := prefixes.get(project.split):
+        if project.has("O2") and (prefix := prefixes.get(project.split)):
             words += [f"{prefix}trace={project.trace(_ROOT)}"]
             words += [f"{prefix}data_path={project.sources(_ROOT)}"]
     for split, prefix in prefixes.items():

@@ -31,6 +31,7 @@ LAYERS = {
     "training": {"schema", "runs", "data", "model"},
     "pretraining": {"schema", "trace", "runs", "formats", "data", "model", "training"},
     "export": {"schema", "runs", "formats", "runtime", "data", "model"},
+    "probe": {"schema", "trace", "formats", "data", "model", "export"},
     "policy": {"schema", "trace", "runs", "formats", "runtime", "clang", "measure"}
     | {"data", "model", "training", "export"},
 }

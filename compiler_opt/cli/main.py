@@ -30,7 +30,7 @@ _GROUPS = {
         "inspect_trace",
         "generate_vocab",
     ),
-    "Use it on your own question": ("embed",),
+    "Use it on your own question": ("embed", "probe"),
     "Put it in the compiler": ("train_policy", "evaluate_policy", "flags", "cc"),
     "Tune and measure one program": ("tune", "compare", "explain"),
 }

@@ -16,6 +16,7 @@ from compiler_opt.base import processes
 from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.clang import messages
 from compiler_opt.clang import module as module_lib
+from compiler_opt.collect import marks
 from compiler_opt.schema import features
 from compiler_opt.trace import records, writing
 
@@ -23,6 +24,8 @@ _COMPRESSION_LEVEL = 6
 # The plugin's arrays of a function's live ranges that go in a record's context.
 _TEXTS = ("register_class", "variable", "file")
 _NUMBERS = ("line", "function_opcodes")
+# Facts are rounded to this, which makes a trace much smaller.
+_FACT_STEP = np.float32(1 / 16)
 
 
 @dataclasses.dataclass
@@ -72,6 +75,7 @@ class Recorder:
 
     `policy` is the identity of the compiler's policy, if it has one. `trials` is the
     most that are made of each function. `kinds` says which records are written.
+    `executed` says which ranges ran, for the functions that did; see `marks`.
     """
 
     compiler: compiler_lib.Compiler
@@ -82,6 +86,7 @@ class Recorder:
     policy: str | None = None
     trials: int = 0
     kinds: compiler_lib.Detail = "decisions"
+    executed: marks.Executed = dataclasses.field(default_factory=dict)
 
     def identity(self) -> str:
         """Returns all that a module's records depend on, beside its command."""
@@ -118,11 +123,12 @@ class Recorder:
                 outcome.dropped_flags = done.dropped_flags
                 if not done.logs:
                     outcome.obstacle = "-flto" if done.uses_lto else "no code"
+                level = _level([*done.arguments, *self.compiler.cflags])
                 with part.open("wb") as output:
                     for path in done.logs:
                         with path.open("rb") as file:
                             log = messages.Log(file)
-                            self._convert(log, output, outcome, children)
+                            self._convert(log, level, output, outcome, children)
         except module_lib.ModuleError as error:
             return Outcome(module.name, error), []
         return outcome, headers
@@ -130,6 +136,7 @@ class Recorder:
     def _convert(
         self,
         log: messages.Log,
+        level: str,
         output: BinaryIO,
         outcome: Outcome,
         children: processes.Processes,
@@ -143,7 +150,7 @@ class Recorder:
             ):
                 outcome.filtered += function.is_of_ranges or self.kinds == "decisions"
                 continue
-            output.write(self._encode(function, outcome.name))
+            output.write(self._encode(function, outcome.name, level))
             outcome.targets = sorted({*outcome.targets, function.fields["target"]})
             if function.is_of_ranges:
                 outcome.range_functions += 1
@@ -159,7 +166,7 @@ class Recorder:
         if log.summary["unoptimized"] and not outcome.records and not outcome.filtered:
             outcome.obstacle = "-O0"
 
-    def _encode(self, function: messages.Record, module: str) -> bytes:
+    def _encode(self, function: messages.Record, module: str, level: str) -> bytes:
         context = {
             "project": [os.fsencode(self.project)],
             "module": [os.fsencode(module)],
@@ -174,7 +181,9 @@ class Recorder:
         if self.policy:
             context["policy"] = [self.policy.encode()]
         if function.is_of_ranges:
-            payload = _encode_ranges(context, function)
+            context["optimization"] = [level.encode()]
+            ran = self.executed.get(marks.key(function))
+            payload = _encode_ranges(context, function, ran)
         else:
             payload = writing.encode(context, _with_outcomes(function), self.layout)
         if len(payload) > records.MAX_RECORD_BYTES:
@@ -195,10 +204,22 @@ def _headers(listing: pathlib.Path) -> list[str]:
     return sorted(re.sub(r"\\(.)", r"\1", line) for line in lines)
 
 
-def _encode_ranges(context: writing.Context, function: messages.Record) -> bytes:
+def _level(arguments: Sequence[str]) -> str:
+    given = [word for word in arguments if re.fullmatch(r"-O(\d*|[gsz]|fast)", word)]
+    return given[-1][1:] if given else ""
+
+
+def _encode_ranges(
+    context: writing.Context, function: messages.Record, ran: Sequence[int] | None
+) -> bytes:
     # A function without a live range has none of these arrays.
     none = np.zeros(0, np.int32)
     lists = {features.OPCODE: none, features.INSTRUCTION_COUNT: none} | function.lists
+    facts = lists.pop("facts", none).reshape(-1, len(features.RANGE)).T
+    facts = (facts / _FACT_STEP).round() * _FACT_STEP
+    lists |= {name: facts[row] for name, row in features.FACTS.items()}
+    if ran is not None:
+        lists[features.EXECUTED] = np.isin(range(facts.shape[1]), ran).astype(np.int32)
     own: writing.Context = {
         "fingerprint": [function.fields["fingerprint"].encode()],
         **{name: lists.pop(name, none).tobytes().split(b"\0")[:-1] for name in _TEXTS},

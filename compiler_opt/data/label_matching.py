@@ -31,12 +31,14 @@ class Matched:
 
     Attributes:
         entry: Its record of live ranges.
+        numbers: Those of its labelled ranges, or just 0 for the function.
         values: The labels of each labelled range, or just those of the function.
         counts: The instructions of each labelled range, or of every range.
         instructions: Those, end to end.
     """
 
     entry: index.Entry
+    numbers: Sequence[int]
     values: Sequence[Values]
     counts: np.ndarray
     instructions: Mapping[str, np.ndarray]
@@ -71,6 +73,7 @@ def match(file: label_files.LabelFile, entries: Sequence[index.Entry]) -> list[M
             matched.append(
                 Matched(
                     entry=entry,
+                    numbers=sorted(values),
                     values=[values[number] for number in sorted(values)],
                     counts=parsed.counts[0][chosen],
                     instructions={n: v[kept] for n, v in parsed.instructions.items()},

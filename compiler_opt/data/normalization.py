@@ -19,6 +19,7 @@ TERMS = ("rank", "square", "root", "z_score", "log")
 _SMALLEST = np.finfo(np.float32).tiny
 _Z_SCORE_LIMIT = 5.0
 _LOG_SCALE = 0.25
+_BASE = 32.0
 
 
 class _Flag:
@@ -40,6 +41,23 @@ class _Stage:
         return tf.unstack(
             tf.one_hot(tf.cast(stages, tf.int32), features.NUM_STAGES, axis=0)
         )
+
+
+class _Hash:
+    """Passes a hash on as two digits, which even bfloat16 holds exactly."""
+
+    terms: Sequence[str] = ("high", "low")
+
+    def __call__(self, values: tf.Tensor) -> list[tf.Tensor]:
+        hashes = tf.floor(tf.maximum(_at_most(values, features.HASHES - 1.0), 0.0))
+        high = tf.floor(hashes * (1 / _BASE))
+        return [high * (1 / _BASE), hashes * (1 / _BASE) - high]
+
+
+def hashes_in(channels: tf.Tensor) -> tf.Tensor:
+    """Maps the two channels of a hashed feature, [N, 2], back to int32 [N]."""
+    values = tf.cast(channels, tf.float32) * [_BASE * _BASE, _BASE]
+    return tf.cast(tf.reduce_sum(values, axis=1), tf.int32)
 
 
 class _Quantity:
@@ -99,6 +117,9 @@ class _Quantity:
         return tf.clip_by_value(z_score, -_Z_SCORE_LIMIT, _Z_SCORE_LIMIT)
 
 
+_Transform = _Flag | _Stage | _Hash | _Quantity
+
+
 def _at_most(values: tf.Tensor, limit: float) -> tf.Tensor:
     """Like tf.minimum, but NaN gives `limit` too."""
     return tf.where(values <= limit, values, limit)
@@ -111,9 +132,10 @@ class FeatureGroup:
         channels: Where each feature lies along the last axis.
         labels: A name for each channel, such as "use_def_freq/rank".
         width: The number of channels.
+        hashes: The first channel of each hashed feature.
     """
 
-    def __init__(self, transforms: Mapping[str, _Flag | _Stage | _Quantity]) -> None:
+    def __init__(self, transforms: Mapping[str, _Transform]) -> None:
         self._transforms = transforms
         self.channels: dict[str, slice] = {}
         self.labels: list[str] = []
@@ -122,6 +144,9 @@ class FeatureGroup:
             self.labels += [f"{name}/{term}" for term in transform.terms]
             self.channels[name] = slice(start, len(self.labels))
         self.width = len(self.labels)
+        self.hashes = {
+            n: self.channels[n].start for n in transforms if n in features.HASHED
+        }
 
     def feature(self, name: str, values: tf.Tensor) -> tf.Tensor:
         """Maps one feature's raw values, float32 [N], to [N, its channels]."""
@@ -153,12 +178,14 @@ class Normalizer:
         checks.choices("normalization.state_terms", state_terms, TERMS)
         checks.choices("normalization.instruction_terms", instruction_terms, TERMS)
 
-        def transform(name: str, terms: Sequence[str]) -> _Flag | _Stage | _Quantity:
+        def transform(name: str, terms: Sequence[str]) -> _Transform:
             quantiles = vocabulary.quantiles[name]
             if name in features.STATE_FLAGS:
                 return _Flag()
             if name in features.STAGES:
                 return _Stage()
+            if name in features.HASHED:
+                return _Hash()
             if name in vocabulary.flags:
                 return _Flag(is_ever_set=quantiles[-1] > 0)
             return _Quantity(quantiles, terms, "freq" in name or "size" in name)

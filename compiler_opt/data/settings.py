@@ -23,6 +23,7 @@ class DataSettings:
     shuffle_buffer: int = 32_768
     streak: int = 1
     row_kinds: int = 4
+    ranges: bool = True
 
     def __post_init__(self) -> None:
         checks.size("data.max_instructions", self.max_instructions)
@@ -36,3 +37,4 @@ class DataSettings:
         checks.integer("data.shuffle_buffer", self.shuffle_buffer)
         checks.integer("data.streak", self.streak)
         checks.size("data.row_kinds", self.row_kinds)
+        checks.boolean("data.ranges", self.ranges)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 WORD = "pretrained"
 AARCH64_WORD = "pretrained-aarch64"
+GENERAL_WORD = "pretrained-general"
 STOCK_WORD = "pretrained-stock"
 
 _FOLDER = pathlib.Path(__file__).resolve().parent.parent / "pretrained"
@@ -15,6 +16,8 @@ POLICY = _FOLDER / "policy"
 ENCODER = POLICY / "encoder"
 AARCH64_RUN = _FOLDER / "aarch64" / "run"
 AARCH64_ENCODER = _FOLDER / "aarch64" / "encoder"
+GENERAL_RUN = _FOLDER / "general" / "run"
+GENERAL_ENCODER = _FOLDER / "general" / "encoder"
 STOCK_POLICY = _FOLDER / "stock_policy"
 
 # The start of the SHA-256 of columns.tflite, in each earlier release.
@@ -37,16 +40,31 @@ def policy(text: str) -> str:
 
 
 def run(text: str, target: Target = str) -> str:
-    return _by_target(text, target, RUN, AARCH64_RUN)
+    return _by_target(text, target, RUN, AARCH64_RUN, GENERAL_RUN)
 
 
 def encoder(text: str, target: Target = str) -> str:
-    return _by_target(text, target, ENCODER, AARCH64_ENCODER)
+    return _by_target(text, target, ENCODER, AARCH64_ENCODER, GENERAL_ENCODER)
+
+
+def for_questions(target: Target) -> str:
+    """Returns the word for the encoder that `embed` and `probe` take by default."""
+    return AARCH64_WORD if _is_aarch64(target) else GENERAL_WORD
+
+
+def _is_aarch64(target: Target) -> bool:
+    return target().partition("-")[0] == "aarch64"
 
 
 def _by_target(
-    text: str, target: Target, x86: pathlib.Path, aarch64: pathlib.Path
+    text: str,
+    target: Target,
+    x86: pathlib.Path,
+    aarch64: pathlib.Path,
+    general: pathlib.Path,
 ) -> str:
     if is_meant(text):
-        return str(aarch64 if target().partition("-")[0] == "aarch64" else x86)
+        return str(aarch64 if _is_aarch64(target) else x86)
+    if is_meant(text, GENERAL_WORD):
+        return str(general)
     return str(aarch64) if is_meant(text, AARCH64_WORD) else text

@@ -1,6 +1,6 @@
 """The instruction encoder: the part of the model that is exported."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import gin
 import keras
@@ -8,8 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_opt.base import checks
+from compiler_opt.data import normalization
 from compiler_opt.model import layouts, transformer
 from compiler_opt.model import pooling as pooling_lib
+from compiler_opt.schema import features as features_lib
 from compiler_opt.schema import opcodes
 
 # Tokens, int32 [P], and normalised features, float32 [P, F] or None if F is 0.
@@ -59,6 +61,7 @@ class Encoder(keras.layers.Layer):
         self.heads = heads
         self.encoding_size = encoding_size
         self.name_parts = name_parts
+        self._hash_channels: tuple[int, ...] = ()
 
         self.opcode_embedding = self._table(
             "opcode_embedding", vocab_size, 0.1 if name_parts else 0.3
@@ -106,6 +109,21 @@ class Encoder(keras.layers.Layer):
         self._codes = np.array(codes, np.int32)
         self.part_embedding = self._table("part_embedding", len(parts.labels))
 
+    def learn_hashes(self, channels: Mapping[str, int]) -> None:
+        """Adds a table for each hashed feature, given its first channel."""
+        self._hash_channels = tuple(channels.values())
+        self.hash_tables = [
+            self._table(f"{name}_hashes", features_lib.HASHES) for name in channels
+        ]
+
+    def _embed_all(self, tokens: tf.Tensor, features: tf.Tensor | None) -> tf.Tensor:
+        embedded = self.embed(tokens)
+        for i, channel in enumerate(self._hash_channels):
+            assert features is not None
+            rows = normalization.hashes_in(features[:, channel : channel + 2])
+            embedded += tf.gather(self.hash_tables[i].value, rows)
+        return embedded
+
     def embed(self, tokens: tf.Tensor) -> tf.Tensor:
         """Returns each opcode's own vector, plus those of its name's parts."""
         if not self.name_parts:
@@ -139,11 +157,11 @@ class Encoder(keras.layers.Layer):
             A vector a place, [P, width], and an encoding a column,
             [columns, encoding_size], which is zero if the column is empty.
         """
-        embedded = self.embed(tokens)
+        embedded = self._embed_all(tokens, features)
         pooled = vectors = self._contextualize(embedded, features, layout)
         if self.summary:
             if unmasked:
-                embedded, features = self.embed(unmasked[0]), unmasked[1]
+                embedded, features = self._embed_all(*unmasked), unmasked[1]
             pooled = self.summary(vectors, embedded, features, layout=layout)
         lengths = layout.sum(tf.cast(tf.expand_dims(tokens, 1) > 0, tf.float32))
         pools = self.pooling(pooled, features, lengths, layout=layout)

@@ -14,7 +14,7 @@ import tensorflow as tf
 from compiler_opt.base import checks, errors
 from compiler_opt.data import baselines as baselines_lib
 from compiler_opt.data import batch as batch_lib
-from compiler_opt.data import labelled as labelled_lib
+from compiler_opt.data import items as items_lib
 from compiler_opt.data import normalization
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.model import (
@@ -24,6 +24,7 @@ from compiler_opt.model import (
     layouts,
     loss_functions,
     losses,
+    range_heads,
 )
 from compiler_opt.model import heads as heads_lib
 from compiler_opt.schema import labels as labels_lib
@@ -71,14 +72,20 @@ class Objective:
         lists: The trace's further feature lists that these read.
         loss_names: The function that made each one's loss.
         labelled: The heads of the user's labels, which are always on.
+        of_ranges: The settings of the heads that only live ranges train.
         trained: Those, and the others that are on.
     """
 
     def __init__(self, labels: Sequence[labels_lib.Label] = ()) -> None:
+        self.of_ranges = range_heads.RangeHeads()
         self.heads = {name: _new_head(name, new) for name, new in _factories().items()}
+        if self.of_ranges.facts:
+            self.heads[range_heads.FACTS] = range_heads.FactsHead(range_heads.FACTS)
         self.labelled = {label.head: label_heads.LabelHead(label) for label in labels}
         every: dict[str, AnyHead] = {**self.heads, **self.labelled}
         weights, chosen = _loss_weights(), _losses()
+        if self.of_ranges.facts:
+            weights[range_heads.FACTS] = self.of_ranges.facts
         for group, names in (("loss_weights", weights), ("losses", chosen)):
             for name in names.keys() - every.keys():
                 close = difflib.get_close_matches(name, every, n=1)
@@ -98,18 +105,22 @@ class Objective:
         if not self.terms["reward"].weight:  # Its metrics would all be null.
             del self.heads["reward"], self.terms["reward"]
         self.on = {n: head for n, head in self.heads.items() if self.terms[n].weight}
-        if not self.on and not labels:
+        if self.of_ranges.matching:
+            self.terms[range_heads.MATCHING] = losses.Term(self.of_ranges.matching)
+        if not self.on and not labels and not self.of_ranges.matching:
             raise errors.UserError("all the loss_weights are 0. Set one above 0.")
         self.trained = {name: every[name] for name in (*self.on, *self.labelled)}
         self.lists = sorted({name for head in self.on.values() for name in head.lists})
 
 
 def with_head_names(labels: Sequence[labels_lib.Label]) -> tuple[labels_lib.Label, ...]:
-    return label_heads.named(labels, {*_factories(), "encoder", "labels"})
+    taken = {*_factories(), *range_heads.RangeHeads().names(), "encoder", "labels"}
+    return label_heads.named(labels, taken)
 
 
 def _factories() -> dict[str, Callable[[str], heads_lib.Head]]:
     own, taken = ModelSettings().heads or {}, {*heads_lib.BUILT_IN, "encoder"}
+    taken |= range_heads.RangeHeads().names()
     checks.require(
         isinstance(own, dict)
         and all(re.fullmatch(r"[a-z]\w*", str(n), re.ASCII) for n in own)
@@ -210,30 +221,29 @@ class PretrainingModel(keras.Model):
                 sums[name] = losses.Sums._make(head.measure(predicted, batch))
         return sums
 
-    def encode_ranges(self, batch: labelled_lib.LabelledBatch) -> tf.Tensor:
-        layout = layouts.Packed([batch.owners], batch.positions, labelled_lib.RANGES)
-        inputs = self._readable(batch.tokens), self._normalize(batch.features)
-        return self.encoder(*inputs, layout=layout)[1]
+    def encode_ranges(self, batch: items_lib.ItemBatch) -> tf.Tensor:
+        return encode_ranges(self.encoder, self._vocab_size, self._normalize, batch)
 
-    def measure_labels(
-        self, batch: labelled_lib.LabelledBatch
-    ) -> dict[str, losses.Sums]:
-        means = tf.math.unsorted_segment_mean(
-            self.encode_ranges(batch), batch.items, labelled_lib.RANGES + 1
-        )[:-1]
+    def measure_matching(self, batch: items_lib.ItemBatch) -> dict[str, losses.Sums]:
+        means = item_means(self.encode_ranges(batch), batch)
+        temperature = self.objective.of_ranges.temperature
+        return {
+            range_heads.MATCHING: range_heads.measure_matching(
+                means, batch, temperature
+            )
+        }
+
+    def measure_labels(self, batch: items_lib.ItemBatch) -> dict[str, losses.Sums]:
+        means = item_means(self.encode_ranges(batch), batch)
         return {
             name: head.measure(head.predict(means, batch.sizes), batch.targets[:, i])
             for i, (name, head) in enumerate(self.objective.labelled.items())
         }
 
-    def _readable(self, tokens: tf.Tensor) -> tf.Tensor:
-        if encoder.spells(self.encoder):
-            return tokens
-        return tf.where(tokens < self._vocab_size, tokens, opcodes.UNKNOWN)
-
     def _encode(self, batch: batch_lib.Batch) -> tuple[tf.Tensor, tf.Tensor]:
         def inputs(instructions: batch_lib.Instructions) -> encoder.Inputs:
-            return self._readable(instructions.tokens), instructions.features
+            tokens = _readable(instructions.tokens, self.encoder, self._vocab_size)
+            return tokens, instructions.features
 
         masked = batch.instructions
         layout = layouts.Packed(
@@ -243,6 +253,28 @@ class PretrainingModel(keras.Model):
             unmasked = inputs(batch.unmasked().instructions)
             return self.encoder(*inputs(masked), layout=layout, unmasked=unmasked)
         return self.encoder(*inputs(masked), layout=layout)
+
+
+def _readable(tokens: tf.Tensor, layer: keras.layers.Layer, size: int) -> tf.Tensor:
+    if encoder.spells(layer):
+        return tokens
+    return tf.where(tokens < size, tokens, opcodes.UNKNOWN)
+
+
+def encode_ranges(
+    layer: keras.layers.Layer,
+    vocab_size: int,
+    normalize: normalization.FeatureGroup,
+    batch: items_lib.ItemBatch,
+) -> tf.Tensor:
+    layout = layouts.Packed([batch.owners], batch.positions, batch.items.shape[0])
+    tokens = _readable(batch.tokens, layer, vocab_size)
+    return layer(tokens, normalize(batch.features), layout=layout)[1]
+
+
+def item_means(encodings: tf.Tensor, batch: items_lib.ItemBatch) -> tf.Tensor:
+    segments = batch.items.shape[0] + 1
+    return tf.math.unsorted_segment_mean(encodings, batch.items, segments)[:-1]
 
 
 def new_encoder(
@@ -256,6 +288,8 @@ def new_encoder(
         )
         if encoder.spells(layer):
             layer.learn_names(vocabulary.opcodes)
+        if isinstance(layer, encoder.Encoder):
+            layer.learn_hashes(normalizer.instructions.hashes)
         present = tf.ones([1, 1], tf.bool)
         vectors, encodings = layer(
             tf.fill([1], opcodes.UNKNOWN),

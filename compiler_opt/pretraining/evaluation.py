@@ -9,7 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_opt.data import batch as batch_lib
-from compiler_opt.data import batching, labelled, masking, pipeline
+from compiler_opt.data import batching, masking, pipeline
+from compiler_opt.data import items as items_lib
+from compiler_opt.data import pairs as pairs_lib
 from compiler_opt.model import losses, pretraining
 from compiler_opt.pretraining import labelling
 from compiler_opt.pretraining import run as run_lib
@@ -21,6 +23,7 @@ _SEED = 0
 _BATCH_SIZE = 256
 # Up to this many decisions, the batches are kept for the next epoch.
 _MOST_KEPT = 8192
+_BATCHES_OF_PAIRS = 16
 
 Watcher = Callable[[batch_lib.Batch, pretraining.Predictions], None]
 
@@ -38,9 +41,11 @@ class Evaluator:
         model: pretraining.PretrainingModel,
         entries: Sequence[index.Entry],
         cache_dir: pathlib.Path | None = None,
-        items: labelled.Labelled | None = None,
+        items: items_lib.Items | None = None,
+        pairs: pairs_lib.Pairs | None = None,
     ) -> None:
-        """`items` are the user's labels among the entries."""
+        """`items` are the user's labels among the entries, and `pairs` their builds."""
+        self._pairs = pairs
         self._items = labelling.WholeItems(model, items) if items else None
         self._run = run
         self._model = model
@@ -67,6 +72,9 @@ class Evaluator:
             if watch:
                 watch(batch, predictions)
         tally.totals.add(self.measure_labels())
+        for number in range(_BATCHES_OF_PAIRS) if self._pairs else ():
+            assert self._pairs
+            tally.totals.add(self._match(self._pairs.sample(_SEED, number)))
         return tally.metrics(), tally.totals.scalars()
 
     def measure_labels(self) -> dict[str, losses.Sums]:
@@ -82,6 +90,10 @@ class Evaluator:
     def _predict(self) -> Callable[[batch_lib.Batch], pretraining.Predictions]:
         signature = [self._pipeline.element_spec]
         return tf.function(self._predict_batch, signature, autograph=False)
+
+    @functools.cached_property
+    def _match(self) -> Callable[[items_lib.ItemBatch], dict[str, losses.Sums]]:
+        return tf.function(self._model.measure_matching, autograph=False)
 
     def _predict_batch(self, batch: batch_lib.Batch) -> pretraining.Predictions:
         # The column heads read what a compiler would give them: nothing masked.

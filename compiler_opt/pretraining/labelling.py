@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_opt.base import errors
+from compiler_opt.data import items as items_lib
 from compiler_opt.data import label_matching, labelled
 from compiler_opt.formats import label_files
 from compiler_opt.model import losses, pretraining
@@ -22,18 +23,18 @@ def items(
     file: label_files.LabelFile,
     matched: Sequence[label_matching.Matched],
     run: run_lib.Run,
-) -> labelled.Labelled | None:
+) -> items_lib.Items | None:
     if not matched:
         return None
     columns = [label.name for label in file.labels]
-    return labelled.Labelled(matched, columns, run.labels, run.vocabulary)
+    return labelled.items(matched, columns, run.labels, run.vocabulary)
 
 
 def for_evaluation(
     file: label_files.LabelFile,
     matched: Sequence[label_matching.Matched],
     run: run_lib.Run,
-) -> labelled.Labelled | None:
+) -> items_lib.Items | None:
     """Is `items` for another file than the one that the run learned from."""
     ours, theirs = ({(x.name, x.level) for x in one.labels} for one in (run, file))
     if not ours & theirs:
@@ -56,8 +57,8 @@ def among(
 
 def announce(
     labels: Sequence[labels_lib.Label],
-    training: labelled.Labelled,
-    validation: labelled.Labelled | None,
+    training: items_lib.Items,
+    validation: items_lib.Items | None,
 ) -> None:
     for column, label in enumerate(labels):
         kind = "is a number (for classes, write words)"
@@ -89,7 +90,7 @@ class WholeItems:
     """Runs a model on all of some items, with every range of each function."""
 
     def __init__(
-        self, model: pretraining.PretrainingModel, some: labelled.Labelled
+        self, model: pretraining.PretrainingModel, some: items_lib.Items
     ) -> None:
         self._heads, self._items = model.objective.labelled, some
         self._sizes = some.sizes.astype(np.float32)
@@ -97,10 +98,7 @@ class WholeItems:
         self._encode = tf.function(model.encode_ranges, [some.spec()], autograph=False)
 
     def _encodings(self) -> np.ndarray:
-        sums = np.zeros((self._sizes.size, self._width), np.float32)
-        for batch, owners in self._items.in_order():
-            np.add.at(sums, owners, self._encode(batch).numpy()[: owners.size])
-        return sums / self._sizes[:, None]
+        return self._items.means(self._encode, self._width)
 
     def fit(self, but: Collection[labels_lib.Label]) -> None:
         """Fits the heads to the encoder as it is."""

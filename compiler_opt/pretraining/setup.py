@@ -28,11 +28,12 @@ from compiler_opt.data import (
     statistics,
     vocabulary_builder,
 )
+from compiler_opt.data import pairs as pairs_lib
 from compiler_opt.data import settings as data_settings
 from compiler_opt.data import split as split_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.formats import label_files
-from compiler_opt.model import heads, losses, pretraining
+from compiler_opt.model import heads, losses, pretraining, range_heads
 from compiler_opt.pretraining import evaluation, labelling
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import config, folders, resuming
@@ -77,15 +78,15 @@ class Training:
             hiding = dataclasses.replace(hiding, rate=0)
         cache = files.local_path(settings.cache_dir) if settings.cache_dir else None
 
-        entries = index_cache.build(traces.training, traces.skip_bad_records, cache)
+        def read(patterns: Sequence[str]) -> list[index.Entry]:
+            found = index_cache.build(patterns, traces.skip_bad_records, cache)
+            return found if data.ranges else index.only_decisions(found)
+
+        entries = read(traces.training)
         schema = selection.choose_schema(
             entries, data, objective.lists, parent.schema if parent else None
         )
-        held_out = []
-        if traces.validation:
-            held_out = index_cache.build(
-                traces.validation, traces.skip_bad_records, cache
-            )
+        held_out = read(traces.validation) if traces.validation else []
         matched = label_matching.match(labels, [*entries, *held_out]) if labels else []
         counts = {one.entry.place: len(one.values) for one in matched}
         split = split_lib.of_entries(
@@ -94,7 +95,9 @@ class Training:
         selection.check_schema(split.validation, schema)
         if not split.validation:
             settings.check_needs_no_validation(split.description)
-        self.idle = _turn_off_idle_heads(objective, split.training)
+        self.idle = _turn_off_idle_range_heads(split.training)
+        objective = pretraining.Objective(labels.labels if labels else ())
+        self.idle += _turn_off_idle_heads(objective, split.training)
         objective = pretraining.Objective(labels.labels if labels else ())
         counted = statistics.Statistics(
             split.training,
@@ -122,6 +125,13 @@ class Training:
         self.items, self.validation_items = (
             labelling.items(labels, part, run) if labels else None for part in parts
         )
+        pairs = _pairs(split.training, vocabulary)
+        # Each step also gets a batch of each of these.
+        self._extras = {
+            name: source
+            for name, source in (("labels", self.items), ("pairs", pairs))
+            if source
+        }
 
         shape = None
         if settings.static_shapes:
@@ -142,7 +152,12 @@ class Training:
         self.evaluator: evaluation.Evaluator | None = None
         if split.validation:
             self.evaluator = evaluation.Evaluator(
-                run, model, split.validation, cache, self.validation_items
+                run,
+                model,
+                split.validation,
+                cache,
+                self.validation_items,
+                _pairs(split.validation, vocabulary),
             )
         chosen = {"train": vars(settings), "losses": objective.loss_names}
         in_force = config.in_force(
@@ -158,13 +173,17 @@ class Training:
             model = self.run.new_model(self.settings.precision)
 
         def measure(given: Any) -> dict[str, losses.Sums]:
-            batch, items = given if self.items else (given, None)
+            batch, extras = given if self._extras else (given, {})
             sums = model.measure(model(batch, training=True), batch)
-            return sums | (model.measure_labels(items) if items else {})
+            ways = {"labels": model.measure_labels, "pairs": model.measure_matching}
+            for name, extra in extras.items():
+                sums |= ways[name](extra)
+            return sums
 
         def batch_spec() -> object:
             spec = self.pipeline.element_spec
-            return (spec, self.items.spec()) if self.items else spec
+            extras = {name: source.spec() for name, source in self._extras.items()}
+            return (spec, extras) if extras else spec
 
         step = step_lib.Step(
             model=model,
@@ -180,13 +199,16 @@ class Training:
         return step
 
     def inputs(self, seeds: Sequence[int], start: int) -> Iterator[pipeline.Input]:
-        """Is the pipeline's. With labels, each batch is paired with one of those."""
+        """Is the pipeline's, with a batch of any labels and pairs beside each."""
         epoch, position = 0, start
         for batches, decisions in self.pipeline.inputs(seeds, start):
-            if self.items:
+            if self._extras:
                 # Every replica gets the same, so that their number changes nothing.
-                items = self.items.sample(seeds[epoch], position)
-                batches = tuple((batch, items) for batch in batches)
+                extras = {
+                    name: source.sample(seeds[epoch], position)
+                    for name, source in self._extras.items()
+                }
+                batches = tuple((batch, extras) for batch in batches)
                 if (position := position + int(decisions)) == self.pipeline.decisions:
                     epoch, position = epoch + 1, 0
             yield pipeline.Input(batches, decisions)
@@ -202,7 +224,7 @@ class Training:
                 described[f"{part}_ranges"] = ranges
         if self.items:
             parts = self.items, self.validation_items
-            identities = [part and part.identity() for part in parts]
+            identities = [part and labelled.identity(part) for part in parts]
             described["user_labels"] = hashing.name((self.run.labels, identities))
         return described
 
@@ -244,6 +266,35 @@ class Training:
         return resuming.check(run.folder.root, stored.settings, now.settings, changes)
 
 
+def _pairs(
+    entries: Sequence[index.Entry], vocabulary: vocabulary_lib.Vocabulary
+) -> pairs_lib.Pairs | None:
+    settings = range_heads.RangeHeads()
+    if not (settings.matching and (functions := pairs_lib.find(entries))):
+        return None
+    return pairs_lib.Pairs(entries, functions, vocabulary, settings.instructions)
+
+
+def _turn_off_idle_range_heads(entries: Sequence[index.Entry]) -> list[str]:
+    causes = {}
+    on = range_heads.RangeHeads().names()
+    if range_heads.FACTS in on and not any(
+        features.FACTS.keys() <= entry.contents.state for entry in entries
+    ):
+        causes[range_heads.FACTS] = (
+            "no live ranges; generate_default_trace --ranges records them"
+        )
+    if range_heads.MATCHING in on and len(pairs_lib.find(entries)) < 2:
+        causes[range_heads.MATCHING] = (
+            "no two functions that were each built at two levels, such as -O3 and -Oz"
+        )
+    for name, cause in causes.items():
+        _log.info("The %s head is off, as the training split has %s.", name, cause)
+        with gin.unlock_config():
+            gin.bind_parameter(f"range_heads.{name}", 0.0)
+    return list(causes)
+
+
 def _turn_off_idle_heads(
     objective: pretraining.Objective, entries: Sequence[index.Entry]
 ) -> list[str]:
@@ -263,7 +314,7 @@ def _turn_off_idle_heads(
     if not idle:
         return idle
     which = f"{', '.join(idle)} head" + (" is" if len(idle) == 1 else "s are")
-    if len(idle) == len(objective.trained):
+    if len(idle) == len(objective.trained) and not objective.of_ranges.matching:
         raise errors.UserError(f"only the {which} on, and {cause}.")
     _log.info("The %s off, as %s.", which, cause)
     with gin.unlock_config():

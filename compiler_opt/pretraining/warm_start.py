@@ -23,8 +23,10 @@ from compiler_opt.training import checkpoints
 _log = logging.getLogger(__name__)
 
 # Their settings give the weights their shapes and their meaning.
-_INHERITED = ("Encoder", "normalization")
+# Those of `range_heads` are in no bundled file that a warm start would think of.
+_INHERITED = ("Encoder", "normalization", "range_heads")
 _OPCODES, _PARTS = "encoder/opcode_embedding", "encoder/part_embedding"
+_HASHES = "_hashes"
 _FEATURES = [
     f"encoder/{layer}/kernel"
     for layer in ("feature_projection", "summary/features", "pooling/features")
@@ -128,7 +130,7 @@ class Donor:
         misfits = [
             name for name in weights if not self._copy(name, weights[name], axes)
         ]
-        misfits += self.weights.keys() - weights
+        misfits += [n for n in self.weights.keys() - weights if not n.endswith(_HASHES)]
         if encoder := sorted(name for name in misfits if name.startswith("encoder/")):
             shapes = (
                 side[encoder[0]].shape if encoder[0] in side else "absent"
@@ -154,6 +156,9 @@ class Donor:
 
     def _copy(self, name: str, target: np.ndarray, axes: _Axes) -> bool:
         source = self.weights.get(name)
+        if source is None and name.endswith(_HASHES):
+            target[...] = 0
+            return True
         if source is None or source.ndim != target.ndim:
             return False
         if name not in axes or name not in self.axes:

@@ -30,8 +30,7 @@ class Translator:
         offered: Collection[str],
         source: object,
     ) -> None:
-        """Refuses a `source` whose opcodes or `offered` features do not suit."""
-        _check(export, numbering, offered, source)
+        check(export, numbering, offered, source)
         self._inputs = list(export.inputs)
         self._absent = set(export.inputs) - set(offered)
         self._opcode = self._inputs.index(features.OPCODE)
@@ -75,12 +74,13 @@ class Translator:
             start += count
 
 
-def _check(
+def check(
     export: export_files.Export,
     numbering: opcodes.Numbering,
     offered: Collection[str],
     source: object,
 ) -> None:
+    """Refuses a `source` whose opcodes or `offered` features do not suit."""
     ours = export.numbering
     if missing := sorted(set(export.inputs) - {*offered, *features.CONTEXT}):
         raise errors.UserError(

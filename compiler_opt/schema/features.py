@@ -31,8 +31,11 @@ RESULTS = (
 
 # What the allocator did with each live range, beside giving it a REGISTER.
 SPILLED, REMATERIALIZED, SPLIT = "is_spilled", "is_rematerialized", "is_split"
-# The lists of columns that are not state.
-OF_COLUMNS = (REGISTER, OUTCOME, SPILLED, REMATERIALIZED, SPLIT)
+# Further labels of live ranges. A variable's type is 0, or 1 + an index into TYPES.
+EXECUTED, VARIABLE_TYPE, ADDED = "is_executed", "variable_type", "added_by_spilling"
+TYPES = ("pointer", "signed", "unsigned", "floating point")
+# Of a range that spans fewer than 8 instructions of one block.
+SHORT = "is_short"
 
 # The columns of LLVM's decisions.
 COLUMNS = 33
@@ -95,6 +98,27 @@ RANGE = (
     "function_call_share",
 )
 
+# Those of them that a trace has, under its names. None is a result of the allocation.
+FACTS = {
+    f"range_{name}": RANGE.index(name)
+    for name in (
+        "accesses",
+        "accesses_by_hottest_range",
+        "length",
+        "lifetime_by_accesses",
+        "lifetime_by_function",
+        "calls_by_accesses",
+        "pressure",
+        "crowded_share",
+        "is_local",
+    )
+}
+# The lists of columns that are not state.
+OF_COLUMNS = (
+    *(REGISTER, OUTCOME, SPILLED, REMATERIALIZED, SPLIT),
+    *(EXECUTED, VARIABLE_TYPE, ADDED, SHORT, *FACTS),
+)
+
 # Flags that describe the operand and do not tell which opcode holds it.
 OPERAND_FLAGS = (
     "use_def_read",
@@ -105,8 +129,15 @@ OPERAND_FLAGS = (
     "use_def_is_ind_var_update",
 )
 
+# These features are hashes, below HASHES. Their size means nothing.
+HASHED = ("use_def_constant", "use_def_source", "use_def_user")
+HASHES = 1024
+
 # An instruction's context. Only records of live ranges have it; elsewhere it is 0.
 CONTEXT = (
+    *HASHED,
+    "use_def_is_address",
+    "use_def_block_calls",
     "use_def_block_place",
     "use_def_block_predecessors",
     "use_def_block_size",

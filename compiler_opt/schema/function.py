@@ -37,6 +37,7 @@ class LiveRanges:
         register_classes: [R].
         variables: [R], each empty where debug information names none; likewise `files`.
         lines: [R], 0 where there is none.
+        optimization: The level that it was compiled at, such as "O2", or empty.
     """
 
     fingerprint: str
@@ -45,6 +46,7 @@ class LiveRanges:
     variables: list[str]
     files: list[str]
     lines: list[int]
+    optimization: str = ""
 
 
 @dataclasses.dataclass(frozen=True)

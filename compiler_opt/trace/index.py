@@ -45,6 +45,7 @@ class Entry:
     numbering: opcodes.Numbering
     ranges: int = 0
     code: str | None = None
+    optimization: str = ""
 
     @property
     def rows(self) -> int:
@@ -79,6 +80,7 @@ def of_files(paths: Sequence[urls.Path], skip_bad_records: bool = False) -> list
                 numbering=_merge(numberings, parsed.numbering),
                 ranges=parsed.columns if parsed.ranges else 0,
                 code=parsed.ranges.fingerprint if parsed.ranges else None,
+                optimization=parsed.ranges.optimization if parsed.ranges else "",
             )
         )
     if not entries:

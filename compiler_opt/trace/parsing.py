@@ -129,6 +129,7 @@ def _read_ranges(
         variables=each("variable", example.texts("variable"), ""),
         files=each("file", example.texts("file"), ""),
         lines=each("line", example.integers("line"), 0),
+        optimization=example.text("optimization"),
     )
 
 

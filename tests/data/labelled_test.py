@@ -91,7 +91,7 @@ def test_a_batch_holds_each_items_own_instructions(
     file = read(tmp_path, [row | {"number": i} for i, row in enumerate(rows)])
     known = vocabulary.load(helpers.FIXTURES / "run_v3" / "vocab")
     matched = label_matching.match(file, entries)
-    items = labelled.Labelled(matched, ["number"], file.labels, known)
+    items = labelled.items(matched, ["number"], file.labels, known)
 
     def opcodes(batch, column):
         tokens = batch.tokens[batch.owners.ravel() == column]
@@ -105,12 +105,12 @@ def test_a_batch_holds_each_items_own_instructions(
         return [json.dumps([*map(known.opcodes.token, r["opcodes"])]) for r in same]
 
     whole = [batch for batch, _ in items.in_order()]
-    assert sum((batch.items < labelled.RANGES).sum() for batch in whole) == 466
+    assert sum((batch.items < batch.items.size).sum() for batch in whole) == 466
     first, second = items.sample(1, 0), items.sample(1, 64)
     np.testing.assert_equal(first, items.sample(1, 0))
     assert (first.tokens != second.tokens).any()
     for batch in (first, whole[-1]):
-        for column, item in enumerate(batch.items[batch.items < labelled.RANGES]):
+        for column, item in enumerate(batch.items[batch.items < batch.items.size]):
             own = allowed(int(batch.targets[item, 0]))
             assert opcodes(batch, column) in own and batch.sizes[item] == len(own)
 

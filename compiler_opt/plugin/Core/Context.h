@@ -27,6 +27,13 @@ struct Requests {
   llvm::StringRef HostWants = std::getenv("COMPILER_OPT_HOST_WANTS");
   /// A file to make if the registers are left for the linker to allocate.
   llvm::StringRef LTOMark = std::getenv("COMPILER_OPT_LTO_MARK");
+  /// If it is set, a trace's objects note which live ranges they execute.
+  llvm::StringRef Marks = std::getenv("COMPILER_OPT_MARKS");
+
+  unsigned trials() const {
+    unsigned Count;
+    return Trials.getAsInteger(10, Count) ? 0 : Count;
+  }
 
   bool wantResults() const { return !LogFolder.empty() || !Host.empty(); }
   bool wantDecisions() const { return Detail.starts_with("decisions"); }

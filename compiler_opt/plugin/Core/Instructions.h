@@ -55,7 +55,8 @@ struct Instruction {
 /// encoder that reads it is given zeros anywhere else.
 struct InstructionContext {
   float Pressure, PeakPressure, BlockPlace;
-  int32_t Calls, BlockSize, BlockPredecessors, BlockSuccessors;
+  int32_t Calls, BlockSize, BlockPredecessors, BlockSuccessors, BlockCalls;
+  int32_t IsAddress, Constant, Source, User;
 
   template <typename Visitor> void visit(Visitor Visit) const {
     Visit("use_def_pressure", Pressure);
@@ -65,6 +66,11 @@ struct InstructionContext {
     Visit("use_def_block_size", BlockSize);
     Visit("use_def_block_predecessors", BlockPredecessors);
     Visit("use_def_block_successors", BlockSuccessors);
+    Visit("use_def_block_calls", BlockCalls);
+    Visit("use_def_is_address", IsAddress);
+    Visit("use_def_constant", Constant);
+    Visit("use_def_source", Source);
+    Visit("use_def_user", User);
   }
 };
 

@@ -59,6 +59,37 @@ public:
     return Found.lookup(Range).first;
   }
 
+  /// The values of a trace's `variable_type`.
+  enum Kind : int32_t { Other, Pointer, Signed, Unsigned, FloatingPoint };
+
+  static Kind kindOf(const llvm::DIType *Type) {
+    using namespace llvm::dwarf;
+    if (const auto *Derived = llvm::dyn_cast_or_null<llvm::DIDerivedType>(Type))
+      switch (Derived->getTag()) {
+      case DW_TAG_pointer_type:
+      case DW_TAG_reference_type:
+      case DW_TAG_rvalue_reference_type:
+        return Pointer;
+      case DW_TAG_ptr_to_member_type:
+        return Other;
+      default: // A typedef or a qualifier.
+        return kindOf(Derived->getBaseType());
+      }
+    const auto *Basic = llvm::dyn_cast_or_null<llvm::DIBasicType>(Type);
+    switch (Basic ? Basic->getEncoding() : 0) {
+    case DW_ATE_signed:
+    case DW_ATE_signed_char:
+      return Signed;
+    case DW_ATE_unsigned:
+    case DW_ATE_unsigned_char:
+      return Unsigned;
+    case DW_ATE_float:
+      return FloatingPoint;
+    default:
+      return Other;
+    }
+  }
+
 private:
   using Operand = std::pair<unsigned, unsigned>;
 

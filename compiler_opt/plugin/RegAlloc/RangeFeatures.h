@@ -19,9 +19,11 @@ public:
     std::array<float, Width> Values;
     /// Whether it runs often enough for its instructions to be worth encoding.
     bool IsEncoded;
+    bool IsShort;
   };
 
-  RangeFeatures(const Allocator &State, const Ranges &Numbered)
+  RangeFeatures(const Allocator &State, const Ranges &Numbered,
+                bool KeepsShort = false)
       : State(State), Around(State), Reader(State.MF.getRegInfo(), State.LIS,
                                             State.Frequencies, State.Loops) {
     std::vector<std::tuple<unsigned, Span, Accesses>> Found;
@@ -29,7 +31,7 @@ public:
       if (!State.LIS.hasInterval(Range))
         continue;
       Span Lived = Around.of(Range);
-      if (!isLocal(Range) || Lived.Length >= ShortestLocal) {
+      if (KeepsShort || !isShort(Range, Lived)) {
         Found.emplace_back(Number, Lived, accesses(Range));
         Hottest = std::max(Hottest, std::get<2>(Found.back()).total());
       }
@@ -37,11 +39,14 @@ public:
     for (const auto &[Number, Lived, Used] : Found) {
       llvm::Register Range = Numbered.byNumber()[Number];
       Rows.push_back({Number, Range, values(Range, Lived, Used),
-                      Used.total() >= Hottest * LeastEncoded});
+                      Used.total() >= Hottest * LeastEncoded,
+                      isShort(Range, Lived)});
     }
   }
 
   llvm::ArrayRef<Row> rows() const { return Rows; }
+
+  const Pressure &pressure() const { return Around; }
 
   /// Returns a sequence for each row, which is empty unless it is encoded.
   Sequences instructions() const {
@@ -78,6 +83,10 @@ private:
   bool isLocal(llvm::Register Range) const {
     const llvm::LiveInterval &Interval = State.LIS.getInterval(Range);
     return Interval.empty() || State.LIS.intervalIsInOneMBB(Interval);
+  }
+
+  bool isShort(llvm::Register Range, const Span &Lived) const {
+    return Lived.Length < ShortestLocal && isLocal(Range);
   }
 
   Accesses accesses(llvm::Register Range) const {

@@ -5,7 +5,9 @@
 #define COMPILER_OPT_REGALLOC_RANGETRACING_H
 
 #include "../Core/Variables.h"
-#include "Ranges.h"
+#include "Marks.h"
+#include "RangeFeatures.h"
+#include "SpillTrial.h"
 #include "Surroundings.h"
 #include "llvm/ADT/MapVector.h"
 
@@ -20,16 +22,17 @@ public:
   }
 
   /// Is called as each round of allocation begins. The first has every range.
-  void begin(const Allocator &State) {
+  llvm::Error begin(Context &Module, const Allocator &State) {
     Round.emplace(State);
     if (!Traced.empty())
-      return;
+      return llvm::Error::success();
     const llvm::MachineRegisterInfo &MRI = State.MF.getRegInfo();
     const Ranges Numbered(State.MF, State.Frequencies, State.VRM);
     const InstructionReader Reader(MRI, State.LIS, State.Frequencies,
                                    State.Loops);
-    const Surroundings Around(State);
-    Out.Fields["fingerprint"] = Numbered.fingerprint();
+    const RangeFeatures Facts(State, Numbered, /*KeepsShort=*/true);
+    const Surroundings Around(State, Facts.pressure());
+    Out.Fields["fingerprint"] = Fingerprint = Numbered.fingerprint();
     Sequences Columns;
     for (llvm::Register Range : Numbered.byNumber()) {
       Reader.add(Range, Columns);
@@ -39,6 +42,14 @@ public:
       describe(Range, All);
     }
     Out.add(Columns);
+    for (const RangeFeatures::Row &One : Facts.rows())
+      Traced[One.Range].Facts = One;
+    return Module.Asks.trials() ? trySpills(Module, State)
+                                : llvm::Error::success();
+  }
+
+  void mark(const llvm::MachineFunction &MF) const {
+    addMarks(const_cast<llvm::MachineFunction &>(MF), Fingerprint, Defined);
   }
 
   /// Is called when a round has assigned its ranges, and not yet rewritten
@@ -75,6 +86,10 @@ public:
       Out.add("is_rematerialized", int32_t(Own.IsRematerialized));
       Out.add("is_split", int32_t(Own.IsSplit));
       Out.add("register", Own.IsSplit ? 0 : Own.Register);
+      Out.add("is_short", int32_t(Own.Facts.IsShort));
+      Out.addAll<float>("facts", Own.Facts.Values);
+      if (HasTrial)
+        Out.add("added_by_spilling", Own.Added);
     }
     return std::move(Out);
   }
@@ -84,7 +99,29 @@ private:
     llvm::SmallVector<llvm::SlotIndex, 2> Definitions;
     bool IsSpilled = false, IsRematerialized = false, IsSplit = false;
     int32_t Register = 0;
+    RangeFeatures::Row Facts = {};
+    size_t Accesses = 0;
+    float Added = NAN;
   };
+
+  llvm::Error trySpills(Context &Module, const Allocator &State) {
+    std::vector<std::pair<uint64_t, llvm::Register>> Lots;
+    for (const auto &[Range, Own] : Traced)
+      if (Own.Facts.Range && !Own.Facts.IsShort)
+        Lots.emplace_back(llvm::xxh3_64bits(bytesOf(&Own.Facts.Number, 1)),
+                          Range);
+    llvm::sort(Lots, llvm::less_first());
+    llvm::Expected<SpillTrial> Done = SpillTrial::run(
+        Module, State, llvm::to_vector(llvm::make_second_range(Lots)));
+    if (!Done)
+      return Done.takeError();
+    for (auto [Id, Added] : llvm::zip(Done->Ranges, Done->Added)) {
+      Fate &Own = Traced[llvm::Register(Id)];
+      Own.Added = float(Added) / Own.Accesses;
+      HasTrial = true;
+    }
+    return llvm::Error::success();
+  }
 
   /// Splitting defines a piece by a copy instead, and spilling by a reload.
   static bool recomputes(const llvm::MachineInstr &MI, llvm::Register Piece) {
@@ -98,8 +135,11 @@ private:
   void describe(llvm::Register Range, const InstructionReader::Accesses &All) {
     const llvm::MachineRegisterInfo &MRI = Round->MF.getRegInfo();
     Fate &Own = Traced[Range];
-    for (const llvm::MachineInstr &MI : MRI.def_instructions(Range))
+    Own.Accesses = All.size();
+    for (const llvm::MachineInstr &MI : MRI.def_instructions(Range)) {
       Own.Definitions.push_back(Round->LIS.getInstructionIndex(MI));
+      Defined[MI.getParent()].push_back(Traced.size() - 1);
+    }
     const llvm::DILocation *Place = nullptr;
     for (const auto &[Index, Id, MI] : llvm::reverse(All))
       if (const llvm::DILocation *At = MI->getDebugLoc(); At && At->getLine())
@@ -108,6 +148,8 @@ private:
     Out.addText("register_class", MRI.getTargetRegisterInfo()->getRegClassName(
                                       MRI.getRegClass(Range)));
     Out.addText("variable", Variable ? Variable->getName() : "");
+    Out.add("variable_type", int32_t(Variables::kindOf(
+                                 Variable ? Variable->getType() : nullptr)));
     Out.addText("file", Place ? Place->getFilename() : "");
     Out.add("line", int32_t(Place ? Place->getLine() : 0));
   }
@@ -115,6 +157,9 @@ private:
   const Variables Named;
   std::optional<Allocator> Round;
   llvm::MapVector<llvm::Register, Fate> Traced;
+  std::string Fingerprint;
+  RangesByBlock Defined;
+  bool HasTrial = false;
   Record Out;
 };
 

@@ -36,7 +36,8 @@ public:
   /// Is called as each round of allocation begins. RISC-V has two.
   llvm::Error beginFunction(const Allocator &State) {
     if (Now->TracesRanges)
-      Now->TracesRanges->begin(State);
+      if (llvm::Error Problem = Now->TracesRanges->begin(Module, State))
+        return Problem;
     if (Now->State)
       return &Now->State->MF == &State.MF ? llvm::Error::success() : unscored();
     Now->State.emplace(State);
@@ -157,6 +158,8 @@ public:
     Done.Fields["trials"] = std::move(Now->Trials);
     Module.deliver(MF, std::move(Done));
     if (Now->TracesRanges) {
+      if (!Module.Asks.Marks.empty())
+        Now->TracesRanges->mark(MF);
       Record Second = std::move(*Now->TracesRanges).finish();
       Second.Fields["results"] = std::move(Now->Results);
       Module.deliver(MF, std::move(Second));
@@ -293,9 +296,8 @@ private:
   /// Draws the decisions that get trials, if a trace asks for any. A function
   /// that the profile never saw called is not worth one.
   llvm::Error survey(const llvm::MachineFunction &MF) {
-    unsigned Trials;
-    if (Module.Asks.Trials.getAsInteger(10, Trials) ||
-        !entryCount(MF).value_or(1))
+    const unsigned Trials = Module.Asks.trials();
+    if (!Trials || !entryCount(MF).value_or(1))
       return llvm::Error::success();
     auto Seen = trial::report<Survey>(MF);
     if (process::is(Role::Trial))

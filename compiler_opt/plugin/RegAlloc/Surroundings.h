@@ -1,9 +1,10 @@
-// Works out the context of each access to a live range: its block, and what the
-// range has lived through on the paths from its previous accesses.
+// Works out the context of each access to a live range: its block and operands,
+// and what the range has lived through on the paths from its previous accesses.
 
 #ifndef COMPILER_OPT_REGALLOC_SURROUNDINGS_H
 #define COMPILER_OPT_REGALLOC_SURROUNDINGS_H
 
+#include "../Core/Operands.h"
 #include "Pressure.h"
 
 namespace compiler_opt {
@@ -11,7 +12,8 @@ namespace compiler_opt {
 /// Reads a function before its allocation.
 class Surroundings {
 public:
-  explicit Surroundings(const Allocator &State) : State(State), Around(State) {
+  Surroundings(const Allocator &State, const Pressure &Around)
+      : State(State), Around(Around), Others(State.MF, State.LIS) {
     Blocks.resize(State.MF.getNumBlockIDs());
     Calls.push_back(0);
     for (const llvm::MachineBasicBlock &Block : State.MF) {
@@ -39,7 +41,8 @@ public:
       const auto [First, End] = Blocks[Block.getNumber()];
       Rows.push_back({Loads[Place], Loads[Place], float(First) / Loads.size(),
                       0, int32_t(End - First), int32_t(Block.pred_size()),
-                      int32_t(Block.succ_size())});
+                      int32_t(Block.succ_size()), Calls[End] - Calls[First]});
+      Others.read(MI, Range, Rows.back());
       if (MI.readsVirtualRegister(Range))
         walkBack(Range, Places, Block, Place, Rows.back());
     }
@@ -76,7 +79,8 @@ private:
   }
 
   const Allocator &State;
-  const Pressure Around;
+  const Pressure &Around;
+  const Operands Others;
   /// The places of each block's instructions.
   std::vector<Stretch> Blocks;
   /// How many there are before each place.

@@ -1,0 +1,121 @@
+"""Measures what encoders are worth on new tasks, beside the plain alternatives."""
+
+import typing
+from collections.abc import Iterator
+
+from compiler_opt.cli import options, outputs, shared
+from compiler_opt.formats import export_files, pretrained, results
+from compiler_opt.schema import probe_tables
+from compiler_opt.trace import finding
+
+if typing.TYPE_CHECKING:
+    from compiler_opt.probe import code as code_lib
+    from compiler_opt.probe import probing
+
+
+def define_flags(flags: options.Options) -> None:
+    flags.texts(
+        "encoder",
+        "An export, or the folder of a run of train_semisupervised. The default is "
+        f"{pretrained.GENERAL_WORD}.",
+    )
+    shared.define_traces(flags, "trace", "Traces with --ranges, to take labels from")
+    flags.texts(
+        "eval_trace",
+        "The traces to score on. Without it, some projects of --trace are held out.",
+    )
+    flags.text(
+        "labels", "A CSV or Parquet file of your own labels, each a further task."
+    )
+    flags.text("output", "A JSON file to write the scores to, which report draws.")
+    outputs.define_overwrite(flags)
+    known = probe_tables.REPRESENTATIONS
+    flags.texts("representation", f"Only this one of {', '.join(known)}.", known)
+    flags.check(
+        "representation",
+        lambda given: set(given) <= set(known),
+        f"choose from {', '.join(known)}",
+    )
+    flags.integer(
+        "effort",
+        "Multiplies the samples of labels, and the steps of training on all of them.",
+        default=1,
+        high=100,
+    )
+
+
+def run(values: options.Values) -> None:
+    from compiler_opt.trace import index
+
+    paths = finding.find([*values.trace, *values.eval_trace])
+    names = list(dict.fromkeys(values.encoder)) or [
+        pretrained.for_questions(lambda: shared.target_of_traces(values))
+    ]
+    exports = [
+        export_files.named(n, lambda: shared.target_of_traces(values)) for n in names
+    ]
+    labels = shared.read_labels(values, for_training=True)
+    output = outputs.Output(
+        values,
+        "output",
+        results.PROBE.name,
+        results.PROBE.read,
+        lambda: [*paths, values.labels],
+    ).file_if_given()
+    shared.start_tensorflow()
+    from compiler_opt.data import label_matching
+    from compiler_opt.probe import code as code_lib
+    from compiler_opt.probe import probing, tasks
+    from compiler_opt.runtime import encoder
+
+    given = [
+        index.build(patterns, values.skip_bad_records) if patterns else []
+        for patterns in (values.trace, values.eval_trace)
+    ]
+    _, scored, how = code_lib.divide(*given)
+    entries = [entry for side in given for entry in side if entry.ranges]
+    for export in exports:
+        for group in index.by_file(entries):
+            offered = {"use_def_opcode", *group[0].contents.instruction}
+            encoder.check(export, group[0].numbering, offered, group[0].place.path)
+    code = code_lib.Code(entries, scored)
+    asked = list(tasks.built_in(code))
+    if labels:
+        asked += tasks.of_labels(code, labels, label_matching.match(labels, entries))
+    # Matching learns nothing from the labelled side, so that need not be left out.
+    pairs = tasks.matching(code, code.is_scored | (not values.eval_trace))
+    probe = probing.Probe(asked, pairs, values.effort, ", ".join(values.trace))
+    print(f"Probing {index.amount(entries)}; {how}.", flush=True)
+    for name, way in _ways(values, names, code, probe.most_outputs):
+        probe.add(name, way)
+    stored = probe.results()
+    for name, task in stored["tasks"].items():
+        print("\n" + probe_tables.table(name, stored["about"][name], task))
+    if output:
+        described = {"encoders": names, "split": how, "effort": values.effort}
+        results.PROBE.write(output, described | stored)
+
+
+def _ways(
+    values: options.Values, names: list[str], code: "code_lib.Code", outputs: int
+) -> Iterator[tuple[str, "probing.Vectors | probing.Training"]]:
+    """Yields each representation. Those of a further encoder have its name too."""
+    from compiler_opt.cli import exporting
+    from compiler_opt.probe import networks, plain, probing
+
+    for number, name in enumerate(names):
+        folder = shared.trained_run(name, lambda: shared.target_of_traces(values))
+        found = exporting.encoder_in(folder, "best")
+        network = networks.Network(found, code, outputs)
+        vectors = network.frozen(network.pretrained)
+        ways: dict[str, probing.Vectors | probing.Training] = {
+            "encoder": vectors,
+            "fine_tuned": probing.Training(network, vectors),
+            "untrained": network.frozen(network.untrained),
+            "scratch": probing.Training(network),
+            **({} if number else {"histogram": plain.Histogram(code)}),
+            "summary": plain.Summary(code, found.vocabulary.schema.instruction),
+        }
+        for kind, way in ways.items():
+            if kind in values.representation:
+                yield kind + f":{name}" * bool(number), way

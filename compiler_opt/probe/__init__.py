@@ -1,0 +1,1 @@
+"""Measures what an encoder is worth, on tasks that it was not trained for."""

@@ -1,0 +1,176 @@
+"""Runs an encoder on a probe's examples, and trains it on their labels."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from compiler_opt.data import items as items_lib
+from compiler_opt.export import origin
+from compiler_opt.model import losses, pretraining
+from compiler_opt.probe import code as code_lib
+from compiler_opt.probe import learners, tasks
+
+Weights = list[np.ndarray]
+
+_PLACES_IN_A_STEP = 1024
+_PLACES_TO_ENCODE = 4096
+# How often a training is validated. Its best weights are kept.
+_CHECKS = 6
+_MOST_VALIDATED = 1500
+
+
+class Network:
+    """One encoder's network, under a linear head.
+
+    Attributes:
+        pretrained: Its weights; likewise `untrained`, as a new run would begin.
+    """
+
+    def __init__(
+        self, found: origin.Rebuilt, code: code_lib.Code, outputs: int
+    ) -> None:
+        """Gin must have the encoder's settings. `outputs` is the most of any task."""
+        self._found, self._encoder = found, found.encoder
+        pieces = [(f.counts[0], f.instructions, f.numbering) for f in code.functions]
+        self._ranges = items_lib.Ranges(pieces, found.vocabulary)
+        self.pretrained: Weights = self._encoder.get_weights()
+        keras.utils.set_random_seed(0)
+        new = pretraining.new_encoder(found.vocabulary, found.normalizer)
+        self.untrained: Weights = new.get_weights()
+        self._kernel = tf.Variable(tf.zeros([self._encoder.encoding_size, outputs]))
+        self._bias = tf.Variable(tf.zeros([outputs]))
+        self._encode = tf.function(self._encode_ranges, autograph=False)
+        self._step = tf.function(self._take_step, autograph=False)
+
+    def frozen(self, weights: Weights) -> Callable[[tasks.Examples], np.ndarray]:
+        """Returns a function that encodes examples, and each range only once."""
+        size = self._ranges.counts.size
+        known = np.zeros((size, self._encoder.encoding_size), np.float32)
+        is_known = np.zeros(size, bool)
+
+        def encode(examples: tasks.Examples) -> np.ndarray:
+            firsts, sizes = examples.ranges
+            ranges = items_lib.spans(firsts, sizes)[0]
+            if (new := np.unique(ranges[~is_known[ranges]])).size:
+                self._encoder.set_weights(weights)
+                known[new] = self._means(tasks.Examples(examples.code, False, new, new))
+                is_known[new] = True
+            sums = np.add.reduceat(known[ranges], sizes.cumsum() - sizes)
+            return sums / sizes[:, None].astype(np.float32)
+
+        return encode
+
+    def train(
+        self,
+        start: Weights,
+        head: learners.Linear | None,
+        sides: tuple[tasks.Examples, tasks.Examples],
+        classes: int,
+        rates: Sequence[float],
+        steps: int,
+    ) -> Callable[[tasks.Examples], np.ndarray]:
+        """Trains on one side with each rate, and keeps what does best on the other.
+
+        The function that is returned predicts with that, until the network's next use.
+        """
+        training, validation = sides
+        order = np.random.default_rng(0).permutation(len(validation))
+        validation = validation[order[:_MOST_VALIDATED]]
+        items, outputs = self._items(training, _PLACES_IN_A_STEP), classes or 1
+        variables = [
+            *(w.value for w in self._encoder.weights),
+            self._kernel,
+            self._bias,
+        ]
+
+        def predict(
+            examples: tasks.Examples, places: int = _PLACES_TO_ENCODE
+        ) -> np.ndarray:
+            kernel, bias = (
+                self._kernel.numpy()[:, :outputs],
+                self._bias.numpy()[:outputs],
+            )
+            return learners.Linear(kernel, bias)(self._means(examples, places))
+
+        best = math.inf, start
+        for rate in rates:
+            self._begin(start, head)
+            for step in range(steps + 1):
+                if step % math.ceil(steps / _CHECKS) == 0 or step == steps:
+                    predicted = predict(validation, _PLACES_IN_A_STEP)
+                    if (error := learners.errors(predicted, validation.targets)) < best[
+                        0
+                    ]:
+                        best = error, [v.numpy() for v in variables]
+                if step < steps:
+                    # It rises for a tenth of the steps, and then falls to nothing.
+                    share = min(10 * (step + 1) / steps, 1 - step / steps)
+                    self._step(
+                        items.sample(step),
+                        tf.constant(classes),
+                        tf.constant(rate * share),
+                    )
+        for variable, value in zip(variables, best[1], strict=True):
+            variable.assign(value)
+        return predict
+
+    def _begin(self, start: Weights, head: learners.Linear | None) -> None:
+        self._encoder.set_weights(start)
+        kernel = np.random.default_rng(0).normal(0, 0.02, self._kernel.shape)
+        bias = np.zeros(self._bias.shape)
+        if head:
+            kernel[:, : head.bias.size], bias[: head.bias.size] = head.kernel, head.bias
+        self._kernel.assign(kernel.astype(np.float32))
+        self._bias.assign(bias.astype(np.float32))
+        for variable in self._optimizer.variables:
+            variable.assign(tf.zeros_like(variable))
+
+    @functools.cached_property
+    def _optimizer(self) -> keras.optimizers.Optimizer:
+        optimizer = keras.optimizers.AdamW(0.0, weight_decay=0.1, epsilon=1e-6)
+        optimizer.build([*self._encoder.trainable_variables, self._kernel, self._bias])
+        return optimizer
+
+    def _take_step(
+        self, batch: items_lib.ItemBatch, classes: tf.Tensor, rate: tf.Tensor
+    ) -> None:
+        """One graph serves every task, since tracing takes as long as a training."""
+        variables = [*self._encoder.trainable_variables, self._kernel, self._bias]
+        used = tf.math.is_finite(batch.targets[:, 0])
+        targets = tf.where(used, batch.targets[:, 0], 0.0)
+        with tf.GradientTape() as tape:
+            means = pretraining.item_means(self._encode_ranges(batch), batch)
+            outputs = means @ self._kernel + self._bias
+            numbers = tf.range(self._bias.shape[0])
+            logs = tf.nn.log_softmax(tf.where(numbers < classes, outputs, -1e9))
+            chosen = tf.one_hot(tf.cast(targets, tf.int32), self._bias.shape[0])
+            entropies = -tf.reduce_sum(chosen * logs, axis=1)
+            each = tf.where(classes > 0, entropies, tf.square(outputs[:, 0] - targets))
+            loss = losses.sum_where(used, each) / losses.count(used)
+        sources = [w.value for w in variables[:-2]] + variables[-2:]
+        gradients = tape.gradient(loss, sources, unconnected_gradients="zero")
+        gradients, _ = tf.clip_by_global_norm(
+            [*map(tf.convert_to_tensor, gradients)], 1.0
+        )
+        self._optimizer.learning_rate.assign(rate)
+        self._optimizer.apply(gradients, variables)
+
+    def _encode_ranges(self, batch: items_lib.ItemBatch) -> tf.Tensor:
+        found = self._found
+        size, normalize = found.vocabulary.opcodes.size, found.normalizer.instructions
+        return pretraining.encode_ranges(self._encoder, size, normalize, batch)
+
+    def _items(self, examples: tasks.Examples, places: int) -> items_lib.Items:
+        targets = examples.targets.astype(np.float32)[:, None]
+        return items_lib.Items(self._ranges, *examples.ranges, targets, places)
+
+    def _means(
+        self, examples: tasks.Examples, places: int = _PLACES_TO_ENCODE
+    ) -> np.ndarray:
+        return self._items(examples, places).means(
+            self._encode, self._encoder.encoding_size
+        )

@@ -1,0 +1,98 @@
+"""The plain alternatives to an encoder: an opcode histogram, and a summary."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from compiler_opt.data import items
+from compiler_opt.probe import code as code_lib
+from compiler_opt.probe import tasks
+from compiler_opt.schema import features
+
+# For a live range: how many opcodes, and values of each hashed feature, are counted.
+_COMMONEST_OPCODES = 400
+_COMMONEST_HASHES = 64
+
+
+def _instructions(
+    examples: tasks.Examples,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns their instructions, each one's example, and each range's count."""
+    counts = examples.code.counts
+    ranges, of_range = items.spans(*examples.ranges)
+    places, owners = items.spans((counts.cumsum() - counts)[ranges], counts[ranges])
+    return places, of_range[owners], counts[ranges]
+
+
+def _ranks(values: np.ndarray, size: int = 0) -> np.ndarray:
+    """Returns a table of each value's rank, the commonest first."""
+    return np.argsort(np.argsort(-np.bincount(values, minlength=size), kind="stable"))
+
+
+def _counted(ranks: np.ndarray, owners: np.ndarray, rows: int, most: int) -> np.ndarray:
+    """Returns the roots of counts. All the values past `most` count as one."""
+    table = np.zeros((rows, most + 1), np.float32)
+    np.add.at(table, (owners, np.minimum(ranks, most)), 1)
+    return np.sqrt(table)
+
+
+class Histogram:
+    """The square roots of the opcodes' counts, in a live range or a whole function."""
+
+    def __init__(self, code: code_lib.Code) -> None:
+        self._ranks = _ranks(np.concatenate([code.opcodes, *code.whole_opcodes]))
+
+    def __call__(self, examples: tasks.Examples) -> np.ndarray:
+        code, most = examples.code, self._ranks.size
+        if examples.are_functions:
+            lists = [code.whole_opcodes[number] for number in examples.numbers]
+            opcodes = np.concatenate(lists)
+            owners = np.repeat(np.arange(len(lists)), [*map(len, lists)])
+        else:
+            places, owners, _ = _instructions(examples)
+            opcodes, most = code.opcodes[places], min(most, _COMMONEST_OPCODES)
+        return _counted(self._ranks[opcodes], owners, len(examples), most)
+
+
+class Summary:
+    """Sums, means and extremes of the per-instruction features beside the opcode."""
+
+    def __init__(self, code: code_lib.Code, names: Iterable[str]) -> None:
+        values = {n: np.nan_to_num(code.feature(n), posinf=1e9) for n in names}
+        self._hashes = []
+        for name in features.HASHED:
+            if name in values:
+                hashes = values.pop(name).clip(0, features.HASHES - 1).astype(np.int64)
+                self._hashes.append(_ranks(hashes, features.HASHES)[hashes])
+        self._values = values
+
+    def __call__(self, examples: tasks.Examples) -> np.ndarray:
+        places, owners, counts = _instructions(examples)
+        most = features.HASHES if examples.are_functions else _COMMONEST_HASHES
+        hashes = [
+            _counted(h[places], owners, len(examples), most) for h in self._hashes
+        ]
+        of_ranges = self._of_ranges(places, counts)
+        sizes = examples.ranges[1]
+        means = np.add.reduceat(of_ranges, sizes.cumsum() - sizes) / sizes[:, None]
+        return np.column_stack([means, np.log(sizes), *hashes]).astype(np.float32)
+
+    def _of_ranges(self, places: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        # A last, empty instruction serves any range that has none.
+        values = {name: np.append(v[places], 0) for name, v in self._values.items()}
+        firsts = counts.cumsum() - counts
+        lasts = firsts + np.maximum(counts, 1) - 1
+
+        def over(operation: np.ufunc, each: np.ndarray) -> np.ndarray:
+            return operation.reduceat(each, np.append(firsts, places.size))[:-1]
+
+        weights = values.get(features.FREQUENCY, np.ones(places.size + 1))
+        total = over(np.add, weights)
+        columns = [counts]
+        for each in values.values():
+            sums, weighed = over(np.add, each), over(np.add, each * weights)
+            columns += [sums, sums / np.maximum(counts, 1), each[firsts], each[lasts]]
+            columns += [over(np.maximum, each), over(np.minimum, each)]
+            columns += [weighed, weighed / np.maximum(total, 1e-9)]
+        # Linear around 0 and logarithmic beyond, so that ratios become differences.
+        return np.arcsinh(np.column_stack(columns) * 16.0)

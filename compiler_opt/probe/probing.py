@@ -1,0 +1,190 @@
+"""Scores each representation on each task, with several numbers of labels."""
+
+import collections
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from compiler_opt.base import errors
+from compiler_opt.probe import learners, matching, networks, scores, tasks
+from compiler_opt.schema import probe_tables
+
+_log = logging.getLogger(__name__)
+_FEW_LABELS = (100, 1000)
+_ALL = probe_tables.ALL
+# With an effort of 1: the samples of labels for fixed vectors, and a training's steps.
+_SAMPLES = 2
+_STEPS = {"100": 36, "1000": 150, _ALL: 600}
+_RATES = {True: (3e-4, 1.5e-3), False: (2e-3, 8e-3)}  # By whether it is pretrained.
+_VALIDATED = 5  # One label in this many.
+
+Vectors = Callable[[tasks.Examples], np.ndarray]
+# By the number of labels: the score, and those of the bootstrap's draws.
+Rows = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """A network that learns from the labels too. If pretrained, it has `vectors`."""
+
+    network: networks.Network
+    vectors: Vectors | None = None
+
+
+def _samples(task: tasks.Task, count: int) -> Iterator[tuple[str, list[np.ndarray]]]:
+    """Yields which labels to learn from. They are the same for every representation."""
+    total = len(task.labelled)
+    orders = [np.random.default_rng(seed).permutation(total) for seed in range(count)]
+    for size in _FEW_LABELS:
+        if size <= total:
+            yield str(size), [order[:size] for order in orders]
+    yield _ALL, [np.arange(total)]
+
+
+def _score(task: tasks.Task, way: Vectors | Training, effort: int) -> Rows:
+    scorer = _scorer(task.scored)
+    predict: Callable[[str, np.ndarray], np.ndarray]
+    if isinstance(way, Training):
+        predict, count = _Trainer(task, way, effort), effort
+    else:
+        predict, count = _frozen(task, way), _SAMPLES * effort
+    return {
+        size: scores.over_samples(
+            [scorer.of(predict(size, rows), task.scored.targets) for rows in samples]
+        )
+        for size, samples in _samples(task, count)
+    }
+
+
+def _frozen(
+    task: tasks.Task, vectors: Vectors
+) -> Callable[[str, np.ndarray], np.ndarray]:
+    learner = learners.Learner(
+        vectors(task.labelled), task.labelled.targets, task.classes
+    )
+    scored, functions = vectors(task.scored), task.labelled.functions
+    return lambda _, rows: learner.best(rows, functions[rows])(scored)
+
+
+class _Trainer:
+    def __init__(self, task: tasks.Task, way: Training, effort: int) -> None:
+        self._task, self._way, self._effort = task, way, effort
+        self._rates: Sequence[float] = _RATES[bool(way.vectors)]
+
+    @functools.cached_property
+    def _learner(self) -> learners.Learner:
+        assert self._way.vectors
+        labelled = self._task.labelled
+        return learners.Learner(
+            self._way.vectors(labelled), labelled.targets, self._task.classes
+        )
+
+    def __call__(self, size: str, rows: np.ndarray) -> np.ndarray:
+        task, network = self._task, self._way.network
+        functions = task.labelled.functions
+        is_validated = learners.folds(functions[rows], _VALIDATED) == 0
+        trained = rows[~is_validated]
+        start, head = network.untrained, None
+        if self._way.vectors:  # A new head would spoil the encoder on its way.
+            start = network.pretrained
+            head = self._learner.best_linear(trained, functions[trained])
+        rates, steps = self._rates, _STEPS[size]
+        if rows.size > _FEW_LABELS[-1]:  # Many labels take the higher rate.
+            rates, steps = rates[-1:], steps * self._effort
+        elif size == _ALL:
+            steps = _STEPS["1000"]
+        sides = task.labelled[trained], task.labelled[rows[is_validated]]
+        return network.train(start, head, sides, task.classes, rates, steps)(
+            task.scored
+        )
+
+
+class Probe:
+    """Collects the scores of any number of representations."""
+
+    def __init__(
+        self,
+        asked: Sequence[tasks.Task],
+        pairs: tuple[tasks.Examples, tasks.Examples] | None,
+        effort: int,
+        source: object,
+    ) -> None:
+        """`pairs` are the functions to match and their candidates, if there are any."""
+        if not asked and not pairs:
+            raise errors.UserError(
+                f"no task has enough labels in {source}, as shown above. Give traces "
+                "of more code."
+            )
+        self._tasks, self._pairs, self._effort = asked, pairs, effort
+        self._found: dict[str, dict[str, Rows]] = collections.defaultdict(dict)
+        self.most_outputs = max([2, *(task.classes for task in asked)])
+
+    def add(self, name: str, way: Vectors | Training) -> None:
+        for task in self._tasks:
+            _log.info("Scoring %s on %s.", name, task.name)
+            self._found[task.name][name] = _score(task, way, self._effort)
+        if self._pairs and not isinstance(way, Training):
+            queries, candidates = self._pairs
+            hits = matching.hits(queries, candidates, (way(queries), way(candidates)))
+            self._found[tasks.MATCHING][name] = {_ALL: _scorer(queries).mean(hits)}
+
+    def results(self) -> dict[str, Any]:
+        about = {
+            task.name: _about(task.scored, len(task.labelled))
+            | {
+                "metric": "area under the ROC curve" if task.classes else "R squared",
+                "baseline": "any constant" if task.classes else "the labels' mean",
+                "trivial": 0.5
+                if task.classes
+                else float(
+                    1 - np.mean(task.scored.targets**2) / task.scored.targets.var()
+                ),
+            }
+            for task in self._tasks
+        }
+        if self._pairs and tasks.MATCHING in self._found:
+            count = len(self._pairs[1])
+            about[tasks.MATCHING] = _about(self._pairs[0], 0) | {
+                "metric": f"first hits among {count:,}",
+                "baseline": "chance",
+                "trivial": 1 / count,
+            }
+        return {
+            "tasks": {name: _described(self._found[name]) for name in about},
+            "about": about,
+        }
+
+
+def _scorer(examples: tasks.Examples) -> scores.Scorer:
+    return scores.Scorer(examples.code.files[examples.functions])
+
+
+def _about(scored: tasks.Examples, labels: int) -> dict[str, object]:
+    return {
+        "level": "function" if scored.are_functions else "live range",
+        "labels": labels,
+        "scored": len(scored),
+        "files": np.unique(scored.code.files[scored.functions]).size,
+    }
+
+
+def _described(found: dict[str, Rows]) -> dict[str, dict[str, dict[str, object]]]:
+    """Returns a task's part of the output, with each encoder's paired leads."""
+    result = {
+        name: {size: scores.described(row) for size, row in rows.items()}
+        for name, rows in found.items()
+    }
+    for name, rows in found.items():
+        kind, colon, encoder = name.partition(":")
+        for size in rows if kind == "encoder" else ():
+            rivals = {"histogram": "histogram", "summary": f"summary{colon}{encoder}"}
+            result[name][size]["lead"] = {
+                rival: scores.described(rows[size] - found[own][size])
+                for rival, own in rivals.items()
+                if own in found
+            }
+    return result

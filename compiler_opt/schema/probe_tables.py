@@ -1,0 +1,44 @@
+"""The names in the output of `probe`, and its scores as text for people."""
+
+from collections.abc import Mapping
+from typing import Any
+
+ALL = "all"
+REPRESENTATIONS = (
+    "encoder",
+    "fine_tuned",
+    "untrained",
+    "scratch",
+    "histogram",
+    "summary",
+)
+
+
+def heading(name: str, about: Mapping[str, Any]) -> str:
+    """Returns a task's name, with its metric and what a trivial predictor scores."""
+    return (
+        f"{name}: {about['metric']} on {about['scored']:,} {about['level']}s of "
+        f"{about['files']:,} file(s); {about['baseline']} scores {about['trivial']:.3f}"
+    )
+
+
+def cell(entry: Mapping[str, Any]) -> str:
+    return "{:.3f} ({:.3f} to {:.3f})".format(entry["score"], *entry["interval"])
+
+
+def table(name: str, about: Mapping[str, Any], task: Mapping[str, Any]) -> str:
+    sizes = list(next(iter(task.values())))
+    titles = [
+        f"{about['labels']:,} labels" if s == ALL else f"{int(s):,} labels"
+        for s in sizes
+    ]
+    rows = [["", *(titles if about["labels"] else ["no labels"])]]
+    rows += [[way, *(cell(task[way][size]) for size in sizes)] for way in task]
+    rows += [
+        [f"{way} - {rival}", *(cell(own[size]["lead"][rival]) for size in sizes)]
+        for way, own in task.items()
+        for rival in own[ALL].get("lead", ())
+    ]
+    widths = [max(map(len, column)) + 3 for column in zip(*rows, strict=True)]
+    lines = ["".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n  ".join([heading(name, about), *lines])
