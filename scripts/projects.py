@@ -34,10 +34,7 @@ BUILDS = {
     AARCH64: Build(["--target=aarch64-linux-gnu"]),
     LABELLED: Build(["-O2", "-g"], "ranges", splits=["validation", "test"]),
     "ranges/Oz": Build(["-Oz"], "ranges", has_trials=False),
-    "ranges/O1": Build(["-O1"], "ranges", has_trials=False, splits=["train"]),
-    "ranges/O3": Build(
-        ["-O3"], "decisions and ranges", has_trials=False, splits=["train"]
-    ),
+    "ranges/O3": Build(["-O3"], "ranges", has_trials=False, splits=["train"]),
 }
 
 

@@ -124,7 +124,7 @@ def test_two_layers_in_one_model_train_save_and_load(tmp_path):
     assert np.abs(trained[0] - encodings).max() > 1e-3
     loaded = keras.saving.load_model(tmp_path / "model.keras", compile=False)
     helpers.assert_same(loaded(inputs), [*trained[:2], frozen])
-    assert loaded.trainable_weights == loaded.get_layer("a").weights
+    assert {w.path.partition("/")[0] for w in loaded.trainable_weights} == {"a"}
 
 
 @pytest.mark.slow

@@ -45,8 +45,9 @@ def divide(
         labelled = set(map(_file, ours))
         if both := next((e for e in theirs if _file(e) in labelled), None):
             raise errors.UserError(
-                f"{both.module} of {both.project} is in --trace and in {both.place.path}"
-                ", so it is not held out. Give --eval_trace other code."
+                f"{both.module} of {both.project} is in --trace and in "
+                f"{both.place.path}, so it is not held out. "
+                "Give --eval_trace other code."
             )
     if shared := {e.project for e in ours} & {e.project for e in theirs}:
         _log.warning(

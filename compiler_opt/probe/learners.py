@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import ensemble, exceptions, linear_model
@@ -15,7 +16,7 @@ from sklearn import ensemble, exceptions, linear_model
 # Up to this many labels, a forest beats boosting and all the folds are used.
 _FEW = 2000
 _FOLDS = 4
-_PENALTIES: Sequence[float] = (0.03, 0.3, 3.0)
+_PENALTIES: Sequence[float] = (0.02, 0.1, 0.5, 2.5)
 # Each feature is divided by its deviation to one of these powers.
 _POWERS: Sequence[float] = (0.0, 1.0)
 
@@ -55,65 +56,46 @@ class Learner:
     """Fits to some of the `vectors`. All of them give the features' scales."""
 
     def __init__(self, vectors: np.ndarray, targets: np.ndarray, classes: int) -> None:
-        self._vectors, self._targets, self._classes = vectors, targets, classes
+        self.vectors, self.targets, self._classes = vectors, targets, classes
         self._mean, variances = vectors.mean(axis=0), vectors.var(axis=0)
         # A feature that is nearly constant, such as a rare opcode, is not blown up.
         self._deviations = np.sqrt(variances + 0.01 * variances.mean() + 1e-12)
         self._variances = variances
 
     def best_linear(self, rows: np.ndarray, groups: np.ndarray) -> Linear:
-        return self._choose_linear(rows, self._splits(groups))[0](rows)
+        return self._choose_linear(_Validation(self, rows, groups)).model()
 
     def best(self, rows: np.ndarray, groups: np.ndarray) -> Predictor:
         """`groups` are the rows' functions, whose ranges are near-copies."""
-        splits = self._splits(groups)
-        linear, by_linear = self._choose_linear(rows, splits)
-        trees = functools.partial(self._trees, rows.size > _FEW)
-        by_trees = self._held_out(trees, rows, splits)
-        targets = np.concatenate([self._targets[rows[out]] for out in splits])
+        validation = _Validation(self, rows, groups)
+        linear = self._choose_linear(validation)
+        trees = validation.of(functools.partial(self._trees, rows.size > _FEW))
         share = min(
             (0.0, 0.5, 1.0),
-            key=lambda s: errors(s * by_trees + (1 - s) * by_linear, targets),
+            key=lambda s: validation.error(
+                s * trees.held_out + (1 - s) * linear.held_out
+            ),
         )
         parts = [
-            (w, fit(rows)) for w, fit in ((share, trees), (1 - share, linear)) if w
+            (w, one.model()) for w, one in ((share, trees), (1 - share, linear)) if w
         ]
         return lambda vectors: np.sum([w * one(vectors) for w, one in parts], axis=0)
 
-    def _splits(self, groups: np.ndarray) -> list[np.ndarray]:
-        own = folds(groups, _FOLDS)
-        return [own == fold for fold in range(_FOLDS if groups.size <= _FEW else 1)]
-
-    def _held_out(
-        self,
-        fit: Callable[[np.ndarray], Predictor],
-        rows: np.ndarray,
-        splits: Sequence[np.ndarray],
-    ) -> np.ndarray:
-        return np.concatenate(
-            [fit(rows[~out])(self._vectors[rows[out]]) for out in splits]
-        )
-
-    def _choose_linear(
-        self, rows: np.ndarray, splits: Sequence[np.ndarray]
-    ) -> tuple[Callable[[np.ndarray], Linear], np.ndarray]:
+    def _choose_linear(self, validation: "_Validation") -> "_Tried":
         powers, penalties = _POWERS, _PENALTIES
-        if rows.size > _FEW:  # Then these hardly matter.
-            powers, penalties = _POWERS[-1:], _PENALTIES[1:2]
+        if validation.rows.size > _FEW:  # Then these hardly matter.
+            powers, penalties = _POWERS[-1:], _PENALTIES[:1]
         fits = [
             functools.partial(self._linear, p, w) for p in powers for w in penalties
         ]
-        found = [self._held_out(fit, rows, splits) for fit in fits]
-        targets = np.concatenate([self._targets[rows[out]] for out in splits])
-        best = int(np.argmin([errors(one, targets) for one in found]))
-        return fits[best], found[best]
+        return min(map(validation.of, fits), key=lambda t: validation.error(t.held_out))
 
     def _linear(self, power: float, penalty: float, rows: np.ndarray) -> Linear:
         scales = self._deviations**-power
         scales /= np.sqrt(np.sum(self._variances * scales**2)) + 1e-12  # To length 1.
         inputs, targets = (
-            (self._vectors[rows] - self._mean) * scales,
-            self._targets[rows],
+            (self.vectors[rows] - self._mean) * scales,
+            self.targets[rows],
         )
         if self._classes:
             kernel = np.zeros((scales.size, self._classes))
@@ -136,7 +118,7 @@ class Learner:
         return Linear(kernel, bias - self._mean @ kernel)
 
     def _trees(self, boosts: bool, rows: np.ndarray) -> Predictor:
-        vectors, targets = self._vectors[rows], self._targets[rows]
+        vectors, targets = self.vectors[rows], self.targets[rows]
         (varied,) = (np.ptp(vectors, axis=0) > 0).nonzero()
         if not varied.size or np.ptp(targets) == 0:
             return self._linear(0, 1, rows)
@@ -145,7 +127,8 @@ class Learner:
                 ensemble.HistGradientBoostingRegressor,
                 ensemble.HistGradientBoostingClassifier,
             )
-            options = {"max_bins": 63, "max_features": 0.3, "early_stopping": False}
+            options = {"max_iter": 60, "learning_rate": 0.15, "max_leaf_nodes": 20}
+            options |= {"max_bins": 63, "max_features": 0.3, "early_stopping": False}
         else:
             kinds = ensemble.ExtraTreesRegressor, ensemble.ExtraTreesClassifier
             options = {"n_estimators": 48, "max_features": 0.3, "min_samples_leaf": 2}
@@ -162,3 +145,32 @@ class Learner:
             return chances
 
         return predict
+
+
+class _Tried(NamedTuple):
+    held_out: np.ndarray  # Its predictions for labels that it did not learn from.
+    model: Callable[[], Any]
+
+
+class _Validation:
+    """With many labels, it holds out one small part, and fits each model only once."""
+
+    def __init__(self, learner: Learner, rows: np.ndarray, groups: np.ndarray) -> None:
+        self.rows, self._vectors = rows, learner.vectors
+        is_few = rows.size <= _FEW
+        own = folds(groups, _FOLDS if is_few else 2 * _FOLDS)
+        self._splits = [own == fold for fold in range(_FOLDS if is_few else 1)]
+        self._targets = np.concatenate([learner.targets[rows[s]] for s in self._splits])
+
+    def of(self, fit: Callable[[np.ndarray], Predictor]) -> _Tried:
+        models = [fit(self.rows[~out]) for out in self._splits]
+        parts = [
+            model(self._vectors[self.rows[out]])
+            for model, out in zip(models, self._splits, strict=True)
+        ]
+        return _Tried(
+            np.concatenate(parts), lambda: fit(self.rows) if models[1:] else models[0]
+        )
+
+    def error(self, predicted: np.ndarray) -> float:
+        return errors(predicted, self._targets)

@@ -174,6 +174,6 @@ def test_an_export_passes_where_the_default_device_multiplies_in_tf32(
     writer.export([tmp_path / "export"], 0, 0)
     models = (
         tflite.Model(tmp_path / "export" / n)
-        for n in ("model.tflite", "columns.tflite")
+        for n in ("columns.tflite", "model.tflite")
     )
     assert check.largest_difference(model.encoder, *models) > parity.TOLERANCE
