@@ -8,6 +8,9 @@ import sys
 import tempfile
 from typing import Any
 
+# Speeds are in decisions, and the bundled traces have live ranges too.
+ONLY_DECISIONS = "data.ranges = False"
+
 _ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
 
 
@@ -36,6 +39,7 @@ def train(
     """Returns the lines of metrics.jsonl, and the peak gigabytes."""
     with tempfile.TemporaryDirectory() as root:
         command = "-m", "compiler_opt", "train_semisupervised", f"--root_dir={root}"
+        arguments += (f"--gin_bindings={ONLY_DECISIONS}",)
         _, memory = python(*command, *arguments, one_thread=one_thread, package=package)
         lines = pathlib.Path(root, "metrics.jsonl").read_text().splitlines()
     return list(map(json.loads, lines)), memory

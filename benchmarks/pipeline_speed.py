@@ -24,7 +24,9 @@ def main(threads: str = "") -> None:
     from compiler_opt.runs import folders
     from compiler_opt.training import devices
 
-    run.parse_config(["reference.gin"], ["data.shuffle_buffer = 8192"])
+    run.parse_config(
+        ["reference.gin"], ["data.shuffle_buffer = 8192", "data.ranges = False"]
+    )
     unused = folders.RunFolder(pathlib.Path())
     pipeline = setup.Training(split.Traces(_TRACES), unused, devices.local()).pipeline
     if threads:

@@ -57,7 +57,8 @@ def _prepare(name: str) -> "setup.Training":
     from compiler_opt.pretraining import run, setup
     from compiler_opt.training import devices
 
-    run.parse_config(["reference.gin"], [f"train.batch_size = {_BATCH_SIZES[name]}"])
+    size = f"train.batch_size = {_BATCH_SIZES[name]}"
+    run.parse_config(["reference.gin"], [size, measuring.ONLY_DECISIONS])
     unused_folder = folders.RunFolder(pathlib.Path())
     return setup.Training(split.Traces(_TRACE.value), unused_folder, devices.local())
 

@@ -13,7 +13,7 @@ import wrapt
 
 from compiler_opt.base import files, workers
 from compiler_opt.base.errors import UserError
-from compiler_opt.formats import export_files, pretrained
+from compiler_opt.formats import export_files
 from compiler_opt.runtime.encoder import ExportedEncoder as Encoder
 from compiler_opt.schema import labels
 from compiler_opt.schema.function import Function
@@ -104,7 +104,7 @@ def read_trace(path: _Path, ranges: bool = False) -> Iterator[Function]:
 
 def embed(
     data_path: _Path,
-    encoder: _Path = pretrained.WORD,
+    encoder: _Path | None = None,
     level: str = labels.RANGE,
     cflags: str | Sequence[str] = (),
     clang_path: str | None = None,
@@ -118,8 +118,9 @@ def embed(
 
     if level not in labels.LEVELS:
         raise UserError(f"level is {level!r}; set it to one of {labels.LEVELS}.")
-    source, choice = os.fspath(data_path), os.fspath(encoder)
-    export_files.named(choice)
+    source = os.fspath(data_path)
+    if choice := None if encoder is None else os.fspath(encoder):
+        export_files.named(choice)
 
     def table(functions: Iterator[Function]) -> pyarrow.Table:
         schema, parts = rows.embed(functions, choice, level, source)

@@ -38,6 +38,9 @@ def main(arguments: list[str]) -> None:
             f"{policy.folder} does not read {x86.folder}. Train it with that as its "
             "--encoder, and without fine-tuning."
         )
+    general = export_files.find(runs / "general")
+    _copy_run(runs / "general", pretrained.GENERAL_RUN)
+    files.copy_folder(general.folder, pretrained.GENERAL_ENCODER)
     _copy_run(runs / "encoder", pretrained.RUN)
     _copy_run(runs / "aarch64", pretrained.AARCH64_RUN)
     files.copy_folder(aarch64.folder, pretrained.AARCH64_ENCODER)

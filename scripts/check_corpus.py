@@ -3,6 +3,7 @@
     python -m scripts.check_corpus
 
 split    The corpus's size and balance, and functions that stand in two splits.
+ranges   The same for live ranges, where a near-copy has the same opcodes in any order.
 lz4      Our decisions equal those of the fixture, which another producer wrote.
 objects  Every module compiles to the same bytes with the plugin as without.
 """
@@ -20,14 +21,16 @@ from absl import app, flags
 from compiler_opt.base import processes, workers
 from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.clang import module
-from compiler_opt.cli import shared
 from compiler_opt.collect import collection, recording
 from compiler_opt.corpus import loading
 from compiler_opt.schema import function
+from compiler_opt.trace import index, reading
 from scripts import launching, projects
 
 _ROOT = flags.DEFINE_string("corpus_dir", "corpus", "build_corpus's --output_dir.")
-_CHECKS = flags.DEFINE_list("checks", ["split", "lz4", "objects"], "Which to run.")
+_CHECKS = flags.DEFINE_list(
+    "checks", ["split", "ranges", "lz4", "objects"], "Which to run."
+)
 _REFERENCE = flags.DEFINE_string(
     "lz4_trace", "tests/fixtures/trace_v1/compact.tfrecord.gz", "Another producer's."
 )
@@ -35,11 +38,11 @@ _REFERENCE = flags.DEFINE_string(
 _SECONDS_A_MODULE = 1800
 # C++'s library is instantiated in any project, so a few copies are unavoidable.
 _MOST_COPIED = 0.01
+# Smaller functions are alike by chance.
+_SMALLEST_COPY = 30
 
 
 def _check_split(root: pathlib.Path) -> bool:
-    from compiler_opt.trace import index
-
     splits = {name: index.build([str(root / name)]) for name in projects.SPLITS}
     sizes: collections.Counter[str] = collections.Counter()
     sound = True
@@ -59,14 +62,31 @@ def _check_split(root: pathlib.Path) -> bool:
     return sound and size <= sizes.total() / 4
 
 
+def _check_ranges(root: pathlib.Path) -> bool:
+    """Compares the splits at -Oz, which is the level that they all have."""
+    found: dict[str, collections.Counter[bytes]] = {}
+    for name in projects.SPLITS:
+        found[name] = collections.Counter()
+        paths = sorted((root / "ranges" / "Oz" / name).glob("*.tfrecord.gz"))
+        for one in reading.of_kind(paths, True, skip_bad_records=False, quiet=True):
+            assert one.ranges
+            is_large = one.ranges.opcodes.size >= _SMALLEST_COPY
+            found[name][np.sort(one.ranges.opcodes).tobytes() * is_large] += one.columns
+    sound = True
+    for name, own in found.items():
+        elsewhere = {key for o in found if o != name for key in found[o] if key}
+        copied = sum(count for key, count in own.items() if key in elsewhere)
+        print(f"{name}: {own.total():,} live ranges, {copied:,} in another split too.")
+        sound &= copied <= _MOST_COPIED * own.total()
+    return sound
+
+
 def _arrays(parsed: function.Function) -> dict[str, np.ndarray]:
     fixed = {"mask": parsed.legal, "label": parsed.actions, "counts": parsed.counts}
     return {**fixed, **parsed.state, **parsed.instructions}
 
 
 def _check_lz4(root: pathlib.Path) -> bool:
-    from compiler_opt.trace import index
-
     cflags = ["-O2", "-fno-pic", "-Xclang", "-disable-llvm-passes"]
     compiler = compiler_lib.find(None, cflags, _SECONDS_A_MODULE)
     with tempfile.TemporaryDirectory() as scratch:
@@ -123,10 +143,14 @@ def _check_objects(root: pathlib.Path) -> bool:
 
 
 def main(_: list[str]) -> None:
-    checks = {"split": _check_split, "lz4": _check_lz4, "objects": _check_objects}
+    checks = {
+        "split": _check_split,
+        "ranges": _check_ranges,
+        "lz4": _check_lz4,
+        "objects": _check_objects,
+    }
     if not set(_CHECKS.value) <= set(checks):
         raise app.UsageError(f"--checks takes {', '.join(checks)}.")
-    shared.start_tensorflow()
     if failed := [n for n in _CHECKS.value if not checks[n](pathlib.Path(_ROOT.value))]:
         sys.exit(f"error: these checks failed: {', '.join(failed)}.")
 

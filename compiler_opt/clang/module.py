@@ -58,7 +58,11 @@ class Module:
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """Modules in a fixed order, and a name for their project."""
+    """Modules in a fixed order, and a name for their project.
+
+    `folder` is the name of the folder that they are in, even if that is such as src.
+    """
 
     project: str
     modules: list[Module]
+    folder: str = ""

@@ -80,6 +80,7 @@ def load_corpora(
     paths: Sequence[str],
     project: str | None = None,
     may_be_empty: bool = False,
+    by_folder: bool = False,
 ) -> list[module.Corpus]:
     """Opens each path once. Projects of the same name are numbered."""
     shard = _SHARD.fullmatch(values.shard or "0/1")
@@ -97,7 +98,7 @@ def load_corpora(
     corpora = []
     for path in {p.resolve(): p for p in map(files.local_path, paths)}.values():
         whole = loading.load(path)
-        name = project or whole.project
+        name = project or (whole.folder if by_folder else whole.project)
         names[name] += 1
         name += f"#{names[name]}" * (names[name] > 1)
         modules = selection.apply(whole.modules, may_be_empty)

@@ -24,11 +24,10 @@ _FOR_CODE = (
 def define_flags(flags: options.Options) -> None:
     flags.text(
         "encoder",
-        "An export, or the folder of a run of train_semisupervised. The default is the "
-        "pretrained one.",
-        pretrained.WORD,
+        "An export, or the folder of a run of train_semisupervised. The default is "
+        f"{pretrained.GENERAL_WORD}, or for AArch64 {pretrained.AARCH64_WORD}.",
     )
-    flags.check("encoder", bool, "give a folder")
+    flags.check("encoder", lambda text: text != "", "give a folder")
     flags.text("output", "The table to write.", needs="a .parquet or .csv file")
     outputs.define_overwrite(flags)
     flags.choice("level", "What gets a row.", labels.LEVELS)
@@ -44,7 +43,8 @@ def run(values: options.Values) -> None:
         raise options.UsageError("give either --data_path or --trace.")
     if values.trace and (given := [n for n in _FOR_CODE if values[n].present]):
         raise options.UsageError(f"--{given[0]} is for --data_path, not for --trace.")
-    export_files.named(values.encoder)
+    if values.encoder:
+        export_files.named(values.encoder)
     if values.trace:
         paths = finding.find(values.trace)
         output = _output(values, lambda: paths)

@@ -17,7 +17,7 @@ def define_flags(flags: options.Options) -> None:
         "The folder of a run of train_semisupervised, train_policy or tune, or the "
         "word pretrained.",
     )
-    flags.texts("scores", "A JSON file from evaluate_policy or compare.")
+    flags.texts("scores", "A JSON file from probe, evaluate_policy or compare.")
     flags.texts(
         "trace", "Traces to measure pretraining runs on, in place of their validation."
     )
@@ -40,7 +40,7 @@ def run(values: options.Values) -> None:
         inputs=lambda: [*values.scores, *finding.find(values.trace)],
     ).file()
     print(f"Making {output}.", flush=True)
-    found = [reading.run(text) for text in values.root_dir]
+    found: list[object] = [reading.run(text) for text in values.root_dir]
     found += [reading.scores(files.local_path(text)) for text in values.scores]
     runs = [one for one in found if isinstance(one, reading.Pretraining)]
     if values.trace and not runs:
@@ -49,7 +49,8 @@ def run(values: options.Values) -> None:
         runs = _measure(runs, values.trace)
     policies = [one for one in found if isinstance(one, reading.Scored)]
     programs = [one for one in found if isinstance(one, reading.Measured)]
-    files.write_bytes(output, page.render(runs, policies, programs))
+    probes = [one for one in found if isinstance(one, reading.Probed)]
+    files.write_bytes(output, page.render(runs, policies, programs, probes))
     print(f"Wrote {output}.")
 
 

@@ -56,8 +56,11 @@ def run(values: options.Values) -> None:
     if source and source.acts_on == policy_files.RANGES:
         values.set_default("gin_files", ["ranges.gin"])
     with folder.taken(), folders.recording() as log:
-        training = corpus_flags.load_corpora(values, values.data_path)
-        validation = corpus_flags.load_corpora(values, values.eval_data_path)
+        # A run's split and its trials follow from these names, so they never change.
+        training, validation = (
+            corpus_flags.load_corpora(values, paths, by_folder=True)
+            for paths in (values.data_path, values.eval_data_path)
+        )
         compiler = corpus_flags.find_compiler(values) if training else None
         shared.start_tensorflow()
         from compiler_opt.data import split

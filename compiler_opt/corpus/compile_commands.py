@@ -89,7 +89,9 @@ def load(path: pathlib.Path) -> module.Corpus:
     top = sources.common_folder([*by_source, database])
     if top not in (database.parent, entries[0].directory):
         top = _project(list(by_source), database.parent, top)
-    return module.Corpus(sources.project_name(top) or root.name, modules)
+    return module.Corpus(
+        sources.project_name(top) or root.name, modules, top.name or root.name
+    )
 
 
 def _read(path: pathlib.Path) -> list[_Entry]:
@@ -142,7 +144,7 @@ def _project(
     for folder in reversed(below):
         if any(os.path.exists(folder / name) for name in _PROJECT_FILES):
             return folder
-    return below[0] if below else top
+    return next((f for f in below if not sources.is_source_folder(f)), top)
 
 
 class _Translator:

@@ -48,6 +48,7 @@ def load(path: pathlib.Path) -> module.Corpus:
             module.Module(name, folder, functools.partial(arguments, name))
             for name in sorted(set(names))
         ],
+        folder.name,
     )
 
 

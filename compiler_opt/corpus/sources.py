@@ -12,10 +12,14 @@ from compiler_opt.clang import module
 _SOURCE_FOLDERS = ("src", "source", "sources", "lib")
 
 
+def is_source_folder(folder: pathlib.Path) -> bool:
+    return folder.name.lower() in _SOURCE_FOLDERS
+
+
 def project_name(folder: pathlib.Path) -> str:
     """Passes over a folder such as src, which is in the project's own."""
-    names = (one.name for one in (folder, *folder.parents))
-    return next(n for n in names if n.lower() not in _SOURCE_FOLDERS) or folder.name
+    own = next(f for f in (folder, *folder.parents) if not is_source_folder(f))
+    return own.name or folder.name
 
 
 def common_folder(paths: Iterable[pathlib.Path]) -> pathlib.Path:
@@ -60,6 +64,7 @@ def load(path: pathlib.Path) -> module.Corpus:
             )
             for source in found
         ],
+        root.name,
     )
 
 

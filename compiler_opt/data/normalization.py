@@ -14,12 +14,12 @@ from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.schema import features
 
 TERMS = ("rank", "square", "root", "z_score", "log")
+HASH_BASE = 32
 
 # TensorFlow reads subnormal floats as 0 and LiteRT does not, so no boundary is one.
 _SMALLEST = np.finfo(np.float32).tiny
 _Z_SCORE_LIMIT = 5.0
 _LOG_SCALE = 0.25
-_BASE = 32.0
 
 
 class _Flag:
@@ -50,14 +50,17 @@ class _Hash:
 
     def __call__(self, values: tf.Tensor) -> list[tf.Tensor]:
         hashes = tf.floor(tf.maximum(_at_most(values, features.HASHES - 1.0), 0.0))
-        high = tf.floor(hashes * (1 / _BASE))
-        return [high * (1 / _BASE), hashes * (1 / _BASE) - high]
+        high = tf.floor(hashes * (1 / HASH_BASE))
+        return [high * (1 / HASH_BASE), hashes * (1 / HASH_BASE) - high]
 
 
-def hashes_in(channels: tf.Tensor) -> tf.Tensor:
-    """Maps the two channels of a hashed feature, [N, 2], back to int32 [N]."""
-    values = tf.cast(channels, tf.float32) * [_BASE * _BASE, _BASE]
-    return tf.cast(tf.reduce_sum(values, axis=1), tf.int32)
+def hash_digits(inputs: tf.Tensor, channel: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns a hashed feature's two digits, int32 [N], given its first channel."""
+    high, low = (
+        tf.cast(tf.cast(inputs[:, i], tf.float32) * HASH_BASE, tf.int32)
+        for i in (channel, channel + 1)
+    )
+    return high, low
 
 
 class _Quantity:

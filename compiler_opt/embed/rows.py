@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from compiler_opt.formats import export_files, tables
+from compiler_opt.formats import export_files, pretrained, tables
 from compiler_opt.runtime import bulk, encoder
 from compiler_opt.schema import features, function, labels
 
@@ -23,18 +23,22 @@ _ALLOCATIONS = {
 
 
 def embed(
-    functions: Iterable[function.Function], choice: str, level: str, source: object
+    functions: Iterable[function.Function],
+    choice: str | None,
+    level: str,
+    source: object,
 ) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """Returns the columns, and an iterator of the rows.
 
     Args:
         functions: Records of live ranges. The first is read at once.
-        choice: The encoder, as the user named it.
+        choice: The encoder, as the user named it, or None for the default.
         level: What gets a row.
         source: Where the functions are from, for messages.
     """
     first = list(itertools.islice(rest := iter(functions), 1))
     target = first[0].numbering.target if first else ""
+    choice = choice or pretrained.for_questions(lambda: target)
     rows = _Rows(export_files.named(choice, lambda: target), level, source)
     return rows.schema, map(rows.of, _groups(itertools.chain(first, rest)))
 
@@ -92,7 +96,9 @@ class _Rows:
             numbers = [one.opcodes for one in described]
             columns = by_function | {
                 "opcodes": _names(functions, numbers, np.array([*map(len, numbers)])),
-                "encoding": _vectors(means),
+                "encoding": _vectors(
+                    means * np.array(self._export.function_weights, np.float32)
+                ),
             }
             return pa.table(columns, self.schema)
 

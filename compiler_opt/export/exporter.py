@@ -78,6 +78,8 @@ class Exporter:
             "step": step,
             "difference_from_keras": self._check(folder, destination),
         }
+        if sketch := encoder_lib.sketch_of(self._encoder):
+            details["function_weights"] = sketch.function_weights().numpy().tolist()
         if onnx:
             details |= self._add_onnx(folder, destination)
         if quantize:

@@ -40,6 +40,7 @@ class Export:
         opcode_names: Its vocabulary, in token order.
         inputs: Each input's type, the opcode's first.
         labels: Those that LABELS_MODEL predicts, if it was trained with --labels.
+        function_weights: A function's encoding is these times its ranges' mean.
     """
 
     folder: pathlib.Path
@@ -51,6 +52,7 @@ class Export:
     encoding_size: int
     is_quantized: bool
     labels: tuple[labels_lib.Label, ...] = ()
+    function_weights: tuple[float, ...] = (1.0,)
 
     @functools.cached_property
     def opcode_numbers(self) -> dict[str, int]:
@@ -118,4 +120,5 @@ def find(path: pathlib.Path) -> Export:
             int(stored["encoding_size"]),
             "quantized" in stored,
             labels_lib.from_json(stored.get("labels", ())),
+            tuple(map(float, stored.get("function_weights", [1.0]))),
         )

@@ -11,6 +11,7 @@ from compiler_opt.base import checks
 from compiler_opt.data import normalization
 from compiler_opt.model import layouts, transformer
 from compiler_opt.model import pooling as pooling_lib
+from compiler_opt.model import sketch as sketch_lib
 from compiler_opt.schema import features as features_lib
 from compiler_opt.schema import opcodes
 
@@ -36,6 +37,7 @@ class Encoder(keras.layers.Layer):
         convolutions: int = 0,
         summary_layers: int = 0,
         summary_width: int = 32,
+        sketch_size: int = 0,
     ) -> None:
         super().__init__(name="encoder")
         for name, (value, minimum) in {
@@ -47,6 +49,7 @@ class Encoder(keras.layers.Layer):
             "convolutions": (convolutions, 0),
             "summary_layers": (summary_layers, 0),
             "summary_width": (summary_width, 1),
+            "sketch_size": (sketch_size, 0),
         }.items():
             checks.size(f"Encoder.{name}", value, minimum)
         checks.require(
@@ -59,9 +62,9 @@ class Encoder(keras.layers.Layer):
         checks.boolean("Encoder.name_parts", name_parts)
         self.width = width
         self.heads = heads
-        self.encoding_size = encoding_size
+        self.encoding_size = encoding_size + sketch_size
         self.name_parts = name_parts
-        self._hash_channels: tuple[int, ...] = ()
+        self._hash_channels: dict[str, int] = {}
 
         self.opcode_embedding = self._table(
             "opcode_embedding", vocab_size, 0.1 if name_parts else 0.3
@@ -94,6 +97,11 @@ class Encoder(keras.layers.Layer):
             self.projection = transformer.dense(
                 self.pooling.width, encoding_size, "projection"
             )
+            self.sketch = (
+                sketch_lib.Sketch(pooled, encoding_size, sketch_size)
+                if sketch_size
+                else None
+            )
         self.built = True
 
     def _table(self, name: str, rows: int, deviation: float = 0.1) -> keras.Variable:
@@ -111,16 +119,21 @@ class Encoder(keras.layers.Layer):
 
     def learn_hashes(self, channels: Mapping[str, int]) -> None:
         """Adds a table for each hashed feature, given its first channel."""
-        self._hash_channels = tuple(channels.values())
+        self._hash_channels = dict(channels)
         self.hash_tables = [
             self._table(f"{name}_hashes", features_lib.HASHES) for name in channels
         ]
 
+    def _digits(self, features: tf.Tensor) -> sketch_lib.Digits:
+        return {
+            name: normalization.hash_digits(features, channel)
+            for name, channel in self._hash_channels.items()
+        }
+
     def _embed_all(self, tokens: tf.Tensor, features: tf.Tensor | None) -> tf.Tensor:
         embedded = self.embed(tokens)
-        for i, channel in enumerate(self._hash_channels):
-            assert features is not None
-            rows = normalization.hashes_in(features[:, channel : channel + 2])
+        for i, (high, low) in enumerate(self._digits(features).values()):
+            rows = high * normalization.HASH_BASE + low
             embedded += tf.gather(self.hash_tables[i].value, rows)
         return embedded
 
@@ -166,6 +179,10 @@ class Encoder(keras.layers.Layer):
         lengths = layout.sum(tf.cast(tf.expand_dims(tokens, 1) > 0, tf.float32))
         pools = self.pooling(pooled, features, lengths, layout=layout)
         encodings = tf.cast(self.projection(pools), tf.float32)
+        if self.sketch:
+            digits = self._digits(features)
+            sketch = self.sketch(pooled, digits, layout=layout)
+            encodings = tf.concat([encodings, sketch], axis=1)
         return vectors, encodings * tf.minimum(lengths, 1.0)
 
     def _contextualize(
@@ -228,6 +245,10 @@ class _Summary(keras.layers.Layer):
 def spells(layer: keras.layers.Layer) -> bool:
     """Tells whether an encoder takes spelled tokens. Others get UNKNOWN for them."""
     return isinstance(layer, Encoder) and layer.name_parts
+
+
+def sketch_of(layer: keras.layers.Layer) -> sketch_lib.Sketch | None:
+    return layer.sketch if isinstance(layer, Encoder) else None
 
 
 # Not as a decorator: Keras cannot read the arguments of an __init__ that gin wraps.

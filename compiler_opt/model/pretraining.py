@@ -79,13 +79,13 @@ class Objective:
     def __init__(self, labels: Sequence[labels_lib.Label] = ()) -> None:
         self.of_ranges = range_heads.RangeHeads()
         self.heads = {name: _new_head(name, new) for name, new in _factories().items()}
-        if self.of_ranges.facts:
-            self.heads[range_heads.FACTS] = range_heads.FactsHead(range_heads.FACTS)
+        further = self.of_ranges.weights()
+        self.heads |= {
+            n: new(n) for n, new in range_heads.HEADS.items() if n in further
+        }
         self.labelled = {label.head: label_heads.LabelHead(label) for label in labels}
         every: dict[str, AnyHead] = {**self.heads, **self.labelled}
         weights, chosen = _loss_weights(), _losses()
-        if self.of_ranges.facts:
-            weights[range_heads.FACTS] = self.of_ranges.facts
         for group, names in (("loss_weights", weights), ("losses", chosen)):
             for name in names.keys() - every.keys():
                 close = difflib.get_close_matches(name, every, n=1)
@@ -96,7 +96,7 @@ class Objective:
         self.terms, self.loss_names = {}, {}
         for name, head in every.items():
             check = checks.positive if name in self.labelled else checks.number
-            check(f"loss_weights.{name}", weight := weights.get(name, 1.0))
+            check(f"loss_weights.{name}", weight := (weights | further).get(name, 1.0))
             self.terms[name] = losses.Term(
                 weight, head.predicts_values, name in self.labelled
             )
@@ -114,13 +114,13 @@ class Objective:
 
 
 def with_head_names(labels: Sequence[labels_lib.Label]) -> tuple[labels_lib.Label, ...]:
-    taken = {*_factories(), *range_heads.RangeHeads().names(), "encoder", "labels"}
+    taken = {*_factories(), *range_heads.RangeHeads().weights(), "encoder", "labels"}
     return label_heads.named(labels, taken)
 
 
 def _factories() -> dict[str, Callable[[str], heads_lib.Head]]:
     own, taken = ModelSettings().heads or {}, {*heads_lib.BUILT_IN, "encoder"}
-    taken |= range_heads.RangeHeads().names()
+    taken |= range_heads.RangeHeads().weights().keys()
     checks.require(
         isinstance(own, dict)
         and all(re.fullmatch(r"[a-z]\w*", str(n), re.ASCII) for n in own)
@@ -175,12 +175,16 @@ class PretrainingModel(keras.Model):
         self._normalize = normalizer.instructions
         self.objective = Objective(labels)
         self.encoder = new_encoder(vocabulary, normalizer)
+        sketch = encoder.sketch_of(self.encoder)
+        self._read_by_heads = self.encoder.encoding_size - (
+            sketch.size if sketch else 0
+        )
         facts = heads_lib.Facts(
             vocabulary=vocabulary,
             normalizer=normalizer,
             baselines=baselines,
             width=self.encoder.width,
-            encoding_size=self.encoder.encoding_size,
+            encoding_size=self._read_by_heads,
         )
         for head in self.objective.heads.values():
             head.facts = facts
@@ -197,7 +201,8 @@ class PretrainingModel(keras.Model):
     def call(self, batch: batch_lib.Batch) -> Predictions:
         vectors, distinct = self._encode(batch)
         encodings = tf.gather(
-            tf.pad(distinct, [[0, 1], [0, 0]]), batch.instructions.columns
+            tf.pad(distinct[:, : self._read_by_heads], [[0, 1], [0, 0]]),
+            batch.instructions.columns,
         )
         # A compiled step prunes whichever of these no head reads.
         context = column_head.Context.of(encodings, batch.current.legal)
@@ -226,6 +231,8 @@ class PretrainingModel(keras.Model):
 
     def measure_matching(self, batch: items_lib.ItemBatch) -> dict[str, losses.Sums]:
         means = item_means(self.encode_ranges(batch), batch)
+        if sketch := encoder.sketch_of(self.encoder):
+            means *= sketch.function_weights()
         temperature = self.objective.of_ranges.temperature
         return {
             range_heads.MATCHING: range_heads.measure_matching(

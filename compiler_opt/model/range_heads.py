@@ -1,6 +1,8 @@
-"""Two heads that learn from live ranges alone: their facts, and matching functions."""
+"""Heads for a general encoder: a range's facts, its opcodes, and matching functions."""
 
 import dataclasses
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 
 import gin
 import keras
@@ -10,13 +12,27 @@ from compiler_opt.base import checks
 from compiler_opt.data import batch as batch_lib
 from compiler_opt.data import items as items_lib
 from compiler_opt.model import heads, layouts, loss_functions, losses, transformer
-from compiler_opt.schema import features
+from compiler_opt.schema import features, opcodes
 
-FACTS, MATCHING = "facts", "matching"
-# Fixed, so that the head means the same in every run. The rest are powers of two.
-_SCALES = {"range_pressure": 0.5, "range_crowded_share": 0.35, "range_is_local": 0.4}
-_SCALES |= {"range_calls_by_accesses": 4.0, "range_lifetime_by_accesses": 2.0}
-_USUAL_SCALE = 3.0
+FACTS, OPCODES, MATCHING = "facts", "opcodes", "matching"
+# The usual value and spread of each. They are fixed, so that they hold in any run.
+_UNITS = {
+    "range_accesses": (1.0, 4.0),
+    "range_accesses_by_hottest_range": (-4.5, 3.5),
+    "range_length": (2.5, 2.3),
+    "range_lifetime_by_accesses": (1.2, 2.5),
+    "range_lifetime_by_function": (-6.5, 4.5),
+    "range_calls_by_accesses": (-14.0, 5.5),
+    "range_pressure": (0.8, 1.0),
+    "range_crowded_share": (0.25, 0.4),
+    "range_is_local": (0.75, 0.4),
+}
+# Further facts are the highest values of some inputs, and the first instruction's.
+_HIGHEST = ("is_address", "peak_pressure", "pressure", "calls", "freq", "loop_depth")
+_FIRST = ("freq", "block_place", "block_size", "block_calls", "loop_depth")
+_COMMONEST_OPCODES = 160
+# An instruction takes the last of these whose flag it has. The first is plain reading.
+_ROLES = ("", "use_def_is_address", "use_def_write")
 
 
 @gin.configurable("range_heads")
@@ -25,49 +41,147 @@ class RangeHeads:
     """See docs/configuration.md."""
 
     facts: float = 0.0
+    opcodes: float = 0.0
     matching: float = 0.0
     temperature: float = 0.1
-    instructions: int = 8192
+    instructions: int = 4096
 
     def __post_init__(self) -> None:
-        checks.number("range_heads.facts", self.facts)
-        checks.number("range_heads.matching", self.matching)
+        for name in (FACTS, OPCODES, MATCHING):
+            checks.number(f"range_heads.{name}", getattr(self, name))
         checks.positive("range_heads.temperature", self.temperature)
         checks.size("range_heads.instructions", self.instructions, 1024, maximum=2**18)
 
-    def names(self) -> set[str]:
-        """Returns the heads that are on."""
-        return {name for name in (FACTS, MATCHING) if getattr(self, name)}
+    def weights(self) -> dict[str, float]:
+        """Has only the heads that are on."""
+        return {n: w for n in (FACTS, OPCODES, MATCHING) if (w := getattr(self, n))}
+
+
+def _at_slots(by_column: tf.Tensor, batch: batch_lib.Batch) -> tf.Tensor:
+    """Maps [U + 1, N], whose last row is for no column, to the slots' [M, N]."""
+    columns = tf.reshape(batch.instructions.columns, [-1])
+    columns = tf.pad(
+        columns, [[0, 1]], constant_values=tf.size(batch.instructions.repeats)
+    )
+    return tf.gather(by_column, tf.gather(columns, batch.current.slots))
+
+
+def _encodings(encoded: heads.Encoded, batch: batch_lib.Batch, size: int) -> tf.Tensor:
+    padded = tf.pad(encoded.context.per_column[:, :size], [[0, 1], [0, 0]])
+    return tf.gather(padded, batch.current.slots)
 
 
 class FactsHead(heads.ValueHead):
-    """Predicts what the compiler knows of a live range before it allocates.
+    """Makes an encoding's first values estimates of what is known before allocation.
 
-    It is linear, so that the facts lie in the encoding as a few labels can find them.
+    It has no weights. A fact with a value of its own is one that few labels can find.
     """
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.lists = self.output_labels = self.meaning = tuple(features.FACTS)
-        self._units = [_SCALES.get(name, _USUAL_SCALE) for name in self.lists]
+        self.lists = self.meaning = tuple(features.FACTS)
 
     def build(self) -> keras.layers.Layer:
-        described = self.facts.baselines.lists
-        self.mean = [
-            described[name]["mean"] / unit
-            for name, unit in zip(self.lists, self._units, strict=True)
-        ]
-        size, outputs = self.facts.encoding_size, len(self.lists)
-        return transformer.dense(size, outputs, self.name, dtype="float32")
+        group = self.facts.normalizer.instructions
+
+        def channels(names: Sequence[str]) -> list[int]:
+            known = [f"use_def_{n}" for n in names if f"use_def_{n}" in group.channels]
+            places = {label: i for i, label in enumerate(group.labels)}
+            return [places.get(f"{n}/z_score", group.channels[n].start) for n in known]
+
+        self._highest, self._first = channels(_HIGHEST), channels(_FIRST)
+        self.mean = (0.0,) * (len(self.lists) + len(self._highest) + len(self._first))
+        checks.require(
+            self.facts.encoding_size >= len(self.mean),
+            "Encoder.encoding_size",
+            self.facts.encoding_size,
+            f"at least {len(self.mean)} with range_heads.facts",
+        )
+        return keras.layers.Identity(name=self.name)
 
     def targets(self, batch: batch_lib.Batch) -> tf.Tensor:
-        values = [self._at_slots(batch.lists[name], batch) for name in self.lists]
-        return tf.concat(values, axis=1) / self._units
+        listed = [
+            (self._at_slots(batch.lists[name], batch) - _UNITS[name][0])
+            / _UNITS[name][1]
+            for name in self.lists
+        ]
+        given = batch.unmasked().instructions
+        owners, segments = given.flat_owners(), tf.size(given.repeats) + 1
+        highest, first = (
+            tf.gather(given.features, tf.constant(own, tf.int32), axis=1)
+            for own in (self._highest, self._first)
+        )
+        first *= tf.cast(given.positions == 0, tf.float32)[:, None]
+        read = [
+            tf.maximum(tf.math.unsorted_segment_max(highest, owners, segments), -99.0),
+            tf.math.unsorted_segment_sum(first, owners, segments),
+        ]
+        return tf.concat([*listed, _at_slots(tf.concat(read, 1), batch)], axis=1)
 
     def predict(self, encoded: heads.Encoded, batch: batch_lib.Batch) -> tf.Tensor:
-        encodings = encoded.context.per_column[:, : self.facts.encoding_size]
-        padded = tf.pad(encodings, [[0, 1], [0, 0]])  # For filler.
-        return self.layer(tf.gather(padded, batch.current.slots))
+        return _encodings(encoded, batch, len(self.mean))
+
+
+class OpcodesHead(heads.Head):
+    """Predicts from an encoding its column's opcodes, and the range's role in each.
+
+    Masked opcodes train only the instructions' vectors, and leave the encoding alone.
+    """
+
+    def build(self) -> keras.layers.Layer:
+        names = self.facts.vocabulary.opcodes.portable_names()[:_COMMONEST_OPCODES]
+        # The last name stands for all the rarer ones.
+        self.output_labels = self.meaning = [*itertools.product([*names, ""], _ROLES)]
+        size, outputs = self.facts.encoding_size, len(self.output_labels)
+        return transformer.dense(size, outputs, self.name, dtype="float32")
+
+    def predict(self, encoded: heads.Encoded, batch: batch_lib.Batch) -> tf.Tensor:
+        return self.layer(_encodings(encoded, batch, self.facts.encoding_size))
+
+    def measure(self, predicted: tf.Tensor, batch: batch_lib.Batch) -> losses.Sums:
+        """A hit is an instruction that has its column's likeliest opcode and role."""
+        given, size = batch.unmasked().instructions, predicted.shape[1]
+        channels, last = (
+            self.facts.normalizer.instructions.channels,
+            size // len(_ROLES) - 1,
+        )
+
+        def first_output(tokens: tf.Tensor) -> tf.Tensor:
+            ranks = tokens - opcodes.FIRST_OPCODE
+            return tf.where((ranks >= 0) & (ranks < last), ranks, last) * len(_ROLES)
+
+        roles = tf.zeros_like(given.tokens)
+        for role, flag in enumerate(_ROLES):
+            if flag in channels:
+                roles = tf.where(
+                    given.features[:, channels[flag].start] > 0, role, roles
+                )
+        cells = given.flat_owners() * size + first_output(given.tokens) + roles
+        counts = tf.math.unsorted_segment_sum(
+            tf.cast(given.tokens != opcodes.PADDING, tf.float32),
+            cells,
+            (tf.size(given.repeats) + 1) * size,
+        )
+        counts = _at_slots(tf.reshape(counts, [-1, size]), batch)
+        lengths = tf.reduce_sum(counts, axis=1)
+        # A long column counts for more than a short one, but not in proportion.
+        entropies = -tf.reduce_sum(counts * tf.nn.log_softmax(predicted), axis=1)
+        commonest = first_output(tf.constant(self.facts.baselines.majority_token))
+        return losses.Sums(
+            loss=tf.reduce_sum(entropies * tf.math.rsqrt(tf.maximum(lengths, 1.0))),
+            weight=tf.reduce_sum(tf.sqrt(lengths)),
+            count=tf.reduce_sum(lengths),
+            score=tf.reduce_sum(counts * tf.one_hot(tf.argmax(predicted, 1), size)),
+            baseline=tf.reduce_max(
+                tf.gather(tf.reduce_sum(counts, 0), commonest + tf.range(len(_ROLES)))
+            ),
+        )
+
+
+HEADS: Mapping[str, Callable[[str], heads.Head]] = {
+    FACTS: FactsHead,
+    OPCODES: OpcodesHead,
+}
 
 
 def measure_matching(
@@ -75,7 +189,7 @@ def measure_matching(
 ) -> losses.Sums:
     """Has each function pick its other build out of the batch, by cosine.
 
-    It has no weights, so it shapes the encodings themselves. The baseline is chance.
+    `means` are the functions' encodings. The baseline is chance.
     """
     most = means.shape[0] // 8  # No function has fewer ranges.
     functions = batch.targets[:most, 0]

@@ -277,7 +277,7 @@ def _pairs(
 
 def _turn_off_idle_range_heads(entries: Sequence[index.Entry]) -> list[str]:
     causes = {}
-    on = range_heads.RangeHeads().names()
+    on = range_heads.RangeHeads().weights()
     if range_heads.FACTS in on and not any(
         features.FACTS.keys() <= entry.contents.state for entry in entries
     ):

@@ -1,24 +1,26 @@
 """Learns a task from fixed vectors. Every representation is tuned in this same way.
 
 Cross-validation on the labels chooses a linear model's scaling and penalty, and then
-between that model, trees, and the mean of both.
+which of that model, trees and, with many labels, a perceptron to average.
 """
 
 import dataclasses
 import functools
+import itertools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import ensemble, exceptions, linear_model
+from sklearn import ensemble, exceptions, linear_model, neural_network
 
 # Up to this many labels, a forest beats boosting and all the folds are used.
 _FEW = 2000
 _FOLDS = 4
-_PENALTIES: Sequence[float] = (0.02, 0.1, 0.5, 2.5)
-# Each feature is divided by its deviation to one of these powers.
-_POWERS: Sequence[float] = (0.0, 1.0)
+_PASSES = 12
+_PENALTIES = (0.04, 0.2, 1.0)
+# With the last, a feature counts for more the more it correlates with the labels.
+_SCALINGS = ("none", "standard", "relevance")
 
 # Maps [N, D] vectors to [N, classes] probabilities, or to [N, 1] numbers.
 Predictor = Callable[[np.ndarray], np.ndarray]
@@ -45,11 +47,13 @@ def folds(groups: np.ndarray, count: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(distinct.size)[inverse] % count
 
 
+def _wanted(targets: np.ndarray, outputs: int) -> np.ndarray:
+    return np.eye(outputs)[targets.astype(int)] if outputs > 1 else targets[:, None]
+
+
 def errors(predicted: np.ndarray, targets: np.ndarray) -> float:
     """Returns the mean squared error, which for classes is the Brier score."""
-    outputs = predicted.shape[1]
-    wanted = np.eye(outputs)[targets.astype(int)] if outputs > 1 else targets[:, None]
-    return float(np.mean((predicted - wanted) ** 2))
+    return float(np.mean((predicted - _wanted(targets, predicted.shape[1])) ** 2))
 
 
 class Learner:
@@ -68,35 +72,62 @@ class Learner:
     def best(self, rows: np.ndarray, groups: np.ndarray) -> Predictor:
         """`groups` are the rows' functions, whose ranges are near-copies."""
         validation = _Validation(self, rows, groups)
-        linear = self._choose_linear(validation)
-        trees = validation.of(functools.partial(self._trees, rows.size > _FEW))
-        share = min(
-            (0.0, 0.5, 1.0),
-            key=lambda s: validation.error(
-                s * trees.held_out + (1 - s) * linear.held_out
-            ),
-        )
-        parts = [
-            (w, one.model()) for w, one in ((share, trees), (1 - share, linear)) if w
+        tried = [self._choose_linear(validation)]
+        tried.append(validation.of(functools.partial(self._trees, rows.size > _FEW)))
+        if rows.size > _FEW:
+            tried.append(validation.of(self._perceptron))
+        subsets = [
+            some
+            for size in range(len(tried), 0, -1)
+            for some in itertools.combinations(tried, size)
         ]
-        return lambda vectors: np.sum([w * one(vectors) for w, one in parts], axis=0)
+        chosen = min(
+            subsets,
+            key=lambda some: validation.error(np.mean([t.held_out for t in some], 0)),
+        )
+        models = [one.model() for one in chosen]
+        # Another project's vectors may lie far outside those that had labels.
+        limits = self.targets[rows].min(), self.targets[rows].max()
+        low, high = (0, 1) if self._classes else limits
+        return lambda vectors: np.mean([m(vectors).clip(low, high) for m in models], 0)
 
     def _choose_linear(self, validation: "_Validation") -> "_Tried":
-        powers, penalties = _POWERS, _PENALTIES
+        """Returns the mean of the best few, since a few labels choose badly."""
+        settings = list(itertools.product(_SCALINGS, _PENALTIES))
         if validation.rows.size > _FEW:  # Then these hardly matter.
-            powers, penalties = _POWERS[-1:], _PENALTIES[:1]
-        fits = [
-            functools.partial(self._linear, p, w) for p in powers for w in penalties
-        ]
-        return min(map(validation.of, fits), key=lambda t: validation.error(t.held_out))
+            settings = [("standard", _PENALTIES[0])]
+        tried = [validation.of(functools.partial(self._linear, *s)) for s in settings]
+        best = sorted(tried, key=lambda one: validation.error(one.held_out))[:3]
 
-    def _linear(self, power: float, penalty: float, rows: np.ndarray) -> Linear:
-        scales = self._deviations**-power
-        scales /= np.sqrt(np.sum(self._variances * scales**2)) + 1e-12  # To length 1.
-        inputs, targets = (
-            (self.vectors[rows] - self._mean) * scales,
-            self.targets[rows],
+        def model() -> Linear:
+            models = [one.model() for one in best]
+            kernels, biases = [m.kernel for m in models], [m.bias for m in models]
+            return Linear(np.mean(kernels, axis=0), np.mean(biases, axis=0))
+
+        return _Tried(np.mean([one.held_out for one in best], axis=0), model)
+
+    def _scales(
+        self, scaling: str, centred: np.ndarray, targets: np.ndarray
+    ) -> np.ndarray:
+        scales = (
+            np.ones_like(self._deviations)
+            if scaling == "none"
+            else 1 / self._deviations
         )
+        if scaling == "relevance":
+            wanted = _wanted(targets, self._classes or 1)
+            wanted = (wanted - wanted.mean(axis=0)) / (wanted.std(axis=0) + 1e-12)
+            correlations = (
+                np.abs(centred.T @ wanted).max(axis=1) * scales / targets.size
+            )
+            scales = scales * correlations**3
+        length = np.sqrt(np.sum(self._variances * scales**2))
+        return (scales / (length + 1e-30)).astype(np.float32)
+
+    def _linear(self, scaling: str, penalty: float, rows: np.ndarray) -> Linear:
+        centred, targets = self.vectors[rows] - self._mean, self.targets[rows]
+        scales = self._scales(scaling, centred, targets)
+        inputs = centred * scales
         if self._classes:
             kernel = np.zeros((scales.size, self._classes))
             bias = np.full(self._classes, -30.0)  # For a class without a label.
@@ -104,9 +135,7 @@ class Learner:
             bias[seen] = 0
             if seen.size > 1:
                 model = linear_model.LogisticRegression(C=1 / penalty, tol=1e-3)
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore", exceptions.ConvergenceWarning)
-                    model.fit(inputs, targets)
+                _fit(model, inputs, targets)
                 outputs = seen[
                     -len(model.coef_) :
                 ]  # Two classes have one between them.
@@ -121,7 +150,7 @@ class Learner:
         vectors, targets = self.vectors[rows], self.targets[rows]
         (varied,) = (np.ptp(vectors, axis=0) > 0).nonzero()
         if not varied.size or np.ptp(targets) == 0:
-            return self._linear(0, 1, rows)
+            return self._linear("none", 1, rows)
         if boosts:
             kinds = (
                 ensemble.HistGradientBoostingRegressor,
@@ -133,18 +162,43 @@ class Learner:
             kinds = ensemble.ExtraTreesRegressor, ensemble.ExtraTreesClassifier
             options = {"n_estimators": 48, "max_features": 0.3, "min_samples_leaf": 2}
         model = kinds[bool(self._classes)](random_state=0, **options)
-        model.fit(vectors[:, varied], targets)
+        return self._predictor(model, lambda others: others[:, varied], rows)
+
+    def _perceptron(self, rows: np.ndarray) -> Predictor:
+        if np.ptp(self.targets[rows]) == 0:
+            return self._linear("none", 1, rows)
+        kinds = neural_network.MLPRegressor, neural_network.MLPClassifier
+        model = kinds[bool(self._classes)](
+            hidden_layer_sizes=(128,),
+            alpha=0.1,
+            batch_size=256,
+            learning_rate_init=2e-3,
+            max_iter=_PASSES,
+            random_state=0,
+        )
+
+        def standardised(others: np.ndarray) -> np.ndarray:
+            return ((others - self._mean) / self._deviations).clip(-4, 4)
+
+        return self._predictor(model, standardised, rows)
+
+    def _predictor(self, model: Any, inputs: Predictor, rows: np.ndarray) -> Predictor:
+        _fit(model, inputs(self.vectors[rows]), self.targets[rows])
 
         def predict(others: np.ndarray) -> np.ndarray:
             if not self._classes:
-                return model.predict(others[:, varied])[:, None]
+                return model.predict(inputs(others))[:, None]
             chances = np.zeros((len(others), self._classes))
-            chances[:, model.classes_.astype(int)] = model.predict_proba(
-                others[:, varied]
-            )
+            chances[:, model.classes_.astype(int)] = model.predict_proba(inputs(others))
             return chances
 
         return predict
+
+
+def _fit(model: Any, inputs: np.ndarray, targets: np.ndarray) -> None:
+    with warnings.catch_warnings():  # The limits on steps are deliberate.
+        warnings.simplefilter("ignore", exceptions.ConvergenceWarning)
+        model.fit(inputs, targets)
 
 
 class _Tried(NamedTuple):

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from compiler_opt.data import items as items_lib
 from compiler_opt.export import origin
-from compiler_opt.model import losses, pretraining
+from compiler_opt.model import encoder, losses, pretraining
 from compiler_opt.probe import code as code_lib
 from compiler_opt.probe import learners, tasks
 
@@ -51,6 +51,7 @@ class Network:
         size = self._ranges.counts.size
         known = np.zeros((size, self._encoder.encoding_size), np.float32)
         is_known = np.zeros(size, bool)
+        of_functions = self._function_weights(weights)
 
         def encode(examples: tasks.Examples) -> np.ndarray:
             firsts, sizes = examples.ranges
@@ -60,9 +61,15 @@ class Network:
                 known[new] = self._means(tasks.Examples(examples.code, False, new, new))
                 is_known[new] = True
             sums = np.add.reduceat(known[ranges], sizes.cumsum() - sizes)
-            return sums / sizes[:, None].astype(np.float32)
+            means = sums / sizes[:, None].astype(np.float32)
+            return means * of_functions if examples.are_functions else means
 
         return encode
+
+    def _function_weights(self, weights: Weights) -> np.ndarray:
+        self._encoder.set_weights(weights)
+        sketch = encoder.sketch_of(self._encoder)
+        return sketch.function_weights().numpy() if sketch else np.ones(1, np.float32)
 
     def train(
         self,
@@ -78,6 +85,9 @@ class Network:
         The function that is returned predicts with that, until the network's next use.
         """
         training, validation = sides
+        if head and training.are_functions:  # It was fitted to weighted means.
+            weighted = head.kernel * self._function_weights(start)[:, None]
+            head = learners.Linear(weighted, head.bias)
         order = np.random.default_rng(0).permutation(len(validation))
         validation = validation[order[:_MOST_VALIDATED]]
         items, outputs = self._items(training, _PLACES_IN_A_STEP), classes or 1

@@ -28,6 +28,7 @@ _STYLE = {
 _WIDTH = 10.5
 _POINTS = 100
 _LABELS = 45
+_TASKS_IN_A_ROW = 5
 # Beyond this, ratios fall in the outermost bars.
 _WIDEST_PERCENT = 10
 
@@ -72,6 +73,39 @@ def losses(runs: Sequence[reading.Pretraining]) -> str | None:
             if points := sorted(run.validation.get(tag, {}).items()):
                 axes.plot(*np.array(points).T, "o", color=colour(number), markersize=5)
     return _url(figure)
+
+
+def probe(results: reading.Json) -> str:
+    return _url(probe_figure(results))
+
+
+def probe_figure(results: reading.Json) -> figure_lib.Figure:
+    """Draws each task's score against the labels, or as points if it needs none."""
+    tasks = results["tasks"]
+    ways = list(dict.fromkeys(way for task in tasks.values() for way in task))
+    columns = min(len(tasks), _TASKS_IN_A_ROW)
+    rows = -(-len(tasks) // columns)
+    figure = _figure(0.5 + 2.5 * rows)
+    lines = {}
+    for place, (name, task) in enumerate(tasks.items(), start=1):
+        about, axes = results["about"][name], figure.add_subplot(rows, columns, place)
+        axes.set(title=name, ylabel=about["metric"], xticks=[])
+        for way, scores in task.items():
+            number = ways.index(way)
+            labels = [
+                int(size) if size.isdigit() else about["labels"] for size in scores
+            ]
+            values = np.array([[s["score"], *s["interval"]] for s in scores.values()])
+            xs = labels if about["labels"] else [list(task).index(way)]
+            style = "o-" if way.startswith(("encoder", "fine_tuned")) else "s--"
+            (lines[way],) = axes.plot(
+                xs, values[:, 0], style, color=colour(number), markersize=4
+            )
+            axes.vlines(xs, *values[:, 1:].T, color=colour(number), alpha=0.3)
+        if about["labels"]:
+            axes.set(xscale="log", xlabel="labels")
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=6)
+    return figure
 
 
 def embeddings(laid_out: opcode_map.Map) -> str:

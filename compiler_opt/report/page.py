@@ -9,7 +9,7 @@ import jinja2
 from compiler_opt import __version__
 from compiler_opt.base import errors, files, symbols
 from compiler_opt.report import charts, opcode_map, reading
-from compiler_opt.schema import metric_tables
+from compiler_opt.schema import metric_tables, probe_tables
 
 _EXTREMES = 6
 _PAGE = (
@@ -21,11 +21,18 @@ def render(
     runs: Sequence[reading.Pretraining],
     policies: Sequence[reading.Scored],
     programs: Sequence[reading.Measured],
+    probes: Sequence[reading.Probed],
 ) -> bytes:
     try:
-        return _render(runs, policies, programs)
-    except (KeyError, TypeError, ValueError, jinja2.UndefinedError) as error:
-        shown = runs, policies, programs
+        return _render(runs, policies, programs, probes)
+    except (
+        AttributeError,
+        KeyError,
+        TypeError,
+        ValueError,
+        jinja2.UndefinedError,
+    ) as error:
+        shown = runs, policies, programs, probes
         names = ", ".join(one.name for kind in shown for one in kind)
         raise errors.UserError(
             f"a metric of {names} is missing or damaged ({error}). Restore any JSON "
@@ -37,6 +44,7 @@ def _render(
     runs: Sequence[reading.Pretraining],
     policies: Sequence[reading.Scored],
     programs: Sequence[reading.Measured],
+    probes: Sequence[reading.Probed],
 ) -> bytes:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -51,6 +59,8 @@ def _render(
             runs=runs,
             policies=policies,
             programs=programs,
+            probes=probes,
+            probe_tables=probe_tables,
             metric_tables=metric_tables,
             charts=charts,
             opcode_map=opcode_map,

@@ -1,4 +1,4 @@
-"""Reads what runs, evaluate_policy and compare leave behind."""
+"""Reads what runs, evaluate_policy, compare and probe leave behind."""
 
 import dataclasses
 import json
@@ -82,6 +82,14 @@ class Measured:
     metrics: Json
 
 
+@dataclasses.dataclass(frozen=True)
+class Probed:
+    """A file from probe."""
+
+    name: str
+    results: Json
+
+
 def run(text: str) -> Pretraining | Scored | Measured:
     """Takes a path, or the word for the bundled run."""
     root = files.local_path(pretrained.run(text))
@@ -97,11 +105,13 @@ def run(text: str) -> Pretraining | Scored | Measured:
     )
 
 
-def scores(path: pathlib.Path) -> Scored | Measured:
-    """Takes the output of evaluate_policy or of compare."""
+def scores(path: pathlib.Path) -> Scored | Measured | Probed:
+    """Takes the output of evaluate_policy, compare or probe."""
     stored = files.read_json(path, "Restore it from a copy, or make it again")
     if isinstance(stored, dict) and "same_output" in stored:
         return Measured(str(path), results.COMPARISON.read(path))
+    if isinstance(stored, dict) and "tasks" in stored:
+        return Probed(str(path), results.PROBE.read(path))
     return Scored(
         str(path),
         {},

@@ -22,23 +22,28 @@ def heading(name: str, about: Mapping[str, Any]) -> str:
     )
 
 
-def cell(entry: Mapping[str, Any]) -> str:
+def _cell(entry: Mapping[str, Any]) -> str:
     return "{:.3f} ({:.3f} to {:.3f})".format(entry["score"], *entry["interval"])
 
 
-def table(name: str, about: Mapping[str, Any], task: Mapping[str, Any]) -> str:
+def rows(about: Mapping[str, Any], task: Mapping[str, Any]) -> list[list[str]]:
+    """Returns the titles, each representation's scores, and the encoders' leads."""
     sizes = list(next(iter(task.values())))
     titles = [
         f"{about['labels']:,} labels" if s == ALL else f"{int(s):,} labels"
         for s in sizes
     ]
-    rows = [["", *(titles if about["labels"] else ["no labels"])]]
-    rows += [[way, *(cell(task[way][size]) for size in sizes)] for way in task]
-    rows += [
-        [f"{way} - {rival}", *(cell(own[size]["lead"][rival]) for size in sizes)]
+    found = [["", *(titles if about["labels"] else ["no labels"])]]
+    found += [[way, *(_cell(task[way][size]) for size in sizes)] for way in task]
+    return found + [
+        [f"{way} - {rival}", *(_cell(own[size]["lead"][rival]) for size in sizes)]
         for way, own in task.items()
         for rival in own[ALL].get("lead", ())
     ]
-    widths = [max(map(len, column)) + 3 for column in zip(*rows, strict=True)]
-    lines = ["".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def table(name: str, about: Mapping[str, Any], task: Mapping[str, Any]) -> str:
+    cells = rows(about, task)
+    widths = [max(map(len, column)) + 3 for column in zip(*cells, strict=True)]
+    lines = ["".join(map(str.ljust, row, widths)).rstrip() for row in cells]
     return "\n  ".join([heading(name, about), *lines])

@@ -1,9 +1,14 @@
 """What `generate_default_trace --ranges` records of each live range."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
 from compiler_opt import api
+from compiler_opt.collect import collection, marks, recording
+from compiler_opt.corpus import loading
+from compiler_opt.schema import features
 from compiler_opt.trace import records
 from tests import compiling
 
@@ -87,3 +92,78 @@ def test_the_decisions_and_the_object_stay_the_same(collect, compiler, tmp_path)
         for one, log in ((compiler.plain(), None), (compiler, "decisions and ranges"))
     ]
     assert objects[0] == objects[1]
+
+
+X86 = "--cflags=-g --target=x86_64-linux-gnu"
+
+
+def test_types_operands_facts_and_the_level(collect, tmp_path):
+    source = compiling.put(tmp_path / "a.c", SOURCE)
+    found = ranges_of(collect, source, X86)["sum"]
+    state = {name: values[0] for name, values in found.state.items()}
+    values, count, factor, total = map(
+        found.ranges.variables.index, ("values", "count", "factor", "total")
+    )
+    kinds = state["variable_type"][[values, total, count, factor]]
+    assert [features.TYPES[int(kind) - 1] for kind in kinds] == list(features.TYPES)
+    dense = {name: own[0] for name, own in found.padded(2).items()}
+    assert dense["use_def_is_address"][values].tolist() == [0, 1]
+    assert dense["use_def_block_calls"][values].tolist() == [0, 2]
+    # Arguments come from different registers, and only the load has constants.
+    assert len({*dense["use_def_source"][[values, count, factor], 0]} - {0}) == 3
+    assert (
+        dense["use_def_constant"][values, 0] == 0 < dense["use_def_constant"][values, 1]
+    )
+    assert state["range_is_local"][factor] == 0 == state["is_short"][factor]
+    assert state["range_calls_by_accesses"][factor] > 0
+    assert "added_by_spilling" not in state and found.ranges.optimization == "O2"
+    assert ranges_of(collect, source, "--cflags=-Oz")["sum"].ranges.optimization == "Oz"
+
+
+def test_a_comparison_tells_its_condition(collect, tmp_path):
+    text = "int f(int a, int b) { return a < b; } int g(unsigned a, unsigned b) {%s}"
+    found = ranges_of(
+        collect, compiling.put(tmp_path / "a.c", text % "return a < b;"), X86
+    )
+    signed, unsigned = (found[name].instructions for name in "fg")
+    assert signed["use_def_opcode"].tolist() == unsigned["use_def_opcode"].tolist()
+    assert signed["use_def_user"].tolist() != unsigned["use_def_user"].tolist()
+
+
+def test_a_trial_counts_what_spilling_adds(collect, tmp_path):
+    text = """void use(int);
+    int f(int *p, int n) {
+      int loaded = *p + n;
+      use(1), use(2), use(3);
+      return loaded * 77;
+    }"""
+    found = ranges_of(collect, compiling.put(tmp_path / "a.c", text), X86, "--trials=1")
+    added = found["f"].state["added_by_spilling"][0]
+    # Its copy becomes the store, and the sum and the product both work on memory.
+    assert added[found["f"].ranges.variables.index("loaded")] == 0
+    assert np.isnan(added[found["f"].state["is_short"][0] > 0]).all()
+    found = ranges_of(collect, compiling.PRESSURE, "--trials=1")["mix_integers"]
+    assert np.nanmin(found.state["added_by_spilling"]) < 0.5
+    assert np.nanmax(found.state["added_by_spilling"]) >= 1
+
+
+def test_a_run_marks_the_ranges_that_it_executes(compiler, tmp_path):
+    text = """int printf(const char *, ...);
+    void unused(int n) { printf("%d", n); }
+    int main(int count, char **words) {
+      if (count > 2) { int never = printf("a"); printf("%d", never + printf("b")); }
+      else { int once = printf("c"); printf("%s %d", words[0], once ^ printf("d")); }
+    }"""
+    modules = loading.load(compiling.put(tmp_path / "a.c", text)).modules
+    for arguments, expected in (([], [0, 1]), (["x", "y"], [1, 0])):
+        recorder = recording.Recorder(
+            dataclasses.replace(compiler, cflags=["-g"]),
+            "a",
+            kinds="ranges",
+            executed=marks.executed(modules, compiler, arguments),
+        )
+        collection.collect(modules, recorder, tmp_path / "trace", 1)
+        unused, main = api.read_trace(tmp_path / "trace", ranges=True)
+        numbers = [main.ranges.variables.index(name) for name in ("never", "once")]
+        assert main.state["is_executed"][0, numbers].tolist() == expected
+        assert "is_executed" not in unused.state

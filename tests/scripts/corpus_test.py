@@ -7,7 +7,7 @@ import pytest
 from compiler_opt.base import errors
 from compiler_opt.corpus import loading
 from compiler_opt.trace import index
-from scripts import bundle_traces, fetching, projects
+from scripts import fetching, projects
 from tests import compiling, helpers
 
 LISTED = {project.name: project for project in projects.load()}
@@ -29,12 +29,13 @@ def test_the_bundled_traces_are_small_ours_and_from_no_test_project():
     paths = list((helpers.ROOT / "traces").glob("*.gz"))
     assert sum(path.stat().st_size for path in paths) <= 15e6
     names = {path.name.partition(".")[0] for path in paths}
-    assert names == set(bundle_traces.BUNDLED)
+    assert names == set(projects.BUNDLED)
     assert "test" not in {LISTED[name].split for name in names}
     entries = index.build([str(helpers.ROOT / "traces" / "lua.tfrecord.gz")])
     assert "use_def_distance" in entries[0].contents.instruction
     page = (helpers.ROOT / "traces" / "README.md").read_text()
-    assert f"| {len(entries)} | {index.count_decisions(entries):,} |" in page
+    ranges = sum(entry.ranges for entry in entries)
+    assert f"| {index.count_decisions(entries):,} | {ranges:,} |" in page and ranges
 
 
 def test_a_package_is_verified_unpacked_and_configured(tmp_path):
