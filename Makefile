@@ -16,7 +16,7 @@ train: $(INSTALLED)
 	$(BIN)/python train_semisupervised.py --gin_files=gin_configs/default.gin \
 	  $(foreach name,zstd brotli lz4,--trace=traces/$(name).tfrecord.gz) \
 	  $(foreach name,stb lua,--eval_trace=traces/$(name).tfrecord.gz) \
-	  --root_dir='$(ROOT_DIR)'
+	  --gin_bindings=data.ranges=False --root_dir='$(ROOT_DIR)'
 
 lint: $(INSTALLED_FOR_TESTS)
 	$(BIN)/ruff check .
@@ -46,16 +46,24 @@ tune-suite: $(INSTALLED_FOR_TESTS)
 	$(BIN)/python -m benchmarks.suite.tune
 
 corpus: $(INSTALLED_FOR_TESTS)
+	$(BIN)/python -m benchmarks.suite.executed
 	$(BIN)/python -m scripts.build_corpus
 	$(BIN)/python -m benchmarks.suite.collect
 
 traces: $(INSTALLED_FOR_TESTS)
-	$(BIN)/python -m scripts.build_corpus --projects=zstd,brotli,lz4,stb,lua --build=O2
+	$(BIN)/python -m benchmarks.suite.executed --programs=zstd,lz4,stb,lua
+	$(BIN)/python -m scripts.build_corpus --projects=zstd,brotli,lz4,stb,lua \
+	  --build=O2 --build=ranges/O2 --build=ranges/Oz
 	$(BIN)/python -m scripts.bundle_traces
 
 # It resumes if it is stopped. To start afresh, remove the folders that it names in runs/.
+PRETRAIN_GENERAL := $(BIN)/compiler-opt train_semisupervised --gin_files=general.gin \
+  --cache_dir=runs/cache --trace=corpus/ranges/O3/train --trace=corpus/ranges/Oz/train \
+  $(foreach name,zstd brotli lz4,--trace=corpus/train/$(name).tfrecord.gz) \
+  $(foreach name,stb lua,--eval_trace=traces/$(name).tfrecord.gz) --root_dir=runs/general
 PRETRAIN := $(BIN)/compiler-opt train_semisupervised --gin_files=corpus.gin --cache_dir=runs/cache
-pretrained: corpus
+pretrained: corpus traces
+	$(PRETRAIN_GENERAL)
 	$(PRETRAIN) --trace=corpus/train --trace=corpus/profiled/train \
 	  --eval_trace=corpus/validation --root_dir=runs/encoder
 	$(PRETRAIN) --trace=corpus/aarch64/train --eval_trace=corpus/aarch64/validation \

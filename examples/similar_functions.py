@@ -15,9 +15,8 @@ names, modules = table["function"].to_pylist(), table["module"].to_pylist()
 if wanted not in names:
     sys.exit(f"error: {table_path} has no function {wanted}. Give its mangled name.")
 
-# All encodings share a large common part, which would make every cosine near 1.
 vectors = np.array(table["encoding"].to_pylist())
-vectors = (vectors - vectors.mean(axis=0)) / (vectors.std(axis=0) + 1e-9)
+vectors -= vectors.mean(axis=0)  # What all functions share tells none of them apart.
 vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9
 
 own = names.index(wanted)

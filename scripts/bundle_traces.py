@@ -57,7 +57,9 @@ def main(_: list[str]) -> None:
         kept = [p for part in parts for p in records.read(part) if _is_kept(p)]
         # As one stream they take much less room than each compressed alone.
         trace = _TRACES / parts[0].name
-        files.write_bytes(trace, gzip.compress(b"".join(map(records.frame, kept)), mtime=0))
+        files.write_bytes(
+            trace, gzip.compress(b"".join(map(records.frame, kept)), mtime=0)
+        )
         entries = index.build([str(trace)])
         compilers |= {str(entry.numbering) for entry in entries}
         cells = [f"`{project.name}`", project.split, project.about.partition(":")[0]]
@@ -67,7 +69,9 @@ def main(_: list[str]) -> None:
             f"{index.count_decisions(entries):,}",
         ]
         rows.append(f"| {' | '.join(cells)} | {sum(e.ranges for e in entries):,} |")
-    page = _PAGE.format(compilers=" and ".join(sorted(compilers)), rows="\n".join(rows), share=_SHARE)
+    page = _PAGE.format(
+        compilers=" and ".join(sorted(compilers)), rows="\n".join(rows), share=_SHARE
+    )
     files.write_text(_TRACES / "README.md", page)
 
 

@@ -150,10 +150,10 @@ def test_a_version_2_run_with_a_head_of_its_own_evaluates_and_resumes(tmp_path):
     expected = {"step": 4, "urgent_mse": 1.1266866, "mlm_loss": 2.7207514}
     metrics = json.loads(output.read_text())
     assert {name: metrics[name] for name in expected} == pytest.approx(expected, 1e-4)
-    assert (
-        helpers.command("train_semisupervised", *flags, *helpers.bind("train.epochs=2"))
-        == 0
-    )
+    # The bundled traces have gained live ranges since it began, as these do here.
+    ranges = f"--trace={helpers.FIXTURES / 'trace_v2' / 'levels.tfrecord.gz'}"
+    more = ranges, *helpers.bind("train.epochs=2")
+    assert helpers.command("train_semisupervised", *flags, *more) == 0
     first, last = helpers.metrics(root)
     assert first["start"]["loss"] > last["eval"]["loss"] and last["step"] == 6
 

@@ -87,12 +87,15 @@ def _train(
     from compiler_opt.cli import exporting
     from compiler_opt.data import split, vocabulary
     from compiler_opt.export import exporter as exporter_lib
+    from compiler_opt.pretraining import run as run_lib
     from compiler_opt.pretraining import setup, task
     from compiler_opt.runs import config
 
     donor, saved, parent, inherited = None, None, None, config.Inherited()
     if devices.team.is_chief:
         saved = shared.saved_config(values, folder)
+        if saved and not run_lib.may_read_ranges(folder):
+            saved = saved._replace(first=f"{saved.first}\ndata.ranges = False")
         if values.warm_start and not saved:
             donor = exporting.donor(
                 shared.trained_run(

@@ -8,6 +8,7 @@ import logging
 import math
 import pathlib
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -76,7 +77,9 @@ def read(path: pathlib.Path, for_training: bool = True) -> LabelFile:
         )
     sheet = _parquet(path) if path.suffix.lower() == ".parquet" else _csv(path)
     names = [name.strip() for name in sheet.names]
-    names = [name.lower() if name.lower() in _KEYS else name for name in names]
+    # If the keys have capitals, so may embed's other columns. Else Line is a label.
+    is_ours = _KEYS.__contains__ if "module" in names else tables.is_own
+    names = [name.lower() if is_ours(name.lower()) else name for name in names]
     _check_names(path, names)
     columns = _label_columns(path, sheet, names, for_training)
     absent = [None] * len(sheet.places)
@@ -175,6 +178,7 @@ def _label_columns(
                 useless.append(f"{name!r} {cause}")
             else:
                 columns[name] = values
+                _warn_of_twins(path, name, values)
     if not columns:
         raise errors.UserError(
             f"{path} has no column of labels{''.join(f'; {u}' for u in useless)}. Add "
@@ -183,6 +187,19 @@ def _label_columns(
     for cause in useless:
         _log.warning("in %s, %s, so it is not a label.", path, cause)
     return columns
+
+
+def _warn_of_twins(path: pathlib.Path, name: str, values: Sequence[object]) -> None:
+    """A spreadsheet may give a typed word a capital, and so make a class of it."""
+    first: dict[str, str] = {}
+    for value in dict.fromkeys(v for v in values if isinstance(v, str)):
+        plain = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
+        if (other := first.setdefault(plain, value)) != value:
+            _log.warning(
+                "in %s, %r has both %a and %a, which are two classes. If they are one, "
+                "spell them alike.",
+                *(path, name, other, value),
+            )
 
 
 def _why_useless(values: Sequence[object], for_training: bool) -> str | None:

@@ -101,6 +101,12 @@ def load_description(folder: folders.RunFolder) -> Description:
         )
 
 
+def may_read_ranges(folder: folders.RunFolder) -> bool:
+    """A run of release 0.3 does not, though the bundled traces have since got some."""
+    stored = load_description(folder)
+    return "data.ranges" in stored.settings or "training_ranges" in stored.split
+
+
 def load_baselines(folder: folders.RunFolder) -> baselines_lib.Baselines:
     with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
         return baselines_lib.Baselines(**stored["baselines"])

@@ -45,6 +45,8 @@ def test_ranges_have_their_variables_and_keep_their_numbers(collect, tmp_path, t
     assert not any(plain["sum"].ranges.variables) and not any(plain["sum"].ranges.lines)
     assert plain["sum"].ranges.fingerprint == described.fingerprint
     np.testing.assert_equal(plain["sum"].instructions, found["sum"].instructions)
+    assert not plain["sum"].state.pop("variable_type").any()
+    assert found["sum"].state.pop("variable_type").any()
     np.testing.assert_equal(plain["sum"].state, found["sum"].state)
 
 
@@ -132,19 +134,13 @@ def test_a_comparison_tells_its_condition(collect, tmp_path):
 
 def test_a_trial_counts_what_spilling_adds(collect, tmp_path):
     text = """void use(int);
-    int f(int *p, int n) {
-      int loaded = *p + n;
-      use(1), use(2), use(3);
-      return loaded * 77;
-    }"""
+    int value(int v) { use(1), use(2), use(3); return v; }
+    int pointer(int *p) { use(1), use(2), use(3); return *p; }"""
     found = ranges_of(collect, compiling.put(tmp_path / "a.c", text), X86, "--trials=1")
-    added = found["f"].state["added_by_spilling"][0]
-    # Its copy becomes the store, and the sum and the product both work on memory.
-    assert added[found["f"].ranges.variables.index("loaded")] == 0
-    assert np.isnan(added[found["f"].state["is_short"][0] > 0]).all()
-    found = ranges_of(collect, compiling.PRESSURE, "--trials=1")["mix_integers"]
-    assert np.nanmin(found.state["added_by_spilling"]) < 0.5
-    assert np.nanmax(found.state["added_by_spilling"]) >= 1
+    # Copies turn into the store and the load. An address needs a load of its own.
+    for name, expected in (("value", 0), ("pointer", 1 / 2)):
+        first, *short = found[name].state["added_by_spilling"][0]
+        assert first == expected and np.isnan(short).all()
 
 
 def test_a_run_marks_the_ranges_that_it_executes(compiler, tmp_path):

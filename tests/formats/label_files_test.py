@@ -105,3 +105,14 @@ def test_a_mistake_is_named(tmp_path, content, message):
 def test_another_format(tmp_path, name, message):
     with pytest.raises(errors.UserError, match=message):
         read(tmp_path, CLEAN, name)
+
+
+def test_capitals_in_the_header_change_nothing_and_in_a_class_get_a_warning(
+    tmp_path, caplog
+):
+    path = tmp_path / "a.csv"
+    path.write_text("MODULE,FUNCTION,LINE,Heat\na.c,f,1,hot\na.c,g,2,Hot\n")
+    assert [label.name for label in label_files.read(path).labels] == ["Heat"]
+    assert "'Heat' has both 'hot' and 'Hot', which are two classes" in caplog.text
+    path.write_text("module,function,Line\na.c,f,1\na.c,g,2\n")
+    assert [label.name for label in label_files.read(path).labels] == ["Line"]
