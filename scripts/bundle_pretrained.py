@@ -6,10 +6,16 @@ python -m scripts.bundle_pretrained runs
 import pathlib
 import shutil
 
+from absl import flags
+
 from compiler_opt.base import errors, files
 from compiler_opt.formats import export_files, policy_files, pretrained
 from compiler_opt.runs import folders
 from scripts import launching
+
+_ONLY_GENERAL = flags.DEFINE_boolean(
+    "only_general", False, "Leave the others as they are."
+)
 
 
 def _copy_run(root: pathlib.Path, destination: pathlib.Path) -> None:
@@ -27,6 +33,14 @@ def main(arguments: list[str]) -> None:
     if len(arguments) != 2:
         raise errors.UserError("name the folder of the runs of make pretrained.")
     runs = pathlib.Path(arguments[1])
+    general = export_files.find(runs / "general")
+    _copy_run(runs / "general", pretrained.GENERAL_RUN)
+    files.copy_folder(general.folder, pretrained.GENERAL_ENCODER)
+    if not _ONLY_GENERAL.value:
+        _bundle_the_others(runs)
+
+
+def _bundle_the_others(runs: pathlib.Path) -> None:
     x86, aarch64 = (export_files.find(runs / name) for name in ("encoder", "aarch64"))
     policy, stock = (policy_files.find(runs / name) for name in ("policy", "stock"))
     ours, theirs = (
@@ -38,9 +52,6 @@ def main(arguments: list[str]) -> None:
             f"{policy.folder} does not read {x86.folder}. Train it with that as its "
             "--encoder, and without fine-tuning."
         )
-    general = export_files.find(runs / "general")
-    _copy_run(runs / "general", pretrained.GENERAL_RUN)
-    files.copy_folder(general.folder, pretrained.GENERAL_ENCODER)
     _copy_run(runs / "encoder", pretrained.RUN)
     _copy_run(runs / "aarch64", pretrained.AARCH64_RUN)
     files.copy_folder(aarch64.folder, pretrained.AARCH64_ENCODER)

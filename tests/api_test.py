@@ -124,7 +124,8 @@ def test_two_layers_in_one_model_train_save_and_load(tmp_path):
     assert np.abs(trained[0] - encodings).max() > 1e-3
     loaded = keras.saving.load_model(tmp_path / "model.keras", compile=False)
     helpers.assert_same(loaded(inputs), [*trained[:2], frozen])
-    assert {w.path.partition("/")[0] for w in loaded.trainable_weights} == {"a"}
+    for one in (model, loaded):
+        assert {w.path.partition("/")[0] for w in one.trainable_weights} == {"a"}
 
 
 @pytest.mark.slow
@@ -139,7 +140,7 @@ def test_the_documented_fine_tuning_gives_an_export_that_commands_take(
     (tmp_path / "example.py").write_text(example)
     left = runpy.run_path("example.py")
     expected = left["layer"](left["inputs"]).numpy()
-    table, before = api.embed(helpers.RANGES, "tuned"), api.embed(helpers.RANGES)
+    table, before = (api.embed(helpers.RANGES, n) for n in ("tuned", "pretrained"))
     short = np.array([len(names) <= 16 for names in table["opcodes"].to_pylist()])
     found = np.array(table["encoding"].to_pylist())
     np.testing.assert_allclose(found[short], expected[short], atol=1e-4)

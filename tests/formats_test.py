@@ -215,3 +215,12 @@ np.testing.assert_allclose(model(column), encoder.encode(column), atol=1e-4)
     paths = helpers.FIXTURES / "layer_v1.keras", helpers.LABELLED_RUN
     result = helpers.python("-c", code, *paths)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_version_1_file_of_probe_is_reported(tmp_path):
+    flags = (
+        f"--scores={helpers.FIXTURES / 'probe_v1.json'}",
+        f"--output={tmp_path / 'a'}",
+    )
+    assert helpers.command("report", *flags) == 0
+    assert "spill_cost: R squared on" in (tmp_path / "a").read_text()

@@ -78,7 +78,7 @@ def run(values: options.Values) -> None:
         for group in index.by_file(entries):
             offered = {"use_def_opcode", *group[0].contents.instruction}
             encoder.check(export, group[0].numbering, offered, group[0].place.path)
-    code = code_lib.Code(entries, scored)
+    code = code_lib.ProbedCode(entries, scored)
     asked = list(tasks.built_in(code))
     if labels:
         asked += tasks.of_labels(code, labels, label_matching.match(labels, entries))
@@ -97,8 +97,8 @@ def run(values: options.Values) -> None:
 
 
 def _ways(
-    values: options.Values, names: list[str], code: "code_lib.Code", outputs: int
-) -> Iterator[tuple[str, "probing.Vectors | probing.Training"]]:
+    values: options.Values, names: list[str], code: "code_lib.ProbedCode", outputs: int
+) -> Iterator[tuple[str, "probing.Vectors | probing.Trainable"]]:
     """Yields each representation. Those of a further encoder have its name too."""
     from compiler_opt.cli import exporting
     from compiler_opt.probe import networks, plain, probing
@@ -108,13 +108,13 @@ def _ways(
         found = exporting.encoder_in(folder, "best")
         network = networks.Network(found, code, outputs)
         vectors = network.frozen(network.pretrained)
-        ways: dict[str, probing.Vectors | probing.Training] = {
+        ways: dict[str, probing.Vectors | probing.Trainable] = {
             "encoder": vectors,
-            "fine_tuned": probing.Training(network, vectors),
+            "fine_tuned": probing.Trainable(network, vectors),
             "untrained": network.frozen(network.untrained),
-            "scratch": probing.Training(network),
-            **({} if number else {"histogram": plain.Histogram(code)}),
-            "summary": plain.Summary(code, found.vocabulary.schema.instruction),
+            "scratch": probing.Trainable(network),
+            **({} if number else {"histogram": plain.OpcodeHistogram(code)}),
+            "summary": plain.FeatureSummary(code, found.vocabulary.schema.instruction),
         }
         for kind, way in ways.items():
             if kind in values.representation:

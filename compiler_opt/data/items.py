@@ -35,7 +35,7 @@ class ItemBatch(NamedTuple):
     targets: np.ndarray  # float32 [R, labels]; NaN where an item has none.
 
 
-class Ranges:
+class StoredRanges:
     """Live ranges in a run's tokens and raw features, end to end."""
 
     def __init__(
@@ -74,7 +74,7 @@ class Items:
         places: About how many instructions a batch holds.
     """
 
-    ranges: Ranges
+    ranges: StoredRanges
     firsts: np.ndarray
     sizes: np.ndarray
     targets: np.ndarray

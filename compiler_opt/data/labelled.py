@@ -57,7 +57,7 @@ def items(
     vocabulary: vocabulary_lib.Vocabulary,
 ) -> items_lib.Items:
     """`columns` names the values in `matched`, which must not be empty."""
-    ranges = items_lib.Ranges(
+    ranges = items_lib.StoredRanges(
         [(m.counts, m.instructions, m.entry.numbering) for m in matched], vocabulary
     )
     sizes = np.ones(ranges.counts.size, np.int64)

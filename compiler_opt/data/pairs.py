@@ -55,7 +55,7 @@ class Pairs:
         self._builds = np.array([len(own) for own in functions])
         owners = np.repeat(np.arange(len(functions), dtype=np.float32), self._builds)
         self._items = items_lib.Items(
-            ranges=items_lib.Ranges(pieces, vocabulary),
+            ranges=items_lib.StoredRanges(pieces, vocabulary),
             firsts=np.array([firsts[id(entry)] for entry in builds]),
             sizes=np.array([entry.ranges for entry in builds]),
             targets=owners[:, None],

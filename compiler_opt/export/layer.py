@@ -42,6 +42,8 @@ class EncoderLayer(keras.layers.Layer):
         **options: Any,
     ) -> None:
         """`export` is a ZIP of its files in base 64, so that a saved model is whole."""
+        # It reaches the weights only if it changes after they are made.
+        trainable = options.pop("trainable", True)
         super().__init__(**options, autocast=False)
         files.check_version(pathlib.Path(self.name), format_version, FORMAT_VERSION)
         self._export, self._return_vectors = export, return_vectors
@@ -72,7 +74,7 @@ class EncoderLayer(keras.layers.Layer):
                 )
                 for i, weight in enumerate(self._loaded.weights)
             ]
-        self.trainable = options.get("trainable", True)
+        self.trainable = trainable
         self.built = True
 
     @classmethod

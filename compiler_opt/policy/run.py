@@ -84,7 +84,7 @@ class PolicyRun:
 
     def _decisions_in(self, patterns: Sequence[str]) -> list[index.Entry]:
         skips = self.request.traces.skip_bad_records
-        return index.only_decisions(index.build(patterns, skips))
+        return index.build(patterns, skips, ranges=False)
 
     @contextlib.contextmanager
     def beginning(

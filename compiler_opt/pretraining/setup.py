@@ -79,8 +79,9 @@ class Training:
         cache = files.local_path(settings.cache_dir) if settings.cache_dir else None
 
         def read(patterns: Sequence[str]) -> list[index.Entry]:
-            found = index_cache.build(patterns, traces.skip_bad_records, cache)
-            return found if data.ranges else index.only_decisions(found)
+            return index_cache.build(
+                patterns, traces.skip_bad_records, cache, data.ranges
+            )
 
         entries = read(traces.training)
         schema = selection.choose_schema(

@@ -68,7 +68,7 @@ def _of_ranges(entries: Sequence[index.Entry]) -> list[index.Entry]:
     return [entry for entry in entries if entry.ranges]
 
 
-class Code:
+class ProbedCode:
     """F functions with R live ranges in all, which have N instructions.
 
     Attributes:

@@ -10,8 +10,8 @@ _AT_ONCE = 1024
 
 
 def hits(
-    queries: tasks.Examples,
-    candidates: tasks.Examples,
+    queries: tasks.TaskExamples,
+    candidates: tasks.TaskExamples,
     vectors: tuple[np.ndarray, np.ndarray],
 ) -> np.ndarray:
     """Tells which queries find their own function first.

@@ -31,12 +31,12 @@ class Network:
     """
 
     def __init__(
-        self, found: origin.Rebuilt, code: code_lib.Code, outputs: int
+        self, found: origin.Rebuilt, code: code_lib.ProbedCode, outputs: int
     ) -> None:
         """Gin must have the encoder's settings. `outputs` is the most of any task."""
         self._found, self._encoder = found, found.encoder
         pieces = [(f.counts[0], f.instructions, f.numbering) for f in code.functions]
-        self._ranges = items_lib.Ranges(pieces, found.vocabulary)
+        self._ranges = items_lib.StoredRanges(pieces, found.vocabulary)
         self.pretrained: Weights = self._encoder.get_weights()
         keras.utils.set_random_seed(0)
         new = pretraining.new_encoder(found.vocabulary, found.normalizer)
@@ -46,19 +46,21 @@ class Network:
         self._encode = tf.function(self._encode_ranges, autograph=False)
         self._step = tf.function(self._take_step, autograph=False)
 
-    def frozen(self, weights: Weights) -> Callable[[tasks.Examples], np.ndarray]:
+    def frozen(self, weights: Weights) -> Callable[[tasks.TaskExamples], np.ndarray]:
         """Returns a function that encodes examples, and each range only once."""
         size = self._ranges.counts.size
         known = np.zeros((size, self._encoder.encoding_size), np.float32)
         is_known = np.zeros(size, bool)
         of_functions = self._function_weights(weights)
 
-        def encode(examples: tasks.Examples) -> np.ndarray:
+        def encode(examples: tasks.TaskExamples) -> np.ndarray:
             firsts, sizes = examples.ranges
             ranges = items_lib.spans(firsts, sizes)[0]
             if (new := np.unique(ranges[~is_known[ranges]])).size:
                 self._encoder.set_weights(weights)
-                known[new] = self._means(tasks.Examples(examples.code, False, new, new))
+                known[new] = self._means(
+                    tasks.TaskExamples(examples.code, False, new, new)
+                )
                 is_known[new] = True
             sums = np.add.reduceat(known[ranges], sizes.cumsum() - sizes)
             means = sums / sizes[:, None].astype(np.float32)
@@ -75,11 +77,11 @@ class Network:
         self,
         start: Weights,
         head: learners.Linear | None,
-        sides: tuple[tasks.Examples, tasks.Examples],
+        sides: tuple[tasks.TaskExamples, tasks.TaskExamples],
         classes: int,
         rates: Sequence[float],
         steps: int,
-    ) -> Callable[[tasks.Examples], np.ndarray]:
+    ) -> Callable[[tasks.TaskExamples], np.ndarray]:
         """Trains on one side with each rate, and keeps what does best on the other.
 
         The function that is returned predicts with that, until the network's next use.
@@ -98,7 +100,7 @@ class Network:
         ]
 
         def predict(
-            examples: tasks.Examples, places: int = _PLACES_TO_ENCODE
+            examples: tasks.TaskExamples, places: int = _PLACES_TO_ENCODE
         ) -> np.ndarray:
             kernel, bias = (
                 self._kernel.numpy()[:, :outputs],
@@ -174,12 +176,12 @@ class Network:
         size, normalize = found.vocabulary.opcodes.size, found.normalizer.instructions
         return pretraining.encode_ranges(self._encoder, size, normalize, batch)
 
-    def _items(self, examples: tasks.Examples, places: int) -> items_lib.Items:
+    def _items(self, examples: tasks.TaskExamples, places: int) -> items_lib.Items:
         targets = examples.targets.astype(np.float32)[:, None]
         return items_lib.Items(self._ranges, *examples.ranges, targets, places)
 
     def _means(
-        self, examples: tasks.Examples, places: int = _PLACES_TO_ENCODE
+        self, examples: tasks.TaskExamples, places: int = _PLACES_TO_ENCODE
     ) -> np.ndarray:
         return self._items(examples, places).means(
             self._encode, self._encoder.encoding_size

@@ -15,7 +15,7 @@ _COMMONEST_HASHES = 64
 
 
 def _instructions(
-    examples: tasks.Examples,
+    examples: tasks.TaskExamples,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns their instructions, each one's example, and each range's count."""
     counts = examples.code.counts
@@ -36,13 +36,13 @@ def _counted(ranks: np.ndarray, owners: np.ndarray, rows: int, most: int) -> np.
     return np.sqrt(table)
 
 
-class Histogram:
+class OpcodeHistogram:
     """The square roots of the opcodes' counts, in a live range or a whole function."""
 
-    def __init__(self, code: code_lib.Code) -> None:
+    def __init__(self, code: code_lib.ProbedCode) -> None:
         self._ranks = _ranks(np.concatenate([code.opcodes, *code.whole_opcodes]))
 
-    def __call__(self, examples: tasks.Examples) -> np.ndarray:
+    def __call__(self, examples: tasks.TaskExamples) -> np.ndarray:
         code, most = examples.code, self._ranks.size
         if examples.are_functions:
             lists = [code.whole_opcodes[number] for number in examples.numbers]
@@ -54,10 +54,10 @@ class Histogram:
         return _counted(self._ranks[opcodes], owners, len(examples), most)
 
 
-class Summary:
+class FeatureSummary:
     """Sums, means and extremes of the per-instruction features beside the opcode."""
 
-    def __init__(self, code: code_lib.Code, names: Iterable[str]) -> None:
+    def __init__(self, code: code_lib.ProbedCode, names: Iterable[str]) -> None:
         values = {n: np.nan_to_num(code.feature(n), posinf=1e9) for n in names}
         self._hashes = []
         for name in features.HASHED:
@@ -66,7 +66,7 @@ class Summary:
                 self._hashes.append(_ranks(hashes, features.HASHES)[hashes])
         self._values = values
 
-    def __call__(self, examples: tasks.Examples) -> np.ndarray:
+    def __call__(self, examples: tasks.TaskExamples) -> np.ndarray:
         places, owners, counts = _instructions(examples)
         most = features.HASHES if examples.are_functions else _COMMONEST_HASHES
         hashes = [

@@ -22,20 +22,22 @@ _STEPS = {"100": 36, "1000": 150, _ALL: 600}
 _RATES = {True: (3e-4, 1.5e-3), False: (2e-3, 8e-3)}  # By whether it is pretrained.
 _VALIDATED = 5  # One label in this many.
 
-Vectors = Callable[[tasks.Examples], np.ndarray]
+Vectors = Callable[[tasks.TaskExamples], np.ndarray]
 # By the number of labels: the score, and those of the bootstrap's draws.
 Rows = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
-class Training:
+class Trainable:
     """A network that learns from the labels too. If pretrained, it has `vectors`."""
 
     network: networks.Network
     vectors: Vectors | None = None
 
 
-def _samples(task: tasks.Task, count: int) -> Iterator[tuple[str, list[np.ndarray]]]:
+def _samples(
+    task: tasks.ProbeTask, count: int
+) -> Iterator[tuple[str, list[np.ndarray]]]:
     """Yields which labels to learn from. They are the same for every representation."""
     total = len(task.labelled)
     orders = [np.random.default_rng(seed).permutation(total) for seed in range(count)]
@@ -45,10 +47,10 @@ def _samples(task: tasks.Task, count: int) -> Iterator[tuple[str, list[np.ndarra
     yield _ALL, [np.arange(total)]
 
 
-def _score(task: tasks.Task, way: Vectors | Training, effort: int) -> Rows:
+def _score(task: tasks.ProbeTask, way: Vectors | Trainable, effort: int) -> Rows:
     scorer = _scorer(task.scored)
     predict: Callable[[str, np.ndarray], np.ndarray]
-    if isinstance(way, Training):
+    if isinstance(way, Trainable):
         predict, count = _Trainer(task, way, effort), effort
     else:
         predict, count = _frozen(task, way), _SAMPLES * effort
@@ -61,7 +63,7 @@ def _score(task: tasks.Task, way: Vectors | Training, effort: int) -> Rows:
 
 
 def _frozen(
-    task: tasks.Task, vectors: Vectors
+    task: tasks.ProbeTask, vectors: Vectors
 ) -> Callable[[str, np.ndarray], np.ndarray]:
     learner = learners.Learner(
         vectors(task.labelled), task.labelled.targets, task.classes
@@ -71,7 +73,7 @@ def _frozen(
 
 
 class _Trainer:
-    def __init__(self, task: tasks.Task, way: Training, effort: int) -> None:
+    def __init__(self, task: tasks.ProbeTask, way: Trainable, effort: int) -> None:
         self._task, self._way, self._effort = task, way, effort
         self._rates: Sequence[float] = _RATES[bool(way.vectors)]
 
@@ -108,8 +110,8 @@ class Probe:
 
     def __init__(
         self,
-        asked: Sequence[tasks.Task],
-        pairs: tuple[tasks.Examples, tasks.Examples] | None,
+        asked: Sequence[tasks.ProbeTask],
+        pairs: tuple[tasks.TaskExamples, tasks.TaskExamples] | None,
         effort: int,
         source: object,
     ) -> None:
@@ -123,11 +125,11 @@ class Probe:
         self._found: dict[str, dict[str, Rows]] = collections.defaultdict(dict)
         self.most_outputs = max([2, *(task.classes for task in asked)])
 
-    def add(self, name: str, way: Vectors | Training) -> None:
+    def add(self, name: str, way: Vectors | Trainable) -> None:
         for task in self._tasks:
             _log.info("Scoring %s on %s.", name, task.name)
             self._found[task.name][name] = _score(task, way, self._effort)
-        if self._pairs and not isinstance(way, Training):
+        if self._pairs and not isinstance(way, Trainable):
             queries, candidates = self._pairs
             hits = matching.hits(queries, candidates, (way(queries), way(candidates)))
             self._found[tasks.MATCHING][name] = {_ALL: _scorer(queries).mean(hits)}
@@ -159,11 +161,11 @@ class Probe:
         }
 
 
-def _scorer(examples: tasks.Examples) -> scores.Scorer:
+def _scorer(examples: tasks.TaskExamples) -> scores.Scorer:
     return scores.Scorer(examples.code.files[examples.functions])
 
 
-def _about(scored: tasks.Examples, labels: int) -> dict[str, object]:
+def _about(scored: tasks.TaskExamples, labels: int) -> dict[str, object]:
     return {
         "level": "function" if scored.are_functions else "live range",
         "labels": labels,

@@ -28,14 +28,14 @@ _SMALLEST_MATCHED = 10
 
 
 @dataclasses.dataclass(frozen=True)
-class Examples:
+class TaskExamples:
     """Live ranges, or else functions, by their numbers in the code.
 
     Attributes:
         targets: A class's number, or any number.
     """
 
-    code: code_lib.Code
+    code: code_lib.ProbedCode
     are_functions: bool
     numbers: np.ndarray
     targets: np.ndarray
@@ -43,7 +43,7 @@ class Examples:
     def __len__(self) -> int:
         return self.numbers.size
 
-    def __getitem__(self, which: np.ndarray) -> "Examples":
+    def __getitem__(self, which: np.ndarray) -> "TaskExamples":
         return dataclasses.replace(
             self, numbers=self.numbers[which], targets=self.targets[which]
         )
@@ -61,16 +61,16 @@ class Examples:
 
 
 @dataclasses.dataclass(frozen=True)
-class Task:
+class ProbeTask:
     """`classes` is 0 for a number, which is standardised by the `labelled` examples."""
 
     name: str
     classes: int
-    labelled: Examples
-    scored: Examples
+    labelled: TaskExamples
+    scored: TaskExamples
 
 
-def built_in(code: code_lib.Code) -> Iterator[Task]:
+def built_in(code: code_lib.ProbedCode) -> Iterator[ProbeTask]:
     """Yields those that the traces have labels for, and says why not of the others."""
     counted = ~code.is_repeat
     if (code.levels != "Oz").any():  # Those are there to be matched.
@@ -80,15 +80,15 @@ def built_in(code: code_lib.Code) -> Iterator[Task]:
         values = code.list_of_ranges(source) - (source == features.VARIABLE_TYPE)
         valid = np.isin(values, range(classes)) if classes else np.isfinite(values)
         (numbers,) = (wanted & valid).nonzero()
-        examples = Examples(code, False, numbers, values[numbers])
+        examples = TaskExamples(code, False, numbers, values[numbers])
         yield from _task(name, classes, examples, f"Labels come with {remedy}.")
 
 
 def of_labels(
-    code: code_lib.Code,
+    code: code_lib.ProbedCode,
     file: label_files.LabelFile,
     matched: Sequence[label_matching.Matched],
-) -> Iterator[Task]:
+) -> Iterator[ProbeTask]:
     are_functions = file.level == labels.FUNCTION
     starts = range(code.sizes.size) if are_functions else code.firsts
     start_of = dict(zip(map(id, code.entries), starts, strict=True))
@@ -100,12 +100,14 @@ def of_labels(
             [*map(label.classes.index, given)] if label.classes else given, np.float64
         )
         known = np.array([cell is not None for cell in cells])
-        examples = Examples(code, are_functions, numbers[known], values)
+        examples = TaskExamples(code, are_functions, numbers[known], values)
         name = label.name + " (yours)" * (label.name in (*_BUILT_IN, MATCHING))
         yield from _task(name, len(label.classes), examples, "Label more files.")
 
 
-def _task(name: str, classes: int, examples: Examples, remedy: str) -> Iterator[Task]:
+def _task(
+    name: str, classes: int, examples: TaskExamples, remedy: str
+) -> Iterator[ProbeTask]:
     is_scored = examples.code.is_scored[examples.functions]
     sides = [examples[~is_scored], examples[is_scored]]
     if any(len(side) < _FEWEST or np.ptp(side.targets) == 0 for side in sides):
@@ -125,16 +127,16 @@ def _task(name: str, classes: int, examples: Examples, remedy: str) -> Iterator[
     kept = [
         side[np.sort(random.permutation(len(side))[:MOST_EXAMPLES])] for side in sides
     ]
-    yield Task(name, classes, *kept)
+    yield ProbeTask(name, classes, *kept)
 
 
 def matching(
-    code: code_lib.Code, among: np.ndarray
-) -> tuple[Examples, Examples] | None:
+    code: code_lib.ProbedCode, among: np.ndarray
+) -> tuple[TaskExamples, TaskExamples] | None:
     """Returns functions at -Oz and at -O2. Builds of one function share a target."""
     names = [ascii((entry.project, entry.name)) for entry in code.entries]
     identities = np.unique(names, return_inverse=True)[1]
-    every = Examples(code, True, np.arange(identities.size), identities)
+    every = TaskExamples(code, True, np.arange(identities.size), identities)
     usable = among & ~code.is_repeat & (code.sizes >= _SMALLEST_MATCHED)
     candidates = every[usable & (code.levels == "O2")]
     queries = every[

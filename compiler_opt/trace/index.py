@@ -53,17 +53,23 @@ class Entry:
         return self.decisions + math.ceil(self.ranges / features.RANGES_IN_A_ROW)
 
 
-def build(patterns: Sequence[str], skip_bad_records: bool = False) -> list[Entry]:
+def build(
+    patterns: Sequence[str], skip_bad_records: bool = False, ranges: bool = True
+) -> list[Entry]:
     """Reads all the traces that `patterns` name, and returns an entry a record."""
-    return of_files(finding.find(patterns), skip_bad_records)
+    return of_files(finding.find(patterns), skip_bad_records, ranges)
 
 
-def of_files(paths: Sequence[urls.Path], skip_bad_records: bool = False) -> list[Entry]:
+def of_files(
+    paths: Sequence[urls.Path], skip_bad_records: bool = False, ranges: bool = True
+) -> list[Entry]:
+    """Without `ranges`, it is as if the traces had only their decisions."""
     entries = []
     shared: dict[Contents, Contents] = {}
     numberings: list[opcodes.Numbering] = []
     for place, parsed in reading.Reader(paths, skip_bad_records):
-        if not parsed.columns:  # A function without live ranges has nothing to learn.
+        # A function without live ranges has nothing to learn from.
+        if not parsed.columns or (parsed.ranges and not ranges):
             continue
         contents = _contents(parsed)
         entries.append(
@@ -101,13 +107,6 @@ def amount(entries: Sequence[Entry]) -> str:
     decisions, ranges = count_decisions(entries), sum(e.ranges for e in entries)
     parts = [f"{decisions:,} decisions"] * bool(decisions or not ranges)
     return " and ".join(parts + [f"{ranges:,} live ranges"] * bool(ranges))
-
-
-def only_decisions(entries: Sequence[Entry]) -> list[Entry]:
-    """Fails if that leaves nothing."""
-    if not (kept := [entry for entry in entries if entry.decisions]):
-        raise reading.lack_of("decisions", entries[0].place.path)
-    return kept
 
 
 def identify(entries: Iterable[Entry], in_order: bool = False) -> str:

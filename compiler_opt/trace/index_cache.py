@@ -17,15 +17,20 @@ _CHUNK_BYTES = 2**20
 
 
 def build(
-    patterns: Sequence[str], skip_bad_records: bool, folder: pathlib.Path | None
+    patterns: Sequence[str],
+    skip_bad_records: bool,
+    folder: pathlib.Path | None,
+    ranges: bool = True,
 ) -> list[index.Entry]:
     """Is index.build, through the cache `folder` if there is one."""
     # Skipped records have to be reported each time.
     if not folder or skip_bad_records:
-        return index.build(patterns, skip_bad_records)
+        return index.build(patterns, skip_bad_records, ranges)
     paths = finding.find(patterns)
-    path = caching.path_for(folder, "index.npz", list(map(_digest, paths)))
-    stored = caching.remembered(path, lambda: _encode(index.of_files(paths), paths))
+    path = caching.path_for(folder, "index.npz", [*map(_digest, paths), ranges])
+    stored = caching.remembered(
+        path, lambda: _encode(index.of_files(paths, ranges=ranges), paths)
+    )
     return _decode(stored, paths)
 
 

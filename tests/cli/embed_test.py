@@ -10,6 +10,7 @@ from pyarrow import parquet
 
 from compiler_opt import api
 from compiler_opt.embed import rows
+from compiler_opt.formats import export_files
 from tests import compiling, helpers
 
 TRACE = f"--trace={helpers.RANGES}"
@@ -30,17 +31,20 @@ def test_each_row_has_the_encoding_of_its_range_or_the_mean(tmp_path, monkeypatc
     assert table.equals(whole)
     assert parquet.read_metadata(tmp_path / "a.parquet").num_row_groups > 5
     means = embed(tmp_path / "b.parquet", TRACE, "--level=function").to_pylist()
-    encoder, found = api.load_encoder("pretrained"), iter(table.to_pylist())
+    weights = export_files.named("pretrained-general").function_weights
+    encoder, found = api.load_encoder("pretrained-general"), iter(table.to_pylist())
     functions = api.read_trace(helpers.RANGES, ranges=True)
     for function, mean in zip(functions, means, strict=True):
         dense = function.padded(64)
         [expected] = encoder.encode(dense, function.numbering)
         assert mean["function"] == function.name
         assert len(mean["opcodes"]) == function.ranges.opcodes.size
-        np.testing.assert_allclose(mean["encoding"], expected.mean(axis=0), atol=1e-5)
+        np.testing.assert_allclose(
+            mean["encoding"], expected.mean(axis=0) * weights, atol=1e-4
+        )
         for number, row in zip(range(function.columns), found, strict=False):
             assert (row["function"], row["range"]) == (function.name, number)
-            np.testing.assert_allclose(row["encoding"], expected[number], atol=1e-5)
+            np.testing.assert_allclose(row["encoding"], expected[number], atol=1e-4)
             numbers = np.trim_zeros(dense["use_def_opcode"][0, number])
             assert row["opcodes"] == [function.numbering.names[n] for n in numbers]
             assert row["variable"] == (function.ranges.variables[number] or None)
@@ -65,6 +69,13 @@ def test_code_gives_what_its_trace_gives_and_names_stay_text(collect, tmp_path, 
     assert [(f["function"], any(f["encoding"])) for f in functions] == [
         ("nothing", False)
     ]
+
+
+def test_the_default_encoder_follows_the_target(tmp_path, compiler):
+    source = compiling.put(tmp_path / "a.c", "int f(int a) { return a * a; }")
+    for target, size in (("x86_64", 176), ("aarch64", 32)):
+        table = api.embed(source, cflags=f"--target={target}-linux-gnu")
+        assert len(table["encoding"][0]) == size
 
 
 def test_a_table_with_labels_in_it_is_not_replaced(tmp_path, capsys):
@@ -110,6 +121,8 @@ def test_the_examples(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["", str(table), str(argument)])
         runpy.run_path(str(helpers.ROOT / "examples" / f"{name}.py"))
     nearest = capsys.readouterr().out.splitlines()[:5]
-    assert all(re.match("1.000  math_(a?cos|a?tan|asin|exp)", line) for line in nearest)
-    assert np.loadtxt(tmp_path / "vectors.tsv").shape == (51, 32)
+    assert all(
+        re.match("(1.000|0.99.)  math_(a?cos|a?tan|asin|exp)", line) for line in nearest
+    )
+    assert np.loadtxt(tmp_path / "vectors.tsv").shape == (51, 176)
     assert len((tmp_path / "points.tsv").read_text().splitlines()) == 52

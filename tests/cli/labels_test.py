@@ -34,14 +34,14 @@ def test_from_c_to_predictions_on_other_files(collect, tmp_path):
 
     programs, root = compiling.ROUND_TRIP.parent, tmp_path / "run"
     ours, theirs = tmp_path / "ours", programs / "assorted.c"
-    for name in ("round_trip.c", "fates.c"):
+    for name in ("everyday.c", "fates.c"):
         compiling.put(ours / name, (programs / name).read_text())
     rows = embed(tmp_path / "ranges.csv", f"--data_path={ours}")
-    labelled = [row | answers(row) if i % 2 == 0 else row for i, row in enumerate(rows)]
+    labelled = [row | answers(row) if i % 4 else row for i, row in enumerate(rows)]
     collect(ours, "--ranges")
     status = helpers.command(
         "train_semisupervised",
-        "--warm_start=pretrained",
+        "--warm_start=pretrained-general",
         f"--trace={collect.path}",
         f"--labels={write(tmp_path / 'labels.csv', labelled)}",
         f"--root_dir={root}",

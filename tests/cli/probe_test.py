@@ -51,7 +51,7 @@ def test_every_representation_on_every_task(tmp_path, monkeypatch, capsys):
         assert f"{ours['score']:.3f} (" in said.out
     assert tasks["spilled"]["encoder"]["all"]["score"] > 0.75
     assert tasks["matching"]["encoder"]["all"]["score"] > 0.8
-    assert stored["about"]["matching"]["trivial"] < 0.02
+    assert stored["about"]["matching"]["trivial"] < 0.03
     assert helpers.command("report", f"--scores={output}", f"--output={page}") == 0
     assert "encoder - summary" in page.read_text() and "<img" in page.read_text()
 

@@ -64,7 +64,7 @@ def test_labels_that_cannot_be_used_at_all(tmp_path, entries, tables):
     for others, message in (
         ([*entries, *twins], "3 of 3 labelled rows match several"),
         ([dataclasses.replace(e, module="a.c") for e in entries], "such as .* a.c"),
-        (index.only_decisions(entries), "generate_default_trace --ranges"),
+        ([e for e in entries if e.decisions], "generate_default_trace --ranges"),
     ):
         with pytest.raises(errors.UserError, match=message):
             label_matching.match(file, others)
@@ -83,15 +83,13 @@ def test_validation_gets_whole_functions_with_labels(entries):
 
 
 @pytest.mark.parametrize("level", labels.LEVELS)
-def test_a_batch_holds_each_items_own_instructions(
-    tmp_path, entries, tables, level, monkeypatch
-):
-    monkeypatch.setattr(labelled, "_PLACES", 256)
+def test_a_batch_holds_each_items_own_instructions(tmp_path, entries, tables, level):
     rows = tables[level]
     file = read(tmp_path, [row | {"number": i} for i, row in enumerate(rows)])
     known = vocabulary.load(helpers.FIXTURES / "run_v3" / "vocab")
     matched = label_matching.match(file, entries)
     items = labelled.items(matched, ["number"], file.labels, known)
+    items = dataclasses.replace(items, places=256)
 
     def opcodes(batch, column):
         tokens = batch.tokens[batch.owners.ravel() == column]

@@ -90,7 +90,8 @@ def test_the_general_encoder_has_its_facts_first_and_converts_to_onnx(tmp_path):
     [encodings] = encoder.encode(inputs)
     mean, unit = range_heads._UNITS["range_accesses"]
     estimates = encodings[:, 0] * unit + mean
-    assert np.abs(estimates - function.state["range_accesses"][0]).mean() < 0.5
+    [actual] = function.state["range_accesses"]
+    assert np.abs(estimates - actual).mean() < np.abs(actual - actual.mean()).mean() / 2
     flags = "--root_dir=pretrained-general", f"--output_dir={tmp_path}", "--onnx"
     assert helpers.command("export_encoder", *flags) == 0
     session = onnxruntime.InferenceSession(tmp_path / "columns.onnx")
