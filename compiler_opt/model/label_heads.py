@@ -20,11 +20,7 @@ _SIZE_SCALE = 0.25
 # A few labels are soon learned by heart. This keeps the head from growing sure of them.
 _SMOOTHING = 0.1
 _MOST_FITTED = 20_000
-_FITTING_STEPS = 300
-# The weight of the penalty on squared weights, against that of one label.
-_PENALTY = 2.0
-# A direction with less than this share of the mean variance is not blown up.
-_LEAST_VARIANCE = 0.01
+_GROUPS = 16
 
 
 def named(
@@ -107,40 +103,13 @@ class LabelHead:
     def fit(
         self, encodings: np.ndarray, sizes: np.ndarray, targets: np.ndarray
     ) -> None:
-        """Sets the weights by ridge regression, or by logistic regression."""
+        """Sets the weights to those of a cross-validated linear model."""
+        from compiler_opt.model import learners  # scikit-learn is slow to import.
+
         (rows,) = np.isfinite(targets).nonzero()
         rows = rows[:: -(-rows.size // _MOST_FITTED)]
-        inputs = np.array(self._inputs(encodings[rows], sizes[rows]), np.float64)
-        mean = inputs.mean(axis=0)
-        variances, axes = np.linalg.eigh(
-            (inputs - mean).T @ (inputs - mean) / rows.size
-        )
-        whiten = axes / np.sqrt(variances + _LEAST_VARIANCE * variances.mean() + 1e-12)
-        inputs = np.column_stack([(inputs - mean) @ whiten, np.ones(rows.size)])
-        penalty = np.append(np.full(mean.size, _PENALTY / rows.size), 0)[:, None]
-        if self.predicts_values:
-            products = inputs.T @ inputs / rows.size + np.diag(penalty[:, 0])
-            weights = np.linalg.solve(
-                products, inputs.T @ targets[rows, None] / rows.size
-            )
-        else:
-            wanted = np.eye(self.label.outputs)[targets[rows].astype(int)]
-            wanted += _SMOOTHING * (1 / self.label.outputs - wanted)
-            weights = _logistic(inputs, wanted, penalty)
-        kernel = whiten @ weights[:-1]
-        self.layer.set_weights([kernel, weights[-1] - mean @ kernel])
-
-
-def _logistic(
-    inputs: np.ndarray, wanted: np.ndarray, penalty: np.ndarray
-) -> np.ndarray:
-    """Descends with Nesterov's momentum. Whitened inputs bound the curvature."""
-    weights = ahead = np.zeros((inputs.shape[1], wanted.shape[1]))
-    for step in range(_FITTING_STEPS):
-        logits = inputs @ ahead
-        chances = np.exp(logits - logits.max(axis=1, keepdims=True))
-        chances /= chances.sum(axis=1, keepdims=True)
-        gradient = inputs.T @ (chances - wanted) / len(inputs) + penalty * ahead
-        previous, weights = weights, ahead - gradient / (0.5 + penalty.max())
-        ahead = weights + step / (step + 3) * (weights - previous)
-    return weights
+        inputs = np.array(self._inputs(encodings, sizes), np.float32)
+        learner = learners.Learner(inputs, targets, len(self.label.classes))
+        # Neighbours are mostly of one function, so they are validated together.
+        fitted = learner.best_linear(rows, np.arange(rows.size) * _GROUPS // rows.size)
+        self.layer.set_weights([fitted.kernel, fitted.bias])

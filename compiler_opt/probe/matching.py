@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from compiler_opt.probe import learners, tasks
+from compiler_opt.model import learners
+from compiler_opt.probe import tasks
 
 _AT_ONCE = 1024
 

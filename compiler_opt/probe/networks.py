@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from compiler_opt.data import items as items_lib
 from compiler_opt.export import origin
-from compiler_opt.model import encoder, losses, pretraining
+from compiler_opt.model import encoder, learners, losses, pretraining
 from compiler_opt.probe import code as code_lib
-from compiler_opt.probe import learners, tasks
+from compiler_opt.probe import tasks
 
 Weights = list[np.ndarray]
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from compiler_opt.base import errors
-from compiler_opt.probe import learners, matching, networks, scores, tasks
+from compiler_opt.model import learners
+from compiler_opt.probe import matching, networks, scores, tasks
 from compiler_opt.schema import probe_tables
 
 _log = logging.getLogger(__name__)

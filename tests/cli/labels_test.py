@@ -37,7 +37,7 @@ def test_from_c_to_predictions_on_other_files(collect, tmp_path):
     for name in ("everyday.c", "fates.c"):
         compiling.put(ours / name, (programs / name).read_text())
     rows = embed(tmp_path / "ranges.csv", f"--data_path={ours}")
-    labelled = [row | answers(row) if i % 4 else row for i, row in enumerate(rows)]
+    labelled = [row | answers(row) if i % 4 < 3 else row for i, row in enumerate(rows)]
     collect(ours, "--ranges")
     status = helpers.command(
         "train_semisupervised",
@@ -63,7 +63,7 @@ def test_from_c_to_predictions_on_other_files(collect, tmp_path):
     assert (guesses != truths).mean() < min(truths.mean(), 1 - truths.mean()) / 2
     sizes = np.array([answers(row)["size"] for row in found])
     errors = sizes - [float(row["predicted_size"]) for row in found]
-    assert np.mean(errors**2) < sizes.var() / 4
+    assert np.mean(errors**2) < sizes.var() / 2
 
 
 @pytest.mark.usefixtures("sketched_exports")

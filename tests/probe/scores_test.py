@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from compiler_opt.probe import learners, scores
+from compiler_opt.model import learners
+from compiler_opt.probe import scores
 
 
 @pytest.mark.parametrize("classes", [0, 2, 4])

@@ -1,4 +1,4 @@
-"""Learns a task from fixed vectors. Every representation is tuned in this same way.
+"""Learns labels from fixed vectors: for `probe`, and to start the heads of --labels.
 
 Cross-validation on the labels chooses a linear model's scaling and penalty, and then
 which of that model, trees and, with many labels, a perceptron to average.
@@ -213,7 +213,9 @@ class _Validation:
         self.rows, self._vectors = rows, learner.vectors
         is_few = rows.size <= _FEW
         own = folds(groups, _FOLDS if is_few else 2 * _FOLDS)
-        self._splits = [own == fold for fold in range(_FOLDS if is_few else 1)]
+        self._splits = [
+            own == fold for fold in np.unique(own)[: _FOLDS if is_few else 1]
+        ]
         self._targets = np.concatenate([learner.targets[rows[s]] for s in self._splits])
 
     def of(self, fit: Callable[[np.ndarray], Predictor]) -> _Tried:
