@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from compiler_opt.cli import options, outputs, shared
 from compiler_opt.formats import export_files, pretrained, results
-from compiler_opt.schema import probe_tables
+from compiler_opt.schema import features, probe_tables
 from compiler_opt.trace import finding
 
 if typing.TYPE_CHECKING:
@@ -76,7 +76,7 @@ def run(values: options.Values) -> None:
     entries = [entry for side in given for entry in side if entry.ranges]
     for export in exports:
         for group in index.by_file(entries):
-            offered = {"use_def_opcode", *group[0].contents.instruction}
+            offered = {features.OPCODE, *group[0].contents.instruction}
             encoder.check(export, group[0].numbering, offered, group[0].place.path)
     code = code_lib.ProbedCode(entries, scored)
     asked = list(tasks.built_in(code))

@@ -33,7 +33,7 @@ class Network:
     def __init__(
         self, found: origin.Rebuilt, code: code_lib.ProbedCode, outputs: int
     ) -> None:
-        """Gin must have the encoder's settings. `outputs` is the most of any task."""
+        """Needs the encoder's gin settings. `outputs` is the most of any task."""
         self._found, self._encoder = found, found.encoder
         pieces = [(f.counts[0], f.instructions, f.numbering) for f in code.functions]
         self._ranges = items_lib.StoredRanges(pieces, found.vocabulary)
@@ -102,22 +102,18 @@ class Network:
         def predict(
             examples: tasks.TaskExamples, places: int = _PLACES_TO_ENCODE
         ) -> np.ndarray:
-            kernel, bias = (
-                self._kernel.numpy()[:, :outputs],
-                self._bias.numpy()[:outputs],
-            )
+            kernel, bias = (v.numpy()[..., :outputs] for v in variables[-2:])
             return learners.Linear(kernel, bias)(self._means(examples, places))
 
-        best = math.inf, start
+        least, best = math.inf, start
         for rate in rates:
             self._begin(start, head)
             for step in range(steps + 1):
                 if step % math.ceil(steps / _CHECKS) == 0 or step == steps:
                     predicted = predict(validation, _PLACES_IN_A_STEP)
-                    if (error := learners.errors(predicted, validation.targets)) < best[
-                        0
-                    ]:
-                        best = error, [v.numpy() for v in variables]
+                    error = learners.errors(predicted, validation.targets)
+                    if error < least:
+                        least, best = error, [v.numpy() for v in variables]
                 if step < steps:
                     # It rises for a tenth of the steps, and then falls to nothing.
                     share = min(10 * (step + 1) / steps, 1 - step / steps)
@@ -126,7 +122,7 @@ class Network:
                         tf.constant(classes),
                         tf.constant(rate * share),
                     )
-        for variable, value in zip(variables, best[1], strict=True):
+        for variable, value in zip(variables, best, strict=True):
             variable.assign(value)
         return predict
 

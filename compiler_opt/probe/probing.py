@@ -20,7 +20,8 @@ _ALL = probe_tables.ALL
 # With an effort of 1: the samples of labels for fixed vectors, and a training's steps.
 _SAMPLES = 2
 _STEPS = {"100": 36, "1000": 150, _ALL: 600}
-_RATES = {True: (3e-4, 1.5e-3), False: (2e-3, 8e-3)}  # By whether it is pretrained.
+# By whether it is pretrained. With many labels, only the first is tried.
+_RATES = {True: (1.5e-3, 3e-4), False: (7e-3, 2e-2)}
 _VALIDATED = 5  # One label in this many.
 
 Vectors = Callable[[tasks.TaskExamples], np.ndarray]
@@ -96,14 +97,13 @@ class _Trainer:
             start = network.pretrained
             head = self._learner.best_linear(trained, functions[trained])
         rates, steps = self._rates, _STEPS[size]
-        if rows.size > _FEW_LABELS[-1]:  # Many labels take the higher rate.
-            rates, steps = rates[-1:], steps * self._effort
+        if rows.size > _FEW_LABELS[-1]:
+            rates, steps = rates[:1], steps * self._effort
         elif size == _ALL:
             steps = _STEPS["1000"]
         sides = task.labelled[trained], task.labelled[rows[is_validated]]
-        return network.train(start, head, sides, task.classes, rates, steps)(
-            task.scored
-        )
+        predict = network.train(start, head, sides, task.classes, rates, steps)
+        return predict(task.scored)
 
 
 class Probe:
@@ -137,16 +137,7 @@ class Probe:
 
     def results(self) -> dict[str, Any]:
         about = {
-            task.name: _about(task.scored, len(task.labelled))
-            | {
-                "metric": "area under the ROC curve" if task.classes else "R squared",
-                "baseline": "any constant" if task.classes else "the labels' mean",
-                "trivial": 0.5
-                if task.classes
-                else float(
-                    1 - np.mean(task.scored.targets**2) / task.scored.targets.var()
-                ),
-            }
+            task.name: _about(task.scored, len(task.labelled)) | _metric(task)
             for task in self._tasks
         }
         if self._pairs and tasks.MATCHING in self._found:
@@ -173,6 +164,18 @@ def _about(scored: tasks.TaskExamples, labels: int) -> dict[str, object]:
         "scored": len(scored),
         "files": np.unique(scored.code.files[scored.functions]).size,
     }
+
+
+def _metric(task: tasks.ProbeTask) -> dict[str, object]:
+    if task.classes:
+        return {
+            "metric": "area under the ROC curve",
+            "baseline": "any constant",
+            "trivial": 0.5,
+        }
+    targets = task.scored.targets
+    trivial = float(1 - np.mean(targets**2) / targets.var())
+    return {"metric": "R squared", "baseline": "the labels' mean", "trivial": trivial}
 
 
 def _described(found: dict[str, Rows]) -> dict[str, dict[str, dict[str, object]]]:

@@ -83,7 +83,7 @@ def probe_figure(results: reading.Json) -> figure_lib.Figure:
     """Draws each task's score against the labels, or as points if it needs none."""
     tasks = results["tasks"]
     ways = list(dict.fromkeys(way for task in tasks.values() for way in task))
-    columns = min(len(tasks), _TASKS_IN_A_ROW)
+    columns = min(len(tasks), _TASKS_IN_A_ROW) or 1
     rows = -(-len(tasks) // columns)
     figure = _figure(0.5 + 2.5 * rows)
     lines = {}
