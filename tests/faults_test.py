@@ -203,6 +203,7 @@ def test_8_next_stays_within_a_function_and_last_decisions_stay(
 @pytest.mark.slow
 def test_9_a_batch_draws_on_the_whole_trace_and_a_split_keeps_functions_whole(tmp_path):
     examples = helpers.read(helpers.ROOT / "traces" / "lz4.tfrecord.gz")
+    examples = [e for e in examples if "kind" not in e.context.feature]  # Decisions.
     for number, example in enumerate(
         examples
     ):  # Marks each decision with its function.
