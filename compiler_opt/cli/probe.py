@@ -1,12 +1,14 @@
 """Measures what encoders are worth on new tasks, beside the plain alternatives."""
 
+import functools
 import typing
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from compiler_opt.cli import options, outputs, shared
 from compiler_opt.formats import export_files, pretrained, results
+from compiler_opt.runs import folders
 from compiler_opt.schema import features, probe_tables
-from compiler_opt.trace import finding
+from compiler_opt.trace import finding, index, reading
 
 if typing.TYPE_CHECKING:
     from compiler_opt.probe import code as code_lib
@@ -45,22 +47,24 @@ def define_flags(flags: options.Options) -> None:
 
 
 def run(values: options.Values) -> None:
-    from compiler_opt.trace import index
+    sides = [
+        finding.find(side) if side else [] for side in (values.trace, values.eval_trace)
+    ]
 
-    paths = finding.find([*values.trace, *values.eval_trace])
-    names = list(dict.fromkeys(values.encoder)) or [
-        pretrained.for_questions(lambda: shared.target_of_traces(values))
-    ]
-    exports = [
-        export_files.named(n, lambda: shared.target_of_traces(values)) for n in names
-    ]
+    @functools.cache
+    def target() -> str:
+        reader = reading.Reader(sides[0], values.skip_bad_records, quiet=True)
+        return next(iter(reader))[1].numbering.target
+
+    names = list(dict.fromkeys(values.encoder)) or [pretrained.for_questions(target)]
+    exports = [export_files.named(n, target) for n in names]
     labels = shared.read_labels(values, for_training=True)
     output = outputs.Output(
         values,
         "output",
         results.PROBE.name,
         results.PROBE.read,
-        lambda: [*paths, values.labels],
+        lambda: [*sides[0], *sides[1], values.labels],
     ).file_if_given()
     shared.start_tensorflow()
     from compiler_opt.data import label_matching
@@ -69,8 +73,8 @@ def run(values: options.Values) -> None:
     from compiler_opt.runtime import encoder
 
     given = [
-        index.build(patterns, values.skip_bad_records) if patterns else []
-        for patterns in (values.trace, values.eval_trace)
+        index.of_files(paths, values.skip_bad_records) if paths else []
+        for paths in sides
     ]
     _, scored, how = code_lib.divide(*given)
     entries = [entry for side in given for entry in side if entry.ranges]
@@ -86,7 +90,8 @@ def run(values: options.Values) -> None:
     pairs = tasks.matching(code, code.is_scored | (not values.eval_trace))
     probe = probing.Probe(asked, pairs, values.effort, ", ".join(values.trace))
     print(f"Probing {index.amount(entries)}; {how}.", flush=True)
-    for name, way in _ways(values, names, code, probe.most_outputs):
+    runs = {name: shared.trained_run(name, target) for name in names}
+    for name, way in _ways(runs, values.representation, code, probe.most_outputs):
         probe.add(name, way)
     stored = probe.results()
     for name, task in stored["tasks"].items():
@@ -97,14 +102,16 @@ def run(values: options.Values) -> None:
 
 
 def _ways(
-    values: options.Values, names: list[str], code: "code_lib.ProbedCode", outputs: int
+    runs: Mapping[str, folders.RunFolder],
+    kinds: Collection[str],
+    code: "code_lib.ProbedCode",
+    outputs: int,
 ) -> Iterator[tuple[str, "probing.Vectors | probing.Trainable"]]:
     """Yields each representation. Those of a further encoder have its name too."""
     from compiler_opt.cli import exporting
     from compiler_opt.probe import networks, plain, probing
 
-    for number, name in enumerate(names):
-        folder = shared.trained_run(name, lambda: shared.target_of_traces(values))
+    for number, (name, folder) in enumerate(runs.items()):
         found = exporting.encoder_in(folder, "best")
         network = networks.Network(found, code, outputs)
         vectors = network.frozen(network.pretrained)
@@ -117,5 +124,5 @@ def _ways(
             "summary": plain.FeatureSummary(code, found.vocabulary.schema.instruction),
         }
         for kind, way in ways.items():
-            if kind in values.representation:
+            if kind in kinds:
                 yield kind + f":{name}" * bool(number), way

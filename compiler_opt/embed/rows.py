@@ -12,7 +12,7 @@ from compiler_opt.runtime import bulk, encoder
 from compiler_opt.schema import features, function, labels
 
 _log = logging.getLogger(__name__)
-_RANGES_AT_ONCE = 16_384
+_RANGES_AT_ONCE = 4096
 # The first of these lists that is not 0 says what the allocator did.
 _ALLOCATIONS = {
     features.SPILLED: "spilled",

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 
 from compiler_opt.base import errors
 from compiler_opt.model import learners
@@ -19,7 +20,7 @@ _FEW_LABELS = (100, 1000)
 _ALL = probe_tables.ALL
 # With an effort of 1: the samples of labels for fixed vectors, and a training's steps.
 _SAMPLES = 2
-_STEPS = {"100": 36, "1000": 150, _ALL: 600}
+_STEPS = {"100": 24, "1000": 150, _ALL: 300}
 # By whether it is pretrained. With many labels, only the first is tried.
 _RATES = {True: (1.5e-3, 3e-4), False: (7e-3, 2e-2)}
 _VALIDATED = 5  # One label in this many.
@@ -126,6 +127,8 @@ class Probe:
         self._found: dict[str, dict[str, Rows]] = collections.defaultdict(dict)
         self.most_outputs = max([2, *(task.classes for task in asked)])
 
+    # NumPy's and SciPy's threads would only spin against each other.
+    @threadpoolctl.threadpool_limits.wrap(limits=1, user_api="blas")
     def add(self, name: str, way: Vectors | Trainable) -> None:
         for task in self._tasks:
             _log.info("Scoring %s on %s.", name, task.name)
