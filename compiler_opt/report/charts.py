@@ -104,6 +104,8 @@ def probe_figure(results: reading.Json) -> figure_lib.Figure:
             axes.vlines(xs, *values[:, 1:].T, color=colour(number), alpha=0.3)
         if about["labels"]:
             axes.set(xscale="log", xlabel="labels")
+            axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
+            axes.xaxis.set_minor_locator(ticker.NullLocator())
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=6)
     return figure
 
