@@ -8,7 +8,7 @@ from compiler_opt.cli import options, outputs, shared
 from compiler_opt.formats import export_files, pretrained, results
 from compiler_opt.runs import folders
 from compiler_opt.schema import features, probe_tables
-from compiler_opt.trace import finding, index, reading
+from compiler_opt.trace import finding, index
 
 if typing.TYPE_CHECKING:
     from compiler_opt.probe import code as code_lib
@@ -50,12 +50,9 @@ def run(values: options.Values) -> None:
     sides = [
         finding.find(side) if side else [] for side in (values.trace, values.eval_trace)
     ]
-
-    @functools.cache
-    def target() -> str:
-        reader = reading.Reader(sides[0], values.skip_bad_records, quiet=True)
-        return next(iter(reader))[1].numbering.target
-
+    target = functools.cache(
+        lambda: shared.target_of_files(sides[0], values.skip_bad_records)
+    )
     names = list(dict.fromkeys(values.encoder)) or [pretrained.for_questions(target)]
     exports = [export_files.named(n, target) for n in names]
     labels = shared.read_labels(values, for_training=True)

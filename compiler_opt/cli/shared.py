@@ -12,7 +12,7 @@ import sys
 import typing
 from collections.abc import Sequence
 
-from compiler_opt.base import files, native_logs
+from compiler_opt.base import files, native_logs, urls
 from compiler_opt.cli import options
 from compiler_opt.formats import pretrained
 from compiler_opt.runs import folders
@@ -58,10 +58,15 @@ def trained_run(text: str, target: pretrained.Target = str) -> folders.RunFolder
 
 def target_of_traces(values: options.Values) -> str:
     """Returns that of the first function in --trace, if it has one."""
-    from compiler_opt.trace import finding, reading
+    from compiler_opt.trace import finding
 
-    paths = finding.find(values.trace)
-    _, first = next(iter(reading.Reader(paths, values.skip_bad_records, quiet=True)))
+    return target_of_files(finding.find(values.trace), values.skip_bad_records)
+
+
+def target_of_files(paths: Sequence[urls.Path], skip_bad_records: bool) -> str:
+    from compiler_opt.trace import reading
+
+    _, first = next(iter(reading.Reader(paths, skip_bad_records, quiet=True)))
     return first.numbering.target
 
 

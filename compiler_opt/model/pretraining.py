@@ -72,8 +72,8 @@ class Objective:
         lists: The trace's further feature lists that these read.
         loss_names: The function that made each one's loss.
         labelled: The heads of the user's labels, which are always on.
-        of_ranges: The settings of the heads that only live ranges train.
         trained: Those, and the others that are on.
+        of_ranges: The settings of the heads that only live ranges train.
     """
 
     def __init__(self, labels: Sequence[labels_lib.Label] = ()) -> None:

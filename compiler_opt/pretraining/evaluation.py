@@ -72,9 +72,9 @@ class Evaluator:
             if watch:
                 watch(batch, predictions)
         tally.totals.add(self.measure_labels())
-        for number in range(_BATCHES_OF_PAIRS) if self._pairs else ():
-            assert self._pairs
-            tally.totals.add(self._match(self._pairs.sample(_SEED, number)))
+        if self._pairs:
+            for number in range(_BATCHES_OF_PAIRS):
+                tally.totals.add(self._match(self._pairs.sample(_SEED, number)))
         return tally.metrics(), tally.totals.scalars()
 
     def measure_labels(self) -> dict[str, losses.Sums]:

@@ -11,7 +11,7 @@ from compiler_opt.data import split
 from compiler_opt.schema import features, function
 from compiler_opt.trace import index, reading
 
-# They are all kept in memory, at about 1 kB each.
+# They are all kept in memory.
 MOST_RANGES = 3_000_000
 
 _log = logging.getLogger(__name__)
