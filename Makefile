@@ -57,20 +57,21 @@ traces: $(INSTALLED_FOR_TESTS)
 	$(BIN)/python -m scripts.bundle_traces
 
 # It resumes if it is stopped. To start afresh, remove the folders that it names in runs/.
-PRETRAIN_GENERAL := $(BIN)/compiler-opt train_semisupervised --gin_files=general.gin \
-  --cache_dir=runs/cache --trace=corpus/ranges/O3/train --trace=corpus/ranges/Oz/train \
-  $(foreach name,zstd brotli lz4,--trace=corpus/train/$(name).tfrecord.gz) \
-  $(foreach name,stb lua,--eval_trace=traces/$(name).tfrecord.gz) --root_dir=runs/general
-PRETRAIN := $(BIN)/compiler-opt train_semisupervised --gin_files=corpus.gin --cache_dir=runs/cache
-pretrained: corpus traces
-	$(PRETRAIN_GENERAL)
-	$(PRETRAIN) --trace=corpus/train --trace=corpus/profiled/train \
+PRETRAIN := $(BIN)/compiler-opt train_semisupervised --cache_dir=runs/cache
+pretrained: traces
+	$(BIN)/python -m benchmarks.suite.executed --programs=train,validation
+	$(BIN)/python -m scripts.build_corpus --split=train --split=validation
+	$(BIN)/python -m benchmarks.suite.collect --programs=train,validation
+	$(PRETRAIN) --gin_files=corpus.gin --trace=corpus/train --trace=corpus/profiled/train \
 	  --eval_trace=corpus/validation --root_dir=runs/encoder
-	$(PRETRAIN) --trace=corpus/aarch64/train --eval_trace=corpus/aarch64/validation \
-	  --root_dir=runs/aarch64
 	$(BIN)/python -m scripts.train_on_corpus --gin_files=ranges.gin --encoder=runs/encoder \
 	  --root_dir=runs/policy
 	$(BIN)/python -m scripts.train_on_corpus --gin_files=stock.gin --root_dir=runs/stock
+	$(PRETRAIN) --gin_files=corpus.gin --trace=corpus/aarch64/train \
+	  --eval_trace=corpus/aarch64/validation --root_dir=runs/aarch64
+	$(PRETRAIN) --gin_files=general.gin --trace=corpus/ranges/O3/train --trace=corpus/ranges/Oz/train \
+	  $(foreach name,zstd brotli lz4,--trace=corpus/train/$(name).tfrecord.gz) \
+	  $(foreach name,stb lua,--eval_trace=traces/$(name).tfrecord.gz) --root_dir=runs/general
 	$(BIN)/python -m scripts.bundle_pretrained runs
 
 $(INSTALLED): requirements.txt pyproject.toml

@@ -17,6 +17,9 @@ from scripts import fetching, launching, projects, tracing
 
 _OUTPUT = flags.DEFINE_string("output_dir", "corpus", "The folder to write to.")
 _PROJECTS = flags.DEFINE_list("projects", [], "Only these; the default is all.")
+_SPLITS = flags.DEFINE_multi_enum(
+    "split", projects.SPLITS, projects.SPLITS, "Only this one. May be repeated."
+)
 _CLANG = flags.DEFINE_string("clang_path", None, "The compiler.")
 _BUILDS = flags.DEFINE_multi_enum(
     "build", [*projects.BUILDS], projects.BUILDS, "Only this one. May be repeated."
@@ -32,6 +35,8 @@ def main(_: list[str]) -> None:
         )
     compiler = compiler_lib.find(_CLANG.value, [], tracing.SECONDS_A_MODULE)
     for project in map(listed.__getitem__, _PROJECTS.value or listed):
+        if project.split not in _SPLITS.value:
+            continue
         sources = project.sources(root)
         fetching.fetch(project, sources)
         project.configure(sources)

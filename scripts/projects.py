@@ -30,7 +30,6 @@ class Build(NamedTuple):
 # Matching is measured between -Oz and -O2, so pretraining gets other pairs of levels.
 BUILDS = {
     "O2": Build(["-O2"]),
-    "O3": Build(["-O3"]),
     AARCH64: Build(["--target=aarch64-linux-gnu"]),
     LABELLED: Build(["-O2", "-g"], "ranges", splits=["validation", "test"]),
     "ranges/Oz": Build(["-Oz"], "ranges", has_trials=False),
