@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import os
 import shlex
 import shutil
@@ -26,6 +27,7 @@ pytest.register_assert_rewrite("tests.compiling", "tests.helpers")
 
 from compiler_opt.data import pipeline  # noqa: E402
 from compiler_opt.export import exporter  # noqa: E402
+from compiler_opt.trace import reading  # noqa: E402
 from tests import compiling, helpers, sharing  # noqa: E402
 
 # Two devices stand in for the replicas of a TPU.
@@ -56,6 +58,14 @@ def common(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _no_settings_from_other_tests():
     gin.clear_config()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_lines_that_depend_on_the_clock():
+    """Any pause would make a reader show its progress, beside what a test expects."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reading, "QUIET_SECONDS", math.inf)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
