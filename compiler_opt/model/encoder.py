@@ -1,6 +1,6 @@
 """The instruction encoder: the part of the model that is exported."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import gin
 import keras
@@ -12,6 +12,7 @@ from compiler_opt.data import normalization
 from compiler_opt.model import layouts, transformer
 from compiler_opt.model import pooling as pooling_lib
 from compiler_opt.model import sketch as sketch_lib
+from compiler_opt.model import usage as usage_lib
 from compiler_opt.schema import features as features_lib
 from compiler_opt.schema import opcodes
 
@@ -37,6 +38,7 @@ class Encoder(keras.layers.Layer):
         convolutions: int = 0,
         summary_layers: int = 0,
         summary_width: int = 32,
+        usage_size: int = 0,
         sketch_size: int = 0,
     ) -> None:
         super().__init__(name="encoder")
@@ -49,6 +51,7 @@ class Encoder(keras.layers.Layer):
             "convolutions": (convolutions, 0),
             "summary_layers": (summary_layers, 0),
             "summary_width": (summary_width, 1),
+            "usage_size": (usage_size, 0),
             "sketch_size": (sketch_size, 0),
         }.items():
             checks.size(f"Encoder.{name}", value, minimum)
@@ -62,7 +65,9 @@ class Encoder(keras.layers.Layer):
         checks.boolean("Encoder.name_parts", name_parts)
         self.width = width
         self.heads = heads
-        self.encoding_size = encoding_size + sketch_size
+        self.encoding_size = encoding_size + usage_size + sketch_size
+        self.read_by_heads = encoding_size
+        self.usage_size = usage_size
         self.name_parts = name_parts
         self._hash_channels: dict[str, int] = {}
 
@@ -98,7 +103,7 @@ class Encoder(keras.layers.Layer):
                 self.pooling.width, encoding_size, "projection"
             )
             self.sketch = (
-                sketch_lib.Sketch(pooled, encoding_size, sketch_size)
+                sketch_lib.Sketch(pooled, encoding_size + usage_size, sketch_size)
                 if sketch_size
                 else None
             )
@@ -117,12 +122,22 @@ class Encoder(keras.layers.Layer):
         self._codes = np.array(codes, np.int32)
         self.part_embedding = self._table("part_embedding", len(parts.labels))
 
-    def learn_hashes(self, channels: Mapping[str, int]) -> None:
-        """Adds a table for each hashed feature, given its first channel."""
-        self._hash_channels = dict(channels)
+    def learn_features(self, group: normalization.FeatureGroup) -> None:
+        """Adds the weights that depend on which features there are."""
+        self._hash_channels = dict(group.hashes)
         self.hash_tables = [
-            self._table(f"{name}_hashes", features_lib.HASHES) for name in channels
+            self._table(f"{name}_hashes", features_lib.HASHES) for name in group.hashes
         ]
+        if self.usage_size:
+            known = [name for name in usage_lib.ROLES if name in group.channels]
+            roles = [group.channels[name].start for name in known]
+            with keras.name_scope(self.name):
+                self.usage = usage_lib.Usage(self.width, roles, self.usage_size)
+
+    def usage_codes(self, tokens: tf.Tensor, features: tf.Tensor | None) -> tf.Tensor:
+        # Constants would tie a range's instructions together by more than its kind.
+        embedded = self._embed_all(tokens, features, without="use_def_constant")
+        return self.usage(embedded, features)
 
     def _digits(self, features: tf.Tensor) -> sketch_lib.Digits:
         return {
@@ -130,11 +145,14 @@ class Encoder(keras.layers.Layer):
             for name, channel in self._hash_channels.items()
         }
 
-    def _embed_all(self, tokens: tf.Tensor, features: tf.Tensor | None) -> tf.Tensor:
+    def _embed_all(
+        self, tokens: tf.Tensor, features: tf.Tensor | None, without: str = ""
+    ) -> tf.Tensor:
         embedded = self.embed(tokens)
-        for i, (high, low) in enumerate(self._digits(features).values()):
-            rows = high * normalization.HASH_BASE + low
-            embedded += tf.gather(self.hash_tables[i].value, rows)
+        for i, (name, (high, low)) in enumerate(self._digits(features).items()):
+            if name != without:
+                rows = high * normalization.HASH_BASE + low
+                embedded += tf.gather(self.hash_tables[i].value, rows)
         return embedded
 
     def embed(self, tokens: tf.Tensor) -> tf.Tensor:
@@ -179,6 +197,10 @@ class Encoder(keras.layers.Layer):
         lengths = layout.sum(tf.cast(tf.expand_dims(tokens, 1) > 0, tf.float32))
         pools = self.pooling(pooled, features, lengths, layout=layout)
         encodings = tf.cast(self.projection(pools), tf.float32)
+        if self.usage_size:
+            codes = self.usage_codes(*(unmasked or (tokens, features)))
+            usage = usage_lib.pool(codes, layout)
+            encodings = tf.concat([encodings, usage], axis=1)
         if self.sketch:
             digits = self._digits(features)
             sketch = self.sketch(pooled, digits, layout=layout)
@@ -245,6 +267,11 @@ class _Summary(keras.layers.Layer):
 def spells(layer: keras.layers.Layer) -> bool:
     """Tells whether an encoder takes spelled tokens. Others get UNKNOWN for them."""
     return isinstance(layer, Encoder) and layer.name_parts
+
+
+def read_by_heads(layer: keras.layers.Layer) -> int:
+    """Returns how many of an encoding's values come before its usage and sketch."""
+    return layer.read_by_heads if isinstance(layer, Encoder) else layer.encoding_size
 
 
 def sketch_of(layer: keras.layers.Layer) -> sketch_lib.Sketch | None:

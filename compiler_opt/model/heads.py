@@ -40,6 +40,7 @@ class Encoded(NamedTuple):
     vectors: tf.Tensor  # [P, width], one for each instruction.
     context: column_head.Context  # The columns' encodings.
     context_with_action: column_head.Context
+    usage_codes: tf.Tensor | None = None  # [P, usage_size], if their head is on.
 
 
 class Head(abc.ABC):

@@ -175,9 +175,11 @@ class PretrainingModel(keras.Model):
         self._normalize = normalizer.instructions
         self.objective = Objective(labels)
         self.encoder = new_encoder(vocabulary, normalizer)
-        sketch = encoder.sketch_of(self.encoder)
-        self._read_by_heads = self.encoder.encoding_size - (
-            sketch.size if sketch else 0
+        self._read_by_heads = encoder.read_by_heads(self.encoder)
+        size = getattr(self.encoder, "usage_size", 0)
+        valid = size or range_heads.USAGE not in self.objective.on
+        checks.require(
+            valid, "Encoder.usage_size", size, "above 0 with range_heads.usage"
         )
         facts = heads_lib.Facts(
             vocabulary=vocabulary,
@@ -207,7 +209,10 @@ class PretrainingModel(keras.Model):
         # A compiled step prunes whichever of these no head reads.
         context = column_head.Context.of(encodings, batch.current.legal)
         encoded = heads_lib.Encoded(
-            vectors, context, context.with_action(encodings, batch.current.action)
+            vectors,
+            context,
+            context.with_action(encodings, batch.current.action),
+            self._usage_codes(batch),
         )
         predictions = {}
         for name, head in self.objective.on.items():
@@ -247,12 +252,17 @@ class PretrainingModel(keras.Model):
             for i, (name, head) in enumerate(self.objective.labelled.items())
         }
 
-    def _encode(self, batch: batch_lib.Batch) -> tuple[tf.Tensor, tf.Tensor]:
-        def inputs(instructions: batch_lib.Instructions) -> encoder.Inputs:
-            tokens = _readable(instructions.tokens, self.encoder, self._vocab_size)
-            return tokens, instructions.features
+    def _inputs(self, instructions: batch_lib.Instructions) -> encoder.Inputs:
+        tokens = _readable(instructions.tokens, self.encoder, self._vocab_size)
+        return tokens, instructions.features
 
-        masked = batch.instructions
+    def _usage_codes(self, batch: batch_lib.Batch) -> tf.Tensor | None:
+        if range_heads.USAGE not in self.objective.on:
+            return None
+        return self.encoder.usage_codes(*self._inputs(batch.unmasked().instructions))
+
+    def _encode(self, batch: batch_lib.Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        masked, inputs = batch.instructions, self._inputs
         layout = layouts.Packed(
             masked.owners, masked.positions, tf.size(masked.repeats)
         )
@@ -296,7 +306,7 @@ def new_encoder(
         if encoder.spells(layer):
             layer.learn_names(vocabulary.opcodes)
         if isinstance(layer, encoder.Encoder):
-            layer.learn_hashes(normalizer.instructions.hashes)
+            layer.learn_features(normalizer.instructions)
         present = tf.ones([1, 1], tf.bool)
         vectors, encodings = layer(
             tf.fill([1], opcodes.UNKNOWN),

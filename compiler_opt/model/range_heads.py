@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import gin
 import keras
@@ -14,7 +14,7 @@ from compiler_opt.data import items as items_lib
 from compiler_opt.model import heads, layouts, loss_functions, losses, transformer
 from compiler_opt.schema import features, opcodes
 
-FACTS, OPCODES, MATCHING = "facts", "opcodes", "matching"
+NAMES = FACTS, OPCODES, USAGE, MATCHING = "facts", "opcodes", "usage", "matching"
 # The usual value and spread of each. They are fixed, so that they hold in any run.
 _UNITS = {
     "range_accesses": (1.0, 4.0),
@@ -27,10 +27,14 @@ _UNITS = {
     "range_crowded_share": (0.25, 0.4),
     "range_is_local": (0.75, 0.4),
 }
-# Further facts are the highest values of some inputs, and the first instruction's.
-_HIGHEST = ("is_address", "peak_pressure", "pressure", "calls", "freq", "loop_depth")
-_FIRST = ("freq", "block_place", "block_size", "block_calls", "loop_depth")
+# Further facts are some inputs' highest values, first values and means.
+_HIGHEST = "is_address peak_pressure pressure calls freq loop_depth distance"
+_FIRST = "freq block_place block_size block_calls loop_depth block_successors"
+_MEAN = "distance calls is_def"
 _COMMONEST_OPCODES = 160
+# A high temperature groups kinds of value, where a low one would tell ranges apart.
+_USAGE_SOFTNESS = 0.5
+_RIVALS = 128
 # An instruction takes the last of these whose flag it has. The first is plain reading.
 _ROLES = ("", "use_def_is_address", "use_def_write")
 
@@ -42,19 +46,20 @@ class RangeHeads:
 
     facts: float = 0.0
     opcodes: float = 0.0
+    usage: float = 0.0
     matching: float = 0.0
     temperature: float = 0.1
     instructions: int = 4096
 
     def __post_init__(self) -> None:
-        for name in (FACTS, OPCODES, MATCHING):
+        for name in NAMES:
             checks.number(f"range_heads.{name}", getattr(self, name))
         checks.positive("range_heads.temperature", self.temperature)
         checks.size("range_heads.instructions", self.instructions, 1024, maximum=2**18)
 
     def weights(self) -> dict[str, float]:
         """Has only the heads that are on."""
-        return {n: w for n in (FACTS, OPCODES, MATCHING) if (w := getattr(self, n))}
+        return {n: w for n in NAMES if (w := getattr(self, n))}
 
 
 def _at_slots(by_column: tf.Tensor, batch: batch_lib.Batch) -> tf.Tensor:
@@ -84,13 +89,14 @@ class FactsHead(heads.ValueHead):
     def build(self) -> keras.layers.Layer:
         group = self.facts.normalizer.instructions
 
-        def channels(names: Sequence[str]) -> list[int]:
-            known = [f"use_def_{n}" for n in names if f"use_def_{n}" in group.channels]
+        def channels(names: str) -> list[int]:
+            wanted = [f"use_def_{name}" for name in names.split()]
+            known = [name for name in wanted if name in group.channels]
             places = {label: i for i, label in enumerate(group.labels)}
             return [places.get(f"{n}/z_score", group.channels[n].start) for n in known]
 
-        self._highest, self._first = channels(_HIGHEST), channels(_FIRST)
-        self.mean = (0.0,) * (len(self.lists) + len(self._highest) + len(self._first))
+        self._channels = [*map(channels, (_HIGHEST, _FIRST, _MEAN))]
+        self.mean = (0.0,) * sum(map(len, (self.lists, *self._channels)))
         checks.require(
             self.facts.encoding_size >= len(self.mean),
             "Encoder.encoding_size",
@@ -107,14 +113,15 @@ class FactsHead(heads.ValueHead):
         ]
         given = batch.unmasked().instructions
         owners, segments = given.flat_owners(), tf.size(given.repeats) + 1
-        highest, first = (
+        highest, first, mean = (
             tf.gather(given.features, tf.constant(own, tf.int32), axis=1)
-            for own in (self._highest, self._first)
+            for own in self._channels
         )
         first *= tf.cast(given.positions == 0, tf.float32)[:, None]
         read = [
             tf.maximum(tf.math.unsorted_segment_max(highest, owners, segments), -99.0),
             tf.math.unsorted_segment_sum(first, owners, segments),
+            tf.math.unsorted_segment_mean(mean, owners, segments),
         ]
         return tf.concat([*listed, _at_slots(tf.concat(read, 1), batch)], axis=1)
 
@@ -178,9 +185,54 @@ class OpcodesHead(heads.Head):
         )
 
 
+class UsageHead(heads.Head):
+    """Has each instruction's code pick out the rest of its column, by cosine.
+
+    Its rivals are the rests of other columns. The head has no weights.
+    """
+
+    def build(self) -> keras.layers.Layer:
+        return keras.layers.Identity(name=self.name)
+
+    def predict(self, encoded: heads.Encoded, batch: batch_lib.Batch) -> tf.Tensor:
+        return encoded.usage_codes
+
+    def measure(self, predicted: tf.Tensor, batch: batch_lib.Batch) -> losses.Sums:
+        """The baseline is chance."""
+        given = batch.instructions
+        owners, segments = given.flat_owners(), tf.size(given.repeats) + 1
+        sums, lengths = (
+            tf.gather(tf.math.unsorted_segment_sum(each, owners, segments), owners)
+            for each in (predicted, tf.ones_like(owners, tf.float32))
+        )
+        repeats = tf.gather(tf.pad(given.repeats, [[0, 1]]), owners)
+        used = (lengths > 1) & (repeats > 0)
+        own = transformer.normalize(predicted) / (predicted.shape[1] * _USAGE_SOFTNESS)
+        rests = transformer.normalize(sums - predicted)
+        drawn = tf.range(_RIVALS) * tf.size(owners) // _RIVALS
+        are_rivals = tf.gather(used, drawn) & (
+            tf.gather(owners, drawn) != owners[:, None]
+        )
+        others = tf.matmul(own, tf.gather(rests, drawn), transpose_b=True)
+        others = tf.where(are_rivals, others, layouts.EXCLUDED)
+        right = tf.reduce_sum(own * rests, axis=1)
+        totals = tf.reduce_sum(tf.exp(others), axis=1) + tf.exp(right)
+        # A long column counts for more than a short one, but not in proportion.
+        weights = tf.where(used, repeats * tf.math.rsqrt(lengths), 0.0)
+        chances = 1 / (1 + tf.reduce_sum(tf.cast(are_rivals, tf.float32), axis=1))
+        return losses.Sums(
+            loss=tf.reduce_sum(weights * (tf.math.log(totals) - right)),
+            weight=tf.reduce_sum(weights),
+            count=losses.count(used),
+            score=losses.count(used & (right > tf.reduce_max(others, axis=1))),
+            baseline=losses.sum_where(used, chances),
+        )
+
+
 HEADS: Mapping[str, Callable[[str], heads.Head]] = {
     FACTS: FactsHead,
     OPCODES: OpcodesHead,
+    USAGE: UsageHead,
 }
 
 
