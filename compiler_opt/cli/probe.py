@@ -73,8 +73,10 @@ def run(values: options.Values) -> None:
         index.of_files(paths, values.skip_bad_records) if paths else []
         for paths in sides
     ]
-    _, scored, how = code_lib.divide(*given)
     entries = [entry for side in given for entry in side if entry.ranges]
+    matched = label_matching.match(labels, entries) if labels and entries else []
+    counts = {one.entry.place: len(one.values) for one in matched}
+    scored, how = code_lib.divide(given[0], given[1], counts)
     for export in exports:
         for group in index.by_file(entries):
             offered = {features.OPCODE, *group[0].contents.instruction}
@@ -82,7 +84,7 @@ def run(values: options.Values) -> None:
     code = code_lib.ProbedCode(entries, scored)
     asked = list(tasks.built_in(code))
     if labels:
-        asked += tasks.of_labels(code, labels, label_matching.match(labels, entries))
+        asked += tasks.of_labels(code, labels, matched)
     # Matching learns nothing from the labelled side, so that need not be left out.
     pairs = tasks.matching(code, code.is_scored | (not values.eval_trace))
     probe = probing.Probe(asked, pairs, values.effort, ", ".join(values.trace))
@@ -117,9 +119,12 @@ def _ways(
             "fine_tuned": probing.Trainable(network, vectors),
             "untrained": network.frozen(network.untrained),
             "scratch": probing.Trainable(network),
-            **({} if number else {"histogram": plain.OpcodeHistogram(code)}),
-            "summary": plain.FeatureSummary(code, found.vocabulary.schema.instruction),
         }
+        if "histogram" in kinds and not number:
+            ways["histogram"] = plain.OpcodeHistogram(code)
+        if "summary" in kinds:
+            inputs = found.vocabulary.schema.instruction
+            ways["summary"] = plain.FeatureSummary(code, inputs)
         for kind, way in ways.items():
             if kind in kinds:
                 yield kind + f":{name}" * bool(number), way

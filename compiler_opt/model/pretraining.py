@@ -177,7 +177,7 @@ class PretrainingModel(keras.Model):
         self.encoder = new_encoder(vocabulary, normalizer)
         self._read_by_heads = encoder.read_by_heads(self.encoder)
         size = getattr(self.encoder, "usage_size", 0)
-        valid = size or range_heads.USAGE not in self.objective.on
+        valid = size > 0 or range_heads.USAGE not in self.objective.on
         checks.require(
             valid, "Encoder.usage_size", size, "above 0 with range_heads.usage"
         )

@@ -34,7 +34,7 @@ class Usage(keras.layers.Layer):
             )
         self.built = True
 
-    def call(self, embedded: tf.Tensor, features: tf.Tensor | None) -> tf.Tensor:
+    def call(self, embedded: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
         """Maps [P, inputs] to [P, size]."""
         by_role = [embedded * features[:, c : c + 1] for c in self._roles]
         return self.output_codes(self.hidden(tf.concat([embedded, *by_role], axis=1)))

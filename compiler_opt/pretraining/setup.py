@@ -9,11 +9,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import gin
 import keras
 import tensorflow as tf
 
-from compiler_opt.base import errors, files, hashing
+from compiler_opt.base import files, hashing
 from compiler_opt.data import (
     baselines,
     batching,
@@ -33,11 +32,10 @@ from compiler_opt.data import settings as data_settings
 from compiler_opt.data import split as split_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.formats import label_files
-from compiler_opt.model import heads, losses, pretraining, range_heads
-from compiler_opt.pretraining import evaluation, labelling
+from compiler_opt.model import losses, pretraining, range_heads
+from compiler_opt.pretraining import evaluation, idle_heads, labelling
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import config, folders, resuming
-from compiler_opt.schema import features
 from compiler_opt.trace import index, index_cache
 from compiler_opt.training import devices as devices_lib
 from compiler_opt.training import settings as settings_lib
@@ -96,9 +94,7 @@ class Training:
         selection.check_schema(split.validation, schema)
         if not split.validation:
             settings.check_needs_no_validation(split.description)
-        self.idle = _turn_off_idle_range_heads(split.training)
-        objective = pretraining.Objective(labels.labels if labels else ())
-        self.idle += _turn_off_idle_heads(objective, split.training)
+        self.idle = idle_heads.turn_off(objective, split.training)
         objective = pretraining.Objective(labels.labels if labels else ())
         counted = statistics.Statistics(
             split.training,
@@ -274,54 +270,6 @@ def _pairs(
     if not (settings.matching and (functions := pairs_lib.find(entries))):
         return None
     return pairs_lib.Pairs(entries, functions, vocabulary, settings.instructions)
-
-
-def _turn_off_idle_range_heads(entries: Sequence[index.Entry]) -> list[str]:
-    causes = {}
-    on = range_heads.RangeHeads().weights()
-    if range_heads.FACTS in on and not any(
-        features.FACTS.keys() <= entry.contents.state for entry in entries
-    ):
-        causes[range_heads.FACTS] = (
-            "no live ranges; generate_default_trace --ranges records them"
-        )
-    if range_heads.MATCHING in on and len(pairs_lib.find(entries)) < 2:
-        causes[range_heads.MATCHING] = (
-            "no two functions that were each built at two levels, such as -O3 and -Oz"
-        )
-    for name, cause in causes.items():
-        _log.info("The %s head is off, as the training split has %s.", name, cause)
-        with gin.unlock_config():
-            gin.bind_parameter(f"range_heads.{name}", 0.0)
-    return list(causes)
-
-
-def _turn_off_idle_heads(
-    objective: pretraining.Objective, entries: Sequence[index.Entry]
-) -> list[str]:
-    """Returns the built-in heads for which the training split has no label."""
-    if not index.count_decisions(entries):
-        idle = [
-            name for name in objective.on if name in heads.BUILT_IN and name != "mlm"
-        ]
-        cause = "the training split has only live ranges, and no decision"
-    else:
-        has_outcomes = any(features.OUTCOME in e.contents.state for e in entries)
-        idle = ["reward"] * ("reward" in objective.on and not has_outcomes)
-        cause = (
-            "no training decision has an outcome; generate_default_trace --trials "
-            "records them"
-        )
-    if not idle:
-        return idle
-    which = f"{', '.join(idle)} head" + (" is" if len(idle) == 1 else "s are")
-    if len(idle) == len(objective.trained) and not objective.of_ranges.matching:
-        raise errors.UserError(f"only the {which} on, and {cause}.")
-    _log.info("The %s off, as %s.", which, cause)
-    with gin.unlock_config():
-        for name in idle:
-            gin.bind_parameter(f"loss_weights.{name}", 0.0)
-    return idle
 
 
 def _static_shape(

@@ -2,7 +2,8 @@
 
 import collections
 import logging
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -19,11 +20,14 @@ _HELD_OUT = 0.4
 
 
 def divide(
-    entries: Sequence[index.Entry], held_out: Sequence[index.Entry]
-) -> tuple[Sequence[index.Entry], Sequence[index.Entry], str]:
-    """Returns the labelled records, those to score, and a description."""
-    ours: Sequence[index.Entry]
-    theirs: Sequence[index.Entry]
+    entries: Sequence[index.Entry],
+    held_out: Sequence[index.Entry],
+    labels: Mapping[reading.Place, int],
+) -> tuple[Sequence[index.Entry], str]:
+    """Returns the records to score, and a description.
+
+    `labels` counts the user's own in some records. Each side then gets some of those.
+    """
     ours, theirs = (_of_ranges(side) for side in (entries, held_out))
     if (total := sum(entry.ranges for entry in (*ours, *theirs))) > MOST_RANGES:
         raise errors.UserError(
@@ -31,15 +35,7 @@ def divide(
             f"and probe takes {MOST_RANGES:,}. Give it fewer traces."
         )
     if not theirs:
-        by_project = {"project": lambda entry: entry.project}
-        has_projects = len({entry.project for entry in ours}) > 1
-        units = by_project if has_projects else {"file": _file}
-        ours, theirs, how = split.divide(ours, _HELD_OUT, lambda e: e.ranges, units)
-        if not theirs:
-            raise errors.UserError(
-                f"{ours[0].place.path} is of a single source file, so nothing can be "
-                "held out. Give traces of more code, or an --eval_trace."
-            )
+        ours, theirs, how = _hold_out(ours, labels)
     else:
         how = "--eval_trace is held out"
         labelled = set(map(_file, ours))
@@ -55,7 +51,30 @@ def divide(
             "the same project. For new projects, give an --eval_trace of others.",
             ", ".join(sorted(shared)),
         )
-    return ours, theirs, how
+    return theirs, how
+
+
+def _hold_out(
+    entries: list[index.Entry], labels: Mapping[reading.Place, int]
+) -> tuple[list[index.Entry], list[index.Entry], str]:
+    sizes = labels or {entry.place: entry.ranges for entry in entries}
+    counted = [entry for entry in entries if entry.place in sizes]
+    unit = "project" if len({entry.project for entry in counted}) > 1 else "file"
+    group_of = operator.attrgetter("project") if unit == "project" else _file
+    _, chosen, how = split.divide(
+        counted, _HELD_OUT, lambda entry: sizes[entry.place], {unit: group_of}
+    )
+    if not (groups := set(map(group_of, chosen))):
+        what = "--labels" if labels else counted[0].place.path
+        raise errors.UserError(
+            f"{what} is of a single source file, so nothing can be held out. Give "
+            f"{'labels' if labels else 'traces'} of more code."
+        )
+    return (
+        [entry for entry in entries if group_of(entry) not in groups],
+        [entry for entry in entries if group_of(entry) in groups],
+        how,
+    )
 
 
 def _file(entry: index.Entry) -> tuple[str, str]:

@@ -44,7 +44,7 @@ def style() -> Iterator[None]:
         yield
 
 
-def _figure(height: float, width: float = _WIDTH) -> figure_lib.Figure:
+def new_figure(height: float, width: float = _WIDTH) -> figure_lib.Figure:
     return figure_lib.Figure((width, height), layout="constrained")
 
 
@@ -59,7 +59,7 @@ def losses(runs: Sequence[reading.Pretraining]) -> str | None:
     )
     if not tags:
         return None
-    figure = _figure(2.3)
+    figure = new_figure(2.3)
     for axes, tag in zip(
         figure.subplots(1, len(tags), squeeze=False)[0], tags, strict=True
     ):
@@ -85,7 +85,7 @@ def probe_figure(results: reading.Json) -> figure_lib.Figure:
     ways = list(dict.fromkeys(way for task in tasks.values() for way in task))
     columns = min(len(tasks), _TASKS_IN_A_ROW) or 1
     rows = -(-len(tasks) // columns)
-    figure = _figure(0.5 + 2.5 * rows)
+    figure = new_figure(0.5 + 2.5 * rows)
     lines = {}
     for place, (name, task) in enumerate(tasks.items(), start=1):
         about, axes = results["about"][name], figure.add_subplot(rows, columns, place)
@@ -111,7 +111,7 @@ def probe_figure(results: reading.Json) -> figure_lib.Figure:
 
 
 def embeddings(laid_out: opcode_map.Map) -> str:
-    figure = _figure(4.8, 6.4)
+    figure = new_figure(4.8, 6.4)
     axes = figure.subplots()
     kinds = np.array([opcode_map.kind(name) for name in laid_out.names])
     for number, kind in enumerate(opcode_map.KINDS):
@@ -143,7 +143,7 @@ def embeddings(laid_out: opcode_map.Map) -> str:
 def rounds(policies: Sequence[reading.Scored]) -> str | None:
     if not any(policy.rounds for policy in policies):
         return None
-    figure = _figure(2.4)
+    figure = new_figure(2.4)
     panels = {
         "cost_ratio_geomean": "validation cost ratio",
         "score_ratio_geomean": "score ratio, with its 95% interval",
@@ -169,7 +169,7 @@ def gains(metrics: reading.Json) -> str:
     """Draws the cost that a search has saved, against its trials."""
     points = [*metrics["history"], (metrics["trials"], metrics["predicted_cost_ratio"])]
     trials, cost_ratios = np.array(points).T
-    figure = _figure(2.6)
+    figure = new_figure(2.6)
     axes = figure.subplots()
     saved = 100 * (1 - cost_ratios)
     axes.step(trials, saved, where="post", color=COLOURS[0], label="cost, predicted")
@@ -188,7 +188,7 @@ def ratios(values: Sequence[float]) -> str:
     """Draws the functions whose score changed."""
     changes = 100 * (np.array(values) - 1)
     changes = changes[np.abs(changes) > 1e-4].clip(-_WIDEST_PERCENT, _WIDEST_PERCENT)
-    figure = _figure(2.4)
+    figure = new_figure(2.4)
     axes = figure.subplots()
     edges = np.linspace(-_WIDEST_PERCENT, _WIDEST_PERCENT, 41).tolist()
     axes.hist(changes[changes < 0], edges, color=COLOURS[0], label="better", rwidth=0.9)

@@ -73,7 +73,7 @@ def test_code_gives_what_its_trace_gives_and_names_stay_text(collect, tmp_path, 
 
 def test_the_default_encoder_follows_the_target(tmp_path, compiler):
     source = compiling.put(tmp_path / "a.c", "int f(int a) { return a * a; }")
-    for target, size in (("x86_64", 176), ("aarch64", 32)):
+    for target, size in (("x86_64", 240), ("aarch64", 32)):
         table = api.embed(source, cflags=f"--target={target}-linux-gnu")
         assert len(table["encoding"][0]) == size
 
@@ -124,5 +124,5 @@ def test_the_examples(tmp_path, monkeypatch, capsys):
     assert all(
         re.match("(1.000|0.99.)  math_(a?cos|a?tan|asin|exp)", line) for line in nearest
     )
-    assert np.loadtxt(tmp_path / "vectors.tsv").shape == (51, 176)
+    assert np.loadtxt(tmp_path / "vectors.tsv").shape == (51, 240)
     assert len((tmp_path / "points.tsv").read_text().splitlines()) == 52

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import re
 
@@ -8,6 +9,7 @@ from compiler_opt import api
 from compiler_opt.probe import code as code_lib
 from compiler_opt.probe import probing
 from compiler_opt.schema import probe_tables
+from compiler_opt.trace import index
 from tests import helpers
 
 ENCODER = f"--encoder={helpers.LABELLED_RUN}"
@@ -75,6 +77,20 @@ def test_labels_of_your_own_for_two_encoders(tmp_path, capsys):
     assert tasks["long"]["encoder:pretrained"]["all"]["score"] > 0.95
     # Nothing can learn this one, unless it has seen the labels that it is scored on.
     assert all(abs(way["all"]["score"] - 0.5) < 0.15 for way in tasks["coin"].values())
+
+
+def test_labels_in_one_project_of_several_fall_on_both_sides():
+    entries = [
+        dataclasses.replace(entry, project=project, place=(project, entry.place))
+        for project in ("labelled", "other", "third")
+        for entry in index.build([str(helpers.RANGES)])
+        if entry.ranges
+    ]
+    counts = {entry.place: 1 for entry in entries if entry.project == "labelled"}
+    scored, how = code_lib.divide(entries, [], counts)
+    assert {entry.project for entry in scored} == {"labelled"} and "files" in how
+    assert 0 < len(scored) < len(counts)
+    assert "projects" in code_lib.divide(entries, [], {})[1]
 
 
 @pytest.mark.parametrize(

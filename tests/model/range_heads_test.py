@@ -20,9 +20,11 @@ GENERAL = (
     "loss_weights.mlm=0",
     "range_heads.facts=5",
     "range_heads.opcodes=1",
+    "range_heads.usage=1",
     "range_heads.matching=1",
     "range_heads.instructions=1024",
-    "Encoder.encoding_size=24",
+    "Encoder.encoding_size=32",
+    "Encoder.usage_size=8",
     "Encoder.sketch_size=16",
 )
 
@@ -64,6 +66,7 @@ def test_they_learn_export_and_turn_off_where_they_have_no_labels(
     [metrics] = (line["eval"] for line in helpers.metrics(root))
     assert metrics["facts_mse"] < metrics["facts_mean_mse"] * 0.9
     assert metrics["opcodes_accuracy"] > metrics["opcodes_majority_accuracy"]
+    assert metrics["usage_accuracy"] > 3 * metrics["usage_majority_accuracy"]
     assert metrics["matching_accuracy"] > 3 * metrics["matching_majority_accuracy"]
 
     ranges, functions = (api.embed(two_levels, root, n) for n in ("range", "function"))
@@ -72,7 +75,8 @@ def test_they_learn_export_and_turn_off_where_they_have_no_labels(
     ]
     first = next(api.read_trace(two_levels, ranges=True))
     own = np.array(ranges["encoding"].to_pylist()[: first.columns])
-    assert own.shape[1] == 40 and np.ptp(weights[:24]) > 0
+    assert own.shape[1] == 56 and np.ptp(weights[:40]) > 0
+    np.testing.assert_allclose(np.mean(own[:, 32:40] ** 2, axis=1), 9, rtol=0.01)
     np.testing.assert_allclose(
         functions["encoding"][0].as_py(), own.mean(0) * weights, atol=1e-5
     )
@@ -81,6 +85,26 @@ def test_they_learn_export_and_turn_off_where_they_have_no_labels(
     assert helpers.train(helpers.COMPACT, tmp_path / "warm", *flags) == 0
     said = capsys.readouterr().err
     assert "facts head is off" in said and "matching head is off" in said
+
+
+def test_the_usage_head_needs_a_usage(two_levels, tmp_path, capsys):
+    flags = helpers.bind(*helpers.LEAN, "range_heads.usage=1")
+    assert helpers.train(two_levels, tmp_path / "run", *flags) == 1
+    assert "above 0 with range_heads.usage" in capsys.readouterr().err
+
+
+def test_the_usage_depends_on_what_is_done_to_a_range_and_not_on_where():
+    function = next(api.read_trace(helpers.ROOT / "traces/stb.tfrecord.gz", True))
+    encoder = api.load_encoder("pretrained-general")
+    inputs = encoder.renumber(function.padded(64), function.numbering)
+    [before] = encoder.encode(inputs)
+
+    def changes(*names):
+        [after] = encoder.encode(inputs | {n: inputs[n] * 0 for n in names})
+        return [not np.allclose(after[:, p], before[:, p]) for p in np.s_[:64, 64:112]]
+
+    assert changes("use_def_freq", "use_def_pressure", "use_def_constant") == [1, 0]
+    assert changes("use_def_write") == changes("use_def_user") == [1, 1]
 
 
 def test_the_general_encoder_has_its_facts_first_and_converts_to_onnx(tmp_path):
