@@ -34,11 +34,11 @@ from compiler_opt.trace import index  # noqa: E402
 from compiler_opt.training import checkpoints, devices, loop, tf_config  # noqa: E402
 
 _ROOT = flags.DEFINE_string("root_dir", "runs/size", "For the scores and size.png.")
-_STEPS = flags.DEFINE_integer("steps", 600, "Of each training.", 1)
+_STEPS = flags.DEFINE_integer("steps", 500, "Of each training.", 1)
 
 _CORPUS = pathlib.Path("corpus")
 # Times the widths of general.gin. The encoding keeps its size.
-_SCALES = (0.25, 1, 2)
+_SCALES = (0.25, 0.5, 1)
 _WIDTHS = {"width": 48, "feed_forward": 96, "summary_width": 64}
 # One training project in this many.
 _STRIDES = (16, 4, 1)

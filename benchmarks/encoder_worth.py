@@ -35,8 +35,11 @@ _SPLIT = flags.DEFINE_enum("split", "test", projects.SPLITS, "What to measure on
 _SEEDS = flags.DEFINE_integer("seeds", 3, "How many policies of each kind.", 1)
 _TRACE = flags.DEFINE_string("trace", "corpus/train", "For the untrained vocabulary.")
 _BINDINGS = flags.DEFINE_multi_string("gin_bindings", [], "For every fit.")
+_ENCODERS = flags.DEFINE_list(
+    "encoders", ["untrained", "pretrained"], "Beside none. pretrained is the run's own."
+)
+_SHARES = flags.DEFINE_multi_float("share", [1.0, 0.1], "Of the blocks to fit to.")
 
-_SHARES = 1.0, 0.1
 _ROOT = pathlib.Path("corpus")
 
 
@@ -114,12 +117,12 @@ def main(arguments: list[str]) -> None:
     runner = rollouts.Rollouts(compiler, workers.default_count())
     held_out = excerpts.prepare(corpora, compiler, run.excerpts, runner.num_workers)
     every = trials.join([trials.load(p) for p in sorted(run.trials.glob("*.npz"))])
-    for share in _SHARES:
+    for share in _SHARES.value:
         logs = collections.defaultdict(list)
         for seed in range(_SEEDS.value):
             order = np.random.default_rng(seed).permutation(len(every.sizes))
             made = every.select(order < share * order.size)
-            for encoder in ("none", "untrained", "pretrained"):
+            for encoder in ("none", *_ENCODERS.value):
                 saved = policy_files.find(_fit(made, encoder, seed, run))
                 playing = runner.with_policy(saved, run.bundle)
                 rows = playing.score(held_out)["functions"]

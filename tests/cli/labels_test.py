@@ -34,7 +34,7 @@ def test_from_c_to_predictions_on_other_files(collect, tmp_path):
 
     programs, root = compiling.ROUND_TRIP.parent, tmp_path / "run"
     ours, theirs = tmp_path / "ours", programs / "assorted.c"
-    for name in ("everyday.c", "fates.c"):
+    for name in ("everyday.c", "fates.c", "round_trip.c"):
         compiling.put(ours / name, (programs / name).read_text())
     rows = embed(tmp_path / "ranges.csv", f"--data_path={ours}")
     labelled = [row | answers(row) if i % 4 < 3 else row for i, row in enumerate(rows)]
