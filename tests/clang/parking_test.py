@@ -27,6 +27,22 @@ def lot(compiler, guided, run, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_copy_that_is_slow_to_start_outlives_its_compiler(compiler, run, tmp_path):
+    source = compiling.put(
+        tmp_path / "slow.c",
+        "#include <pthread.h>\n#include <unistd.h>\n"
+        "static void doze(void) { usleep(500000); }\n"
+        "__attribute__((constructor)) void f(void) { pthread_atfork(0, 0, doze); }\n",
+    )
+    run(compiler.clang.path, "-shared", "-fPIC", source, "-o", "slow.so", check=True)
+    tiny = compiling.put(tmp_path / "a.c", "int f(int a) { return 3 * a; }")
+    with parking.serving(["f"]) as lot:
+        variables = lot.environment | {"LD_PRELOAD": str(tmp_path / "slow.so")}
+        compiling.build(compiler, tmp_path / "out", source=tiny, variables=variables)
+        assert lot.functions[0].attempt(tuning_files.Plan())["results"]["cost"] > 0
+
+
+@pytest.mark.slow
 def test_the_cost_is_near_what_cachegrind_counts(compiler, lot, tmp_path):
     tool = compiling.needs("valgrind"), "--tool=cachegrind", "--cache-sim=yes"
     with (helpers.ROOT / "LICENSE").open() as text:

@@ -27,8 +27,9 @@ inline bool fromJSON(const llvm::json::Value &Value, Request &Out,
 inline llvm::Error park(const llvm::MachineFunction &MF, Channel Host) {
   return process::persist(MF, [&](int) {
     llvm::Expected<pid_t> Copy = process::fork(Role::Parked, Host);
-    if (Copy && !*Copy)
-      setsid();
+    // Both do, or the compiler's group might be killed before the copy has run.
+    if (Copy)
+      setpgid(*Copy, 0);
     return Copy.takeError();
   });
 }
