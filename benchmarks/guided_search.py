@@ -53,9 +53,9 @@ def _search(
         parks = policies.load(_POLICY.value).install(clang, plugin)
         default = space.build("default", parks, guided, environment=lot.environment)
         total = costs.profiled_total(f.named_results for f in default.functions)
-        profiled = counting.count(space, default, 1)
+        profiled = counting.count(space, default)
         space.commands = program.commands("measure")
-        before = counting.total(counting.count(space, default, 1).values())
+        before = counting.total(counting.count(space, default).values())
         for name, acts_on in _WAYS.items():
             climbers = search.start(lot.functions, {}, acts_on, cores)
             search.calibrate(climbers, profiled)
@@ -66,7 +66,7 @@ def _search(
             made = policies.Policy(None, tuning).install(
                 clang, plugin, space.folder / "bundle"
             )
-            counts = counting.count(space, space.build(name, made, guided), 1)
+            counts = counting.count(space, space.build(name, made, guided))
             after = counting.total(counts.values())
             measured = after.instructions / before.instructions
             found[name] = _Found(done, searching.cost_ratio, measured)

@@ -7,6 +7,8 @@ from tests import compiling, helpers
 
 INPUT = shlex.quote(str(helpers.ROOT / "docs" / "configuration.md"))
 RUN = f"./program < {INPUT}"
+CROWDED = helpers.ROOT / "tests" / "programs" / "crowded.h"
+PRINT_HOT = 'printf("%lu\\n", hot(count, 20000L * count));'
 
 
 def build(source=compiling.ROUND_TRIP, flags=""):
@@ -35,3 +37,28 @@ def tune(compiler, root, *further, trials=150, **commands):
 
 def read(root, name="result.json"):
     return json.loads((root / name).read_text())
+
+
+def program(folder, body, declarations="static CROWDED(hot, 1)"):
+    """Writes a.c, whose main has that body. Returns its --build and its --run."""
+    headers = "pthread", "stdio", "stdlib", "string", "sys/wait", "unistd"
+    text = "".join(f"#include <{name}.h>\n" for name in headers)
+    text += f'#include "{CROWDED}"\n{declarations}\n'
+    text += f"int main(int count, char **words) {{ {body} }}\n"
+    return {"build": build(compiling.put(folder / "a.c", text)), "run": "./program"}
+
+
+def twins(folder):
+    """Writes a project in which two files of one name each have a static `hot`."""
+    for name, salt in (("left", 1), ("right", 77777)):
+        compiling.put(
+            folder / name / "util.c",
+            f'#include "{CROWDED}"\nstatic CROWDED(hot, {salt})\n'
+            f"unsigned long {name}(long n) {{ return hot(n, n); }}\n",
+        )
+    compiling.put(
+        folder / "main.c",
+        "#include <stdio.h>\nunsigned long left(long), right(long);\n"
+        'int main(int n, char **w) { printf("%lu", n > 1 ? right(n) : left(20000)); }',
+    )
+    return folder

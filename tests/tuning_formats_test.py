@@ -9,6 +9,7 @@ from compiler_opt.formats import tuning_files
 from tests import compiling, helpers, tuning
 
 RUN = helpers.FIXTURES / "tuning_v1"
+RUNS = RUN, helpers.FIXTURES / "tuning_v2"
 COMPARISON = helpers.FIXTURES / "comparison_v1.json"
 
 
@@ -19,15 +20,19 @@ def same_compiler(compiler):
     return compiler
 
 
-def test_version_1_plans_open_whole():
-    stored = tuning.read(RUN, "tuning.json")["functions"]
-    assert tuning_files.rows(tuning_files.read(RUN).plans) == stored != []
+@pytest.mark.parametrize("root", RUNS)
+def test_plans_open_whole(root):
+    stored, found = tuning.read(root, "tuning.json"), tuning_files.read(root)
+    assert tuning_files.rows(found.plans) == stored["functions"] != []
+    assert found.sources == stored.get("sources", {})
+    assert [*map(list, found.places)] == stored.get("places", [])
 
 
-def test_version_1_plans_give_the_allocation_that_they_did(same_compiler, tmp_path):
-    flags = f"--policy_path={RUN}", f"--data_path={compiling.ROUND_TRIP}"
+@pytest.mark.parametrize("root", RUNS)
+def test_plans_give_the_allocation_that_they_did(same_compiler, tmp_path, root):
+    flags = f"--policy_path={root}", f"--data_path={compiling.ROUND_TRIP}"
     assert helpers.command("evaluate_policy", *flags, f"--output={tmp_path}/s") == 0
-    scores, result = tuning.read(tmp_path, "s"), tuning.read(RUN)
+    scores, result = tuning.read(tmp_path, "s"), tuning.read(root)
     assert scores["planned_functions"] == result["planned_functions"]
     assert scores["cost_ratio"] == pytest.approx(result["predicted_cost_ratio"], 1e-4)
 
@@ -65,7 +70,7 @@ def test_version_1_results_have_a_report(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda stored: stored.update(format_version=2), "version"),
+        (lambda stored: stored.update(format_version=3), "version"),
         (lambda stored: stored.update(profile_sha256=""), "is not the profile"),
         (lambda stored: stored["functions"][0].pop("choices"), "choices"),
         (lambda stored: stored["functions"][0].update(weights=[[1, 99]]), "99"),

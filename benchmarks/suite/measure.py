@@ -22,7 +22,7 @@ from compiler_opt.base import files, workers
 from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.clang import policies
 from compiler_opt.formats import results
-from compiler_opt.measure import comparison, counting, profiles, workspace
+from compiler_opt.measure import comparison, counting, profiles, timing, workspace
 from scripts import launching
 
 _POLICY = flags.DEFINE_string("policy_path", "pretrained", "The policy.")
@@ -69,7 +69,7 @@ def _count(
     found = []
     for guide in (None, profile):
         baseline, built = comparison.build_both(space, plugin, policy, guide)
-        metrics = baseline.compare_counts(built, baseline.count(built))
+        metrics = baseline.compare_counts(built)
         program.check(metrics)
         found.append(_Counted(baseline, built, metrics))
     print(f"Counted {program.name}.", flush=True)
@@ -95,7 +95,9 @@ def main(_: list[str]) -> None:
         measured: dict[str, dict[str, results.Metrics]] = collections.defaultdict(dict)
         for program, ways in zip(chosen, counted, strict=True):
             for way, one in zip(_WAYS, ways, strict=True):
-                times = one.baseline.compare_times(one.built, _ROUNDS.value)
+                times = one.baseline.compare_times(
+                    one.built, timing.Effort(_ROUNDS.value)
+                )
                 measured[way][f"{program.name} ({program.split})"] = one.metrics | times
     if _OUTPUT.value:
         files.write_json(pathlib.Path(_OUTPUT.value), measured)

@@ -41,7 +41,7 @@ def _tune_and_measure(
         max_seconds=_SECONDS.value,
         max_trials=math.inf,
         workers=workers.default_count(),
-        rounds=timing.MIN_ROUNDS,
+        effort=timing.Effort(timing.MIN_ROUNDS),
     )
     tuned = tuning.tune(request, compiler.clang, compiler.plugin)
     policy = policies.load(str(root))
@@ -49,9 +49,9 @@ def _tune_and_measure(
         baseline, built = comparison.build_both(
             space, compiler.plugin, policy, policy.profile, _VERIFY
         )
-        metrics = baseline.compare_counts(built, baseline.count(built))
+        metrics = baseline.compare_counts(built)
         program.check(metrics)
-        metrics |= baseline.compare_times(built, _ROUNDS.value)
+        metrics |= baseline.compare_times(built, timing.Effort(_ROUNDS.value))
     print(
         f"{program.name}: {tuned['trials']:,} trials, {tuned['tuned_functions']} "
         f"functions kept, cost {tuned['predicted_cost_ratio']:.4f}; instructions "

@@ -1,6 +1,6 @@
 """A bundle: a folder with all that a compiler needs to apply a policy by itself.
 
-    compiler-opt-policy.so  What the flags name. Built from Loader.cpp.
+    compiler-opt-policy     What the flags name. Built from Loader.cpp.
     plugin.so               The plugin, which the loader checks and then loads.
     manifest                A line with the XXH3 of the rest, which is a JSON object:
                             the policy's settings, and each file's `checksums`.
@@ -13,6 +13,7 @@ import contextlib
 import dataclasses
 import json
 import pathlib
+import shutil
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,7 +24,8 @@ from compiler_opt.base import errors, files, hashing, processes
 from compiler_opt.clang import plugin as plugin_lib
 from compiler_opt.clang import plugin_cache, toolchain
 
-LOADER = "compiler-opt-policy.so"
+# Meson 1.0 takes any flag that ends in .so for a library.
+LOADER = "compiler-opt-policy"
 
 _PLUGIN = "plugin.so"
 _MANIFEST = "manifest"
@@ -59,6 +61,12 @@ class Bundle:
     def loader(self) -> pathlib.Path:
         return self.folder / LOADER
 
+    def renewed(self, folder: pathlib.Path) -> "Bundle":
+        """Returns a copy that no cache has seen, if none has seen the folder's name."""
+        shutil.copytree(self.folder, folder)
+        (folder / LOADER).write_bytes(_sealed(self.loader.read_bytes(), folder.name))
+        return dataclasses.replace(self, folder=folder)
+
     def linker_flags(self) -> list[str]:
         words = [f"--load-pass-plugin={self.loader}"]
         # lld's ThinLTO cache tells builds apart by their -mllvm options, and not by
@@ -80,11 +88,16 @@ class Bundle:
                 raise errors.UserError(own)
 
 
+def is_loader(word: str) -> bool:
+    """Tells whether an argument names a bundle. Up to release 0.3 it ended in .so."""
+    return word.removesuffix(".so").endswith(f"/{LOADER}")
+
+
 def without_flags(words: Sequence[str]) -> list[str]:
     """Returns a compiler's arguments without those that load any bundle."""
     kept: list[str] = []
     for word in words:
-        if not word.endswith(f"/{LOADER}"):
+        if not is_loader(word):
             kept.append(word)
         elif kept[-1:] == ["-load"]:
             kept.pop()

@@ -34,13 +34,14 @@ def with_policy(command: Sequence[str], policy: policies.Policy) -> list[str]:
     else:
         planned = _plan(command[start], words)
     if planned is not None:
-        _warn_of_lto(words, planned)
+        _warn_of_lto(words, planned, policy.strict)
         # Under LTO the profile is read here, though the policy is applied later.
-        if any(map(jobs.defers_to_linker, planned)) and not any(
-            map(jobs.can_evict, planned)
+        reads_profile = policy.profile and any(map(jobs.defers_to_linker, planned))
+        # Then the plugin has to see that a tuned function is not optimised.
+        is_checked = policy.strict and policy.tuning and planned
+        if "-###" in words or not (
+            reads_profile or is_checked or any(map(jobs.can_evict, planned))
         ):
-            return [*command[: start + 1], *policy.profile_flags(), *given]
-        if "-###" in words or not any(map(jobs.can_evict, planned)):
             return list(command)
     made = policy.install(clang, plugin.for_clang(clang))
     _check_targets(made, planned or [])
@@ -85,17 +86,20 @@ def _plan(compiler: str, words: list[str]) -> list[jobs.Job] | None:
     return None if result.status else jobs.parse(result.output)
 
 
-def _warn_of_lto(words: list[str], planned: list[jobs.Job]) -> None:
-    if "-###" in words or any(word.endswith(bundle.LOADER) for word in words):
+def _warn_of_lto(words: list[str], planned: list[jobs.Job], strict: bool) -> None:
+    if "-###" in words or any(map(bundle.is_loader, words)):
         return
     own = [job for job in planned if not jobs.is_for_device(job)]
     links_bitcode = not planned and arguments.uses_lto(words)
     if links_bitcode or any(map(jobs.defers_to_linker, own)):
-        _log.warning(
+        message = (
             "with -flto the linker allocates registers, so cc does not apply the "
             "policy. Link with the output of `compiler-opt flags --link`, or build "
             "with -fno-lto."
         )
+        if strict and not {"-c", "-S", "-E"} & set(words):
+            raise errors.UserError(message)
+        _log.warning("%s", message)
 
 
 def _check_targets(made: bundle.Bundle, planned: list[jobs.Job]) -> None:

@@ -72,6 +72,15 @@ class Record:
         return os.fsdecode(self.name), self.results
 
     @property
+    def place(self) -> tuple[str, str, str] | None:
+        """Its symbol, fingerprint and file, in a build that offers functions."""
+        if "place" not in self.fields:
+            return None
+        fingerprint, file = self.fields["place"]
+        symbol = os.fsdecode(self.name.partition(b".llvm.")[0])
+        return symbol, fingerprint, os.fsdecode(bytes.fromhex(file))
+
+    @property
     def trials(self) -> dict[tuple[int, int], dict[str, float]]:
         """The results of each trial of another column, by step and column."""
         return {(step, column): own for step, column, own in self.fields["trials"]}

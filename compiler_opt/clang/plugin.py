@@ -22,6 +22,7 @@ TRIALS_VARIABLE = "COMPILER_OPT_TRIALS"
 HOST_VARIABLE = "COMPILER_OPT_HOST"
 HOST_WANTS_VARIABLE = "COMPILER_OPT_HOST_WANTS"
 LTO_MARK_VARIABLE = "COMPILER_OPT_LTO_MARK"
+SOURCE_LIST_VARIABLE = "COMPILER_OPT_SOURCE_LIST"
 
 FLAG = "-fpass-plugin="
 PROBE = str(plugin_cache.SOURCES / "Probe.c")
@@ -68,6 +69,11 @@ def find(clang_path: str | None) -> tuple[toolchain.Clang, pathlib.Path]:
     return toolchain.choose(clang_path, prepare)
 
 
+def quiet(*words: str) -> list[str]:
+    """Keeps clang from warning that a command has no use for them, as on a .s file."""
+    return ["--start-no-unused-arguments", *words, "--end-no-unused-arguments"]
+
+
 def flags(
     clang: toolchain.Clang,
     library: pathlib.Path,
@@ -77,7 +83,9 @@ def flags(
     words = [f"{FLAG}{library}"]
     # Clang 21 passes over that one in a back-end command of distributed ThinLTO.
     if clang.version[0] == OLDEST:
-        words += ["-load", str(library)] if mode == "cc1" else [f"-fplugin={library}"]
+        words += (
+            ["-load", str(library)] if mode == "cc1" else quiet(f"-fplugin={library}")
+        )
     return [f"/clang:{word}" for word in words] if mode == "cl" else words
 
 

@@ -1,6 +1,5 @@
 """Turns what --policy_path names into a bundle, which a compiler runs by itself."""
 
-import collections
 import dataclasses
 import importlib.metadata
 import logging
@@ -12,6 +11,7 @@ from collections.abc import Mapping
 from compiler_opt.base import errors, hashing
 from compiler_opt.base import files as files_lib
 from compiler_opt.clang import bundle, toolchain
+from compiler_opt.clang import plugin as plugin_lib
 from compiler_opt.formats import export_files, policy_files, tuning_files
 from compiler_opt.runs import folders
 
@@ -46,12 +46,16 @@ class Policy:
 
     Unless it `compares`, a range policy gives every function its first proposal, with
     no trial and no price on callee-saved registers. Training measures it so.
+    If it is `strict`, a compile fails where a tuned function has lost its plan.
+    `sources` are those of a `Tuning`, for a build that has only its profile.
     """
 
     saved: policy_files.SavedPolicy | None
     tuning: tuning_files.Tuning | None = None
     names: Names = _ALL
     compares: bool = True
+    strict: bool = False
+    sources: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def identity(self) -> str:
@@ -81,6 +85,11 @@ class Policy:
             names = [*self.saved.checksums, export_files.METADATA]
             return [self.saved.folder / name for name in names]
         return []
+
+    def heuristic(self) -> "Policy":
+        """Returns what its baseline is built with, so that it has the same profile."""
+        sources = self.tuning.sources if self.tuning else self.sources
+        return dataclasses.replace(HEURISTIC, sources=sources)
 
     def profile_flags(self) -> list[str]:
         return profile_flags(self.profile) if self.profile else []
@@ -116,8 +125,14 @@ class Policy:
 
     def baseline(self, compiler: "compiler_lib.Compiler") -> "compiler_lib.Compiler":
         """Returns the compiler with this policy's profile, if it has one."""
-        flags = [flag for flag in self.profile_flags() if flag not in compiler.cflags]
-        return dataclasses.replace(compiler, cflags=[*compiler.cflags, *flags])
+        if not self.tuning:
+            return compiler
+        assert compiler.plugin
+        return dataclasses.replace(
+            compiler,
+            cflags=[*compiler.cflags, *self.profile_flags()],
+            policy=self.heuristic().install(compiler.clang, compiler.plugin),
+        )
 
     def applied_by(
         self, compiler: "compiler_lib.Compiler", folder: pathlib.Path | None = None
@@ -128,11 +143,12 @@ class Policy:
         return dataclasses.replace(self.baseline(compiler), policy=made)
 
     def _source(self, clang: toolchain.Clang) -> bundle.Source:
-        # In hexadecimal, because a symbol need not be UTF-8.
         settings: dict[str, object] = {
-            name: [os.fsencode(pattern).hex() for pattern in patterns]
+            name: list(map(_hex, patterns))
             for name, patterns in vars(self.names).items()
         }
+        sources = self.heuristic().sources.items()
+        settings["sources"] = {_hex(ending): _hex(name) for ending, name in sources}
         if saved := self.saved:
             settings["kind"] = saved.acts_on
             settings["compares"] = self.compares
@@ -148,20 +164,35 @@ class Policy:
         name = settings["kind"] = policy_files.RANDOM
         if self.tuning:
             name = str(self.tuning.folder)
-            plans: dict[str, dict[str, object]] = collections.defaultdict(dict)
-            for (symbol, fingerprint), plan in self.tuning.plans.items():
-                plans[os.fsencode(symbol).hex()][fingerprint] = plan.to_json()
-            settings |= {"kind": "tuned", "plans": plans}
-        return bundle.Source(name, self.identity, lambda: ({}, settings))
+            settings |= {"kind": "tuned", "strict": self.strict, **_tuned(self.tuning)}
+        return bundle.Source(name, (self.identity, settings), lambda: ({}, settings))
 
 
 # With the plugin, for its logs, but with no function to act on.
 HEURISTIC = Policy(None, names=Names(skip=("*",)))
 
 
+def _hex(text: str) -> str:
+    """A symbol or a path need not be UTF-8, as JSON must."""
+    return os.fsencode(text).hex()
+
+
+def _tuned(tuning: tuning_files.Tuning) -> dict[str, object]:
+    """Returns what Tuning.h reads."""
+    plans: dict[str, dict[str, object]] = {}
+    for (symbol, fingerprint), plan in tuning.plans.items():
+        plans.setdefault(_hex(symbol), {})[fingerprint] = plan.to_json()
+    places: dict[str, dict[str, list[str]]] = {}
+    for symbol, fingerprint, file in tuning.places:
+        places.setdefault(_hex(symbol), {}).setdefault(_hex(file), []).append(
+            fingerprint
+        )
+    return {"plans": plans, "places": places}
+
+
 def profile_flags(profile: pathlib.Path) -> list[str]:
     # A function that has been edited since is warned of, and must not fail -Werror.
-    return [f"-fprofile-use={profile}", "-Wno-error=backend-plugin"]
+    return plugin_lib.quiet(f"-fprofile-use={profile}", "-Wno-error=backend-plugin")
 
 
 def load(policy_path: str, names: Names = _ALL) -> Policy:
@@ -170,7 +201,7 @@ def load(policy_path: str, names: Names = _ALL) -> Policy:
     run = folders.TuningFolder(files_lib.local_path(policy_path))
     if run.plans.exists():
         return Policy(None, tuning_files.read(run.root), names)
-    if run.profile.exists():
+    if run.profile.exists() or run.next_profile.exists():
         raise errors.UserError(
             f"{run.root} has no {run.plans.name}, so its tune has not finished. "
             "Run the same tune command again, which resumes it."

@@ -10,6 +10,7 @@ OPERANDS = "-- CLANG ARGUMENTS"
 
 def define_flags(flags: options.Options) -> None:
     policy_flags.define(flags, "The policy to compile with", required=True)
+    policy_flags.define_strict(flags)
 
 
 def run(values: options.Values, command: Sequence[str]) -> None:
@@ -19,5 +20,5 @@ def run(values: options.Values, command: Sequence[str]) -> None:
             "--policy_path=P -- clang-22 -O2 -c a.c"
         )
     # Even where it will not act, so that a wrong path shows at once.
-    policy = policy_flags.load(values)
+    policy = policy_flags.load(values, values.strict)
     launcher.become(launcher.with_policy(command, policy))

@@ -1,5 +1,6 @@
 """Builds and runs your program by default and with a policy, and measures both."""
 
+import logging
 import re
 
 from compiler_opt.base import errors
@@ -9,6 +10,8 @@ from compiler_opt.cli import options, outputs, policy_flags, program_flags
 from compiler_opt.formats import results
 from compiler_opt.measure import comparison, verdict
 
+_log = logging.getLogger(__name__)
+
 
 def define_flags(flags: options.Options) -> None:
     policy_flags.define(flags, "The policy to measure", required=True)
@@ -17,6 +20,9 @@ def define_flags(flags: options.Options) -> None:
     )
     flags.text("output", "A JSON file for the measurements, with each function's.")
     outputs.define_overwrite(flags)
+    policy_flags.define_strict(
+        flags, "Fail if any plan was lost, or if -flto was linked without the plugin."
+    )
 
 
 def run(values: options.Values) -> None:
@@ -28,12 +34,12 @@ def run(values: options.Values) -> None:
     output = named.file_if_given(compiles=True)
     clang, plugin = plugin_lib.find(values.clang_path)
     metrics = comparison.compare(
-        commands=program_flags.commands(values),
+        commands=program_flags.commands(values, values.strict),
         clang=clang,
         plugin=plugin,
         policy=policy,
         profile=profile,
-        rounds=values.rounds,
+        effort=program_flags.effort(values),
     )
     if output:
         results.COMPARISON.write(output, metrics)
@@ -46,3 +52,7 @@ def run(values: options.Values) -> None:
             "with it. Check the program for undefined behaviour, such as an "
             "uninitialised variable, and that it does not print its compiler's flags."
         )
+    if values.strict and metrics["shortfalls"]:
+        raise errors.UserError(f"with {values.policy_path}, {metrics['shortfalls'][0]}")
+    for message in metrics["shortfalls"]:
+        _log.warning("%s", message)

@@ -14,6 +14,7 @@ _log = logging.getLogger(__name__)
 
 def define_flags(flags: options.Options) -> None:
     policy_flags.define(flags, "The policy to compile with", required=True)
+    policy_flags.define_strict(flags)
     flags.text(
         "clang_path",
         "The compiler that the build uses. The default is the newest suitable one on "
@@ -27,7 +28,7 @@ def define_flags(flags: options.Options) -> None:
 
 
 def run(values: options.Values) -> None:
-    policy = policy_flags.load(values)
+    policy = policy_flags.load(values, values.strict)
     clang, built = toolchain.choose(
         values.clang_path, lambda clang: (clang, plugin.for_clang(clang))
     )

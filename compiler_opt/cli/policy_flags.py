@@ -1,5 +1,7 @@
 """The flags that name a policy, and the functions that it is for."""
 
+import dataclasses
+
 from compiler_opt.clang import policies
 from compiler_opt.cli import options
 
@@ -23,9 +25,18 @@ def define(flags: options.Options, purpose: str, required: bool) -> None:
     )
 
 
+def define_strict(flags: options.Options, purpose: str = "") -> None:
+    flags.switch(
+        "strict",
+        purpose
+        or "Fail a compile in which a tuned function has lost its plan or its profile.",
+    )
+
+
 def names(values: options.Values) -> policies.Names:
     return policies.Names(tuple(values.only_functions), tuple(values.skip_functions))
 
 
-def load(values: options.Values) -> policies.Policy:
-    return policies.load(values.policy_path, names(values))
+def load(values: options.Values, strict: bool = False) -> policies.Policy:
+    policy = policies.load(values.policy_path, names(values))
+    return dataclasses.replace(policy, strict=strict)

@@ -28,15 +28,26 @@ def define(flags: options.Options, profile_help: str) -> None:
         default=30,
         low=timing.MIN_ROUNDS,
     )
+    flags.integer(
+        "layouts",
+        "In how many layouts of its code each build is timed. By default each round "
+        "has its own. With 1, the builds are timed as they were linked.",
+        high=1000,
+    )
 
 
-def commands(values: options.Values) -> workspace.Commands:
+def commands(values: options.Values, strict: bool = False) -> workspace.Commands:
     return workspace.Commands(
         build=values.build,
         run=values.run,
         build_timeout=values.build_timeout,
         run_timeout=values.run_timeout,
+        notes_links=strict or values.layouts != 1,
     )
+
+
+def effort(values: options.Values) -> timing.Effort:
+    return timing.Effort(values.rounds, values.layouts)
 
 
 def profile(values: options.Values) -> pathlib.Path | None:

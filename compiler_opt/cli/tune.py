@@ -50,10 +50,15 @@ def run(values: options.Values) -> None:
         max_seconds=values.max_seconds if by_time else math.inf,
         max_trials=values.max_trials if by_trials else math.inf,
         workers=values.num_workers,
-        rounds=values.rounds,
+        effort=program_flags.effort(values),
     )
     metrics = tuning.tune(request, *plugin.find(values.clang_path))
     flag = shlex.quote(f"--policy_path={request.root}")
+    if counts := metrics.get("earlier_plans"):
+        print(
+            "Of the earlier plans, {kept} kept, {searched_again} searched again for "
+            "changed functions, and {dropped} dropped.".format(**counts)
+        )
     if not metrics["tuned_functions"]:
         print(
             metrics["verdict"], f"`compiler-opt flags {flag}` gives the profile alone."

@@ -1,6 +1,7 @@
 """The result of `tune`. docs/tuning.md describes its files."""
 
 import dataclasses
+import functools
 import hashlib
 import os
 import pathlib
@@ -11,8 +12,8 @@ from typing import Any
 from compiler_opt.base import errors, files
 from compiler_opt.runs import folders
 
-FORMAT_VERSION = 1
-CHECKPOINT_VERSION = 1
+FORMAT_VERSION = 2
+CHECKPOINT_VERSION = 2
 
 MAX_SHIFT = 20
 # A shift is a multiple of this.
@@ -104,20 +105,37 @@ def are_callee_saved_costs(values: object) -> bool:
 
 # A function's symbol, and a hash of its instructions and profile before allocation.
 Key = tuple[str, str]
+# The same, and the name of the function's file.
+Place = tuple[str, str, str]
 
 
 @dataclasses.dataclass(frozen=True)
 class Tuning:
-    """A folder that `tune` left. Its plans hold only for a build with its profile."""
+    """A folder that `tune` left. Its plans hold only for a build with its profile.
+
+    Attributes:
+        sources: By the ending of a file's path, its name in the profile.
+        places: Each function of the tuned build that has a plan, or the name of one.
+    """
 
     folder: pathlib.Path
     llvm_version: str
     plans: Mapping[Key, Plan]
     profile_checksum: str
+    sources: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    places: Sequence[Place] = ()
 
-    @property
+    @functools.cached_property
     def profile(self) -> pathlib.Path:
-        return folders.TuningFolder(self.folder.absolute()).profile
+        run = folders.TuningFolder(self.folder.absolute())
+        # `write` was stopped between its two steps.
+        for path in (run.profile, run.next_profile):
+            if path.is_file() and checksum(path) == self.profile_checksum:
+                return path
+        raise errors.UserError(
+            f"{run.profile} is missing, or is not the profile that {run.plans.name} "
+            "was tuned with. Restore it from a copy, or run tune in another --root_dir."
+        )
 
 
 def rows(plans: Mapping[Key, Plan]) -> list[dict[str, Any]]:
@@ -132,9 +150,13 @@ def from_rows(stored: Sequence[Mapping[str, Any]]) -> dict[Key, Plan]:
     for row in stored:
         if not re.fullmatch("[0-9a-f]{16}", row["fingerprint"]):
             raise ValueError(f"{row['fingerprint']!r} is no fingerprint")
-        name = os.fsdecode(os.fsencode(row["function"]))
-        plans[name, row["fingerprint"]] = Plan.from_json(row)
+        plans[_name(row["function"]), row["fingerprint"]] = Plan.from_json(row)
     return plans
+
+
+def _name(stored: str) -> str:
+    """Raises TypeError or ValueError unless it can be a symbol or a path."""
+    return os.fsdecode(os.fsencode(stored))
 
 
 def checksum(profile: pathlib.Path) -> str:
@@ -143,30 +165,36 @@ def checksum(profile: pathlib.Path) -> str:
 
 
 def write(tuning: Tuning) -> None:
+    """Makes it the folder's result, with the next profile. It is whole throughout."""
     header = {
         "format_version": FORMAT_VERSION,
         "llvm_version": tuning.llvm_version,
         "profile_sha256": tuning.profile_checksum,
+        "sources": dict(sorted(tuning.sources.items())),
+        "places": sorted(tuning.places),
     }
-    path = folders.TuningFolder(tuning.folder).plans
-    files.write_json_rows(path, header, "functions", rows(tuning.plans))
+    run = folders.TuningFolder(tuning.folder)
+    files.write_json_rows(run.plans, header, "functions", rows(tuning.plans))
+    with files.writing(run.profile):
+        run.next_profile.replace(run.profile)
 
 
 def read(folder: pathlib.Path) -> Tuning:
-    plans = folders.TuningFolder(folder).plans
-    with files.reading_json(plans, FORMAT_VERSION) as stored:
+    with files.reading_json(
+        folders.TuningFolder(folder).plans, FORMAT_VERSION
+    ) as stored:
+        sources, places = dict(stored.get("sources", {})), stored.get("places", ())
         tuning = Tuning(
             folder=folder,
             llvm_version=str(stored["llvm_version"]),
             plans=from_rows(stored["functions"]),
             profile_checksum=stored["profile_sha256"],
+            sources={_name(ending): _name(name) for ending, name in sources.items()},
+            places=[
+                (_name(name), _name(key), _name(file)) for name, key, file in places
+            ],
         )
-    path = tuning.profile
-    if not path.is_file() or checksum(path) != tuning.profile_checksum:
-        raise errors.UserError(
-            f"{path} is missing, or is not the profile that {plans.name} was tuned "
-            "with. Restore it from a copy, or run tune in another --root_dir."
-        )
+    _ = tuning.profile  # A missing one should show at once.
     return tuning
 
 
@@ -176,7 +204,11 @@ class SearchState:
 
     Attributes:
         settings: Those that a resumed run must share, by flag.
+        plans: Also those that no longer fit, since an edit may be undone.
         history: The trials made and the cost ratio, after each gain.
+        program: A hash of what the folder's next profile was made from.
+        hot: The functions that the trials were for.
+        settled: Those of them that are left alone, while the changed ones catch up.
     """
 
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -184,6 +216,9 @@ class SearchState:
     trials: int = 0
     seconds: float = 0.0
     history: list[tuple[int, float]] = dataclasses.field(default_factory=list)
+    program: str = ""
+    hot: Sequence[Key] = ()
+    settled: Sequence[Key] = ()
 
     def save(self, run: folders.TuningFolder) -> None:
         header = {"format_version": CHECKPOINT_VERSION, **vars(self)}
@@ -204,7 +239,8 @@ class SearchState:
                     raise errors.UserError(
                         f"{run.root} was tuned with another {name}: "
                         f"{stored['settings'][name]!r}, and now {value!r}. Choose "
-                        "another --root_dir, or remove that folder."
+                        f"another --root_dir, or remove {run.description} to refresh "
+                        "its plans with the new one."
                     )
             return cls(
                 settings=settings,
@@ -212,4 +248,7 @@ class SearchState:
                 trials=int(stored["trials"]),
                 seconds=float(stored["seconds"]),
                 history=[(int(n), float(ratio)) for n, ratio in stored["history"]],
+                program=stored.get("program", ""),
+                hot=[(name, key) for name, key in stored.get("hot", ())],
+                settled=[(name, key) for name, key in stored.get("settled", ())],
             )

@@ -12,6 +12,8 @@ from compiler_opt.measure import workspace
 
 # Cachegrind slows a program down about fiftyfold.
 _SLOWDOWN = 200
+# What it calls code without a symbol.
+NAMELESS = "???"
 _EVENTS = (b"Ir", b"Dr", b"Dw")
 
 
@@ -38,30 +40,50 @@ def total(counts: Iterable[Count]) -> Count:
     return Count(*map(sum, zip(*counts, strict=True)))
 
 
-def count(
-    space: workspace.Workspace, variant: workspace.Variant, cpu_seconds: float
-) -> Counts:
-    """Follows child processes. `cpu_seconds` is what the workload takes by itself."""
+def count(space: workspace.Workspace, variant: workspace.Variant) -> Counts:
+    """Follows child processes. Raises UncountableError unless all of them ran."""
     valgrind = shutil.which("valgrind")
     if not valgrind:
         raise UncountableError("valgrind is not installed")
     (folder := space.folder / uuid.uuid4().hex).mkdir()
     pattern = str(folder).replace("%", "%%")
-    tool = [valgrind, "--tool=cachegrind", "--cache-sim=yes", "--trace-children=yes"]
+    # The first keeps the user's VALGRIND_OPTS and .valgrindrc out.
+    tool = [valgrind, "--command-line-only=yes"]
+    tool += ["--tool=cachegrind", "--cache-sim=yes", "--trace-children=yes"]
     tool += ["--demangle=no", "--vgdb=no", f"--log-file={pattern}/%p.log"]
     tool += [f"--cachegrind-out-file={pattern}/%p.counts"]
-    seconds = space.commands.run_timeout + _SLOWDOWN * cpu_seconds
-    result = space.run_under(tool, variant, seconds).result
+    native = space.run(variant)
+    seconds = space.commands.run_timeout + _SLOWDOWN * native.result.cpu_seconds
+    done = space.run_under(tool, variant, seconds)
+    result = done.result
     if result.timed_out:
         raise UncountableError(f"--run took over {seconds:.0f} s under valgrind")
     # In a pipeline, the exit status may be another program's.
-    if any(b"(SIGILL)" in log.read_bytes() for log in folder.glob("*.log")):
+    logs = {log: log.read_bytes() for log in folder.glob("*.log")}
+    if any(b"(SIGILL)" in text for text in logs.values()):
         raise UncountableError(
             "the program has instructions that valgrind lacks, as with AVX-512"
+        )
+    if any(
+        b"debuginfo reader" in text and b"Giving up" in text for text in logs.values()
+    ):
+        raise UncountableError(
+            "valgrind cannot read the program's debug information; build it with "
+            "-gdwarf-4, or without -g"
         )
     counts = read(folder.glob("*.counts"))
     if result.status or not counts:
         raise UncountableError(f"--run fails under valgrind (status {result.status})")
+    if not all(log.with_suffix(".counts").exists() for log in logs):
+        raise UncountableError(
+            "a process of --run was killed under valgrind or outlived the command, and "
+            "left no counts; let every process end by itself"
+        )
+    if done.printed != native.printed:
+        raise UncountableError(
+            "--run prints something else under valgrind, so a process failed there or "
+            "ran other code; build without sanitizers, and print no features of the CPU"
+        )
     return counts
 
 

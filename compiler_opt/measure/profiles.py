@@ -1,6 +1,8 @@
 """Makes or checks the profile that both of the builds are guided by."""
 
+import os
 import pathlib
+import re
 import shutil
 
 from compiler_opt.base import errors, files, processes
@@ -8,6 +10,8 @@ from compiler_opt.clang import bundle, toolchain
 from compiler_opt.measure import workspace
 
 _GENERATE = "-fprofile-generate"
+# Or threads would lose each other's counts.
+_ATOMIC = "-fprofile-update=atomic"
 _MAGIC = b"\xfflprofi\x81"
 _SECONDS = 600
 
@@ -18,7 +22,7 @@ def make(
     """Builds the program with counters, runs the workload once, and writes `path`."""
     merger = space.clang.tool("llvm-profdata")
     _check_runtime(space)
-    built = space.build("instrumented", heuristic, [_GENERATE], [_GENERATE])
+    built = space.build("instrumented", heuristic, [_GENERATE, _ATOMIC], [_GENERATE])
     (raw := space.folder / "raw-profiles").mkdir()
     space.run(built, {"LLVM_PROFILE_FILE": str(raw / "%m.profraw")})
     if not any(file.stat().st_size for file in raw.iterdir()):
@@ -54,6 +58,16 @@ def check(path: pathlib.Path, clang: toolchain.Clang) -> None:
             f"{path} is damaged, or of a newer LLVM. {remedy} llvm-profdata said:"
             f"{result.excerpt()}"
         )
+
+
+def files_named(space: workspace.Workspace, path: pathlib.Path) -> set[str]:
+    """Returns the names that a profile has for the files of its static functions."""
+    listing, shower = space.folder / "functions", space.clang.tool("llvm-profdata")
+    command = [shower, "show", "--all-functions", str(path.absolute()), f"-o={listing}"]
+    space.children.run(command, _SECONDS, {})
+    return set(
+        map(os.fsdecode, re.findall(rb"(?m)^  (\S.*);.*:$", listing.read_bytes()))
+    )
 
 
 def copy_into(space: workspace.Workspace, path: pathlib.Path) -> pathlib.Path:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 _NAME_WIDTH = 60
+_NAMED = 5
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
@@ -19,15 +20,21 @@ def shortened(name: str) -> str:
     return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
 
 
+def some(names: Sequence[str]) -> str:
+    return ", ".join(map(shortened, names[:_NAMED])) + ", ..." * (len(names) > _NAMED)
+
+
 def plans_remark(metrics: Mapping[str, Any]) -> str:
     """Takes what `costs.plans_applied` returns. It is empty but for a tuned build."""
     applied, changed = metrics["planned_functions"], metrics["changed_functions"]
     if not applied and not changed:
         return ""
     remark = f"{len(applied)} function(s) were allocated as they were tuned"
+    if not applied:
+        remark = "No plan applied"
     if not changed:
         return f"{remark}, and none has changed since."
     return (
         f"{remark}. {len(changed)} changed since, and got the heuristic: "
-        f"{', '.join(map(shortened, changed[:5]))}{', ...' * (len(changed) > 5)}."
+        f"{some(changed)}."
     )

@@ -7,19 +7,36 @@ from compiler_opt.measure import counting, tables, timing
 _LEAST_CHANGE = 0.0005
 _FUNCTIONS_SHOWN = 8
 _NO_DIFFERENCE = "no measurable difference"
+_PLAIN = ", over the build without a profile"
 
 
 def instructions_direction(metrics: results.Metrics) -> int:
     """Returns -1 for fewer, 1 for more, and 0 for no measurable difference."""
-    change = metrics["instructions_ratio"] - 1
-    noise = max(_LEAST_CHANGE, 3 * abs(metrics["control_instructions_ratio"] - 1))
+    change, noise = metrics["instructions_ratio"] - 1, _noise(metrics)
     return (change > noise) - (change < -noise)
 
 
-def time_direction(metrics: results.Metrics) -> int:
-    return timing.direction(
-        metrics["time_ratio_interval"], metrics["control_ratio_interval"]
-    )
+def worse_than_plain(metrics: results.Metrics, side: str = "policy") -> list[str]:
+    """Warns if a build with a profile does worse than the one without."""
+    if "plain_instructions" in metrics:
+        change = metrics[f"{side}_instructions"] / metrics["plain_instructions"] - 1
+        is_worse, what = change > _noise(metrics), "executes {:.2%} more instructions"
+    elif "plain_time_ratio" in metrics:
+        change = metrics["plain_time_ratio"] - 1
+        is_worse, what = (
+            timing.direction(metrics, "plain_time") > 0,
+            "takes {:.2%} more time",
+        )
+    else:
+        return []
+    return [
+        f"this build {what.format(change)} than one without the profile. Use it only "
+        "if it is faster, and check that the profile has all of the workload."
+    ] * is_worse
+
+
+def _noise(metrics: results.Metrics) -> float:
+    return max(_LEAST_CHANGE, 3 * abs(metrics["control_instructions_ratio"] - 1))
 
 
 def sentence(metrics: results.Metrics) -> str:
@@ -31,7 +48,9 @@ def sentence(metrics: results.Metrics) -> str:
             return _NO_DIFFERENCE
         return f"{abs(ratio - 1):.2%} {less if direction < 0 else more}"
 
-    time = change(metrics["time_ratio"], time_direction(metrics), "less", "more")
+    time = change(metrics["time_ratio"], timing.direction(metrics), "less", "more")
+    if metrics["layouts"] == 1:
+        time += ", which does not allow for code layout"
     if metrics["uncounted"]:
         return f"CPU time: {time}. Nothing was counted: {metrics['uncounted']}."
     ratio, direction = metrics["instructions_ratio"], instructions_direction(metrics)
@@ -48,14 +67,27 @@ def text(metrics: results.Metrics, name: str = "policy") -> str:
         counts = [f"{metrics[f'{side}_{field}']:,}" for side in ("default", "policy")]
         rows.append([field, *counts, f"{metrics[f'{field}_ratio']:.4f}", ""])
     seconds = [f"{metrics[f'{side}_seconds']:.4f}" for side in ("default", "policy")]
-    for title, cells, key in (
-        (f"CPU seconds, {metrics['rounds']} rounds", seconds, "time"),
-        ("  a copy of the default", ["", ""], "control"),
-    ):
+    over, control = "rounds", "a copy of the default"
+    if metrics["layouts"] > 1:
+        over, control = "layouts", "the default in another layout"
+    times = {
+        "time": [f"CPU seconds, {metrics[over]} {over}", *seconds],
+        "control": [f"  {control}", "", ""],
+    }
+    if "plain_time_ratio" in metrics:
+        plain = f"{metrics['plain_seconds']:.4f}"
+        times["plain_time"] = [f"CPU seconds{_PLAIN}", plain, seconds[1]]
+    for key, cells in times.items():
         bounds = "{:.4f} to {:.4f}".format(*metrics[f"{key}_ratio_interval"])
-        rows.append([title, *cells, f"{metrics[f'{key}_ratio']:.4f}", bounds])
+        rows.append([*cells, f"{metrics[f'{key}_ratio']:.4f}", bounds])
+    if "plain_instructions" in metrics:
+        counts = [
+            f"{metrics[f'{side}_instructions']:,}" for side in ("plain", "policy")
+        ]
+        ratio = f"{metrics['plain_instructions_ratio']:.4f}"
+        rows.append([f"instructions{_PLAIN}", *counts, ratio, ""])
     parts = [tables.aligned(rows), _functions(metrics), _remarks(metrics)]
-    return "\n\n".join([*filter(None, parts), f"Verdict. {sentence(metrics)}"])
+    return "\n\n".join([*filter(None, parts), f"Verdict. {metrics['verdict']}"])
 
 
 def _functions(metrics: results.Metrics) -> str:

@@ -1,12 +1,13 @@
 """Runs the user's build and workload, once for each variant of their program.
 
 Every variant is built and run under the same path, and is moved aside in between.
-Profiles name static functions by their path, and programs hold it in their strings
-and their search path for libraries, so any other path would be another program.
+Programs hold that path in their strings and their search path for libraries, so any
+other would make another program.
 """
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import logging
 import os
@@ -16,11 +17,14 @@ import shlex
 import shutil
 import signal
 import threading
+import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from compiler_opt.base import errors, files, hashing, processes
 from compiler_opt.clang import bundle, messages, module, plugin, plugin_cache, toolchain
+from compiler_opt.measure import links as links_lib
+from compiler_opt.measure import source_names
 
 _log = logging.getLogger(__name__)
 # Older valgrinds give up on the DWARF 5 of clang. This does not turn -g on.
@@ -30,21 +34,35 @@ _SHELL = "/bin/sh"
 
 @dataclasses.dataclass(frozen=True)
 class Commands:
-    """The user's own shell commands, and the seconds that each may take."""
+    """The user's own shell commands, and the seconds that each may take.
+
+    With `notes_links`, a build's links are noted, and it is fit to be laid out anew.
+    """
 
     build: str
     run: str
     build_timeout: float = 1800
     run_timeout: float = 60
+    notes_links: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
 class Variant:
-    """A finished build. `functions` has what the plugin logged in it."""
+    """A finished build.
+
+    Attributes:
+        functions: What the plugin logged in it.
+        sources: The files that it compiled.
+        links: How its programs and libraries were made, by their paths when in place.
+        again: Makes it once more.
+    """
 
     name: str
     folder: pathlib.Path
     functions: Sequence[messages.Record]
+    sources: Sequence[source_names.SourceFile]
+    links: Mapping[pathlib.Path, links_lib.Link]
+    again: Callable[[], "Variant"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +110,10 @@ class Workspace:
         self.clang = clang
         self.folder = folder
         self.children = children
-        self._place = folder / "build"
+        self.place = folder.resolve() / "build"
+        self.linkers = links_lib.find_linkers(clang) if commands.notes_links else {}
+        # So that __DATE__ and __TIME__ are the same in all the builds.
+        self._date = os.environ.get("SOURCE_DATE_EPOCH", str(int(time.time())))
         self._in_place: pathlib.Path | None = None
         self._uses_lto = False
 
@@ -109,13 +130,22 @@ class Workspace:
         own = self.folder / uuid.uuid4().hex
         logs, mark = own / "logs", own / "lto"
         logs.mkdir(parents=True)
+        (sources := own / "sources").touch()
+        again = functools.partial(
+            self.build, name, policy, flags, link_flags, environment
+        )
+        # A hit in a compiler's or a linker's cache would skip the plugin.
+        policy = policy.renewed(own / own.name)
         self._bring(None)
-        self._place.mkdir()
+        self.place.mkdir()
         self._in_place = own / "build"
         variables = {
             **self._flags(policy, flags, link_flags),
             plugin.LOG_VARIABLE: str(logs),
             plugin.LTO_MARK_VARIABLE: str(mark),
+            plugin.SOURCE_LIST_VARIABLE: str(sources),
+            "SOURCE_DATE_EPOCH": self._date,
+            **links_lib.watch(self.linkers, own / "links"),
             **(environment or {}),
         }
         seconds = self.commands.build_timeout
@@ -125,7 +155,7 @@ class Workspace:
             _log.info("It uses LTO, so it is made again with lld and the plugin.")
             bundle.check_linker(policy, self.clang)
             self._uses_lto = True
-            return self.build(name, policy, flags, link_flags, environment)
+            return again()
         policy.check_output(result)
         if result.timed_out:
             raise errors.UserError(
@@ -138,7 +168,14 @@ class Workspace:
                 "new, empty folder, so name the sources by an absolute path. It last "
                 f"said:{result.ending()}"
             )
-        return Variant(name, self._in_place, self._functions(logs))
+        return Variant(
+            name=name,
+            folder=self._in_place,
+            functions=self._functions(logs),
+            sources=source_names.read(sources),
+            links=links_lib.surviving(own / "links", self.place),
+            again=again,
+        )
 
     def copy(self, variant: Variant) -> Variant:
         self._bring(None)
@@ -194,12 +231,16 @@ class Workspace:
         reader.join(1)  # A server that it left running may hold the pipe.
         return Execution(result, digest.digest())
 
+    def bring(self, variant: Variant) -> None:
+        """Moves a build to the `place` where it was made."""
+        self._bring(variant.folder)
+
     def _bring(self, folder: pathlib.Path | None) -> None:
         if folder != self._in_place:
             if self._in_place:
-                self._place.rename(self._in_place)
+                self.place.rename(self._in_place)
             if folder:
-                folder.rename(self._place)
+                folder.rename(self.place)
             self._in_place = folder
 
     def _execute(
@@ -210,18 +251,21 @@ class Workspace:
         stdout: int | None = None,
     ) -> processes.Result:
         ours = {
-            "PWD": str(self._place),
+            "PWD": str(self.place),
             # A build may run an instrumented tool of its own, even among the sources.
             "LLVM_PROFILE_FILE": str(self.folder / "unwanted.profraw"),
         }
         return self.children.run(
-            command, seconds, {**ours, **variables}, self._place, stdout
+            command, seconds, {**ours, **variables}, self.place, stdout
         )
 
     def _flags(
         self, policy: bundle.Bundle, flags: Sequence[str], link_flags: Sequence[str]
     ) -> dict[str, str]:
-        compiling = [*plugin.flags(self.clang, policy.loader), _FOR_VALGRIND, *flags]
+        # Each function can then be moved by itself.
+        further = [_FOR_VALGRIND, *["-ffunction-sections"] * self.commands.notes_links]
+        compiling = plugin.flags(self.clang, policy.loader)
+        compiling += plugin.quiet(*further, *flags)
         linking = list(link_flags)
         if self._uses_lto:
             # One thread, because `tune` forks the linker. The result is the same.
@@ -260,11 +304,14 @@ def without_policy(flags: str) -> str:
     """Takes out what `compiler-opt flags` printed, and keeps the rest as typed."""
 
     def word(ending: str) -> str:
-        return rf"(?<!\S)('[^']*{re.escape(ending)}'|\S*{re.escape(ending)})"
+        return rf"(?<!\S)('[^']*{ending}'|\S*{ending})(?!\S)"
 
-    profile = rf" {word('/profile.profdata')} -Wno-error=backend-plugin"
+    # Release 0.3 printed neither of these marks, and its loader ended in .so.
+    start, end = (f"( {mark})?" for mark in plugin.quiet())
+    loader = word(rf"/{bundle.LOADER}(\.so)?")
+    profile = rf"{start} {word('/profile.profdata')} -Wno-error=backend-plugin{end}"
     channel = r"\S*-regalloc-evict-interactive-channel-base=\S*"
-    return re.sub(rf"{word('/' + bundle.LOADER)}({profile})?|{channel}", "", flags)
+    return re.sub(rf"{loader}({start} {loader}{end})?({profile})?|{channel}", "", flags)
 
 
 def _how_it_ended(result: processes.Result) -> str:

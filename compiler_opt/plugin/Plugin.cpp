@@ -6,6 +6,7 @@
 // headers, because LLVM's take seconds to parse for each further source file.
 
 #include "Core/Bypasses.h"
+#include "Core/Sources.h"
 #include "RegAlloc/Advisors.h"
 #include "llvm/CodeGen/MachineFunctionPass.h"
 #include "llvm/CodeGen/Passes.h"
@@ -85,12 +86,11 @@ public:
     // Bitcode that was made at -O0 is marked so, whatever the flags are now.
     auto Bodies = count_if(M, std::not_fn(&Function::isDeclaration));
     auto Marked = count_if(M, std::mem_fn(&Function::hasOptNone));
-    bool Unoptimized =
-        TM.getOptLevel() == CodeGenOptLevel::None || 2 * Marked > Bodies;
+    bool Optimizes = TM.getOptLevel() != CodeGenOptLevel::None;
     Around->closeLog(json::Object{
         {"device", !Ours},
-        {"unoptimized", Unoptimized},
-        {"unobserved", Ours ? process::check(Ours->endModule()) : 0}});
+        {"unoptimized", !Optimizes || 2 * Marked > Bodies},
+        {"unobserved", Ours ? process::check(Ours->endModule(Optimizes)) : 0}});
     Provider.reset();
     Ours.reset();
     Around.reset();
@@ -178,8 +178,12 @@ RegisterTargetPassConfigCallback Hook([](TargetMachine &TM, PassManagerBase &PM,
     Config->insertPass(&PrologEpilogCodeInserterID, &Finished::ID);
 });
 
-/// Tells `compare` and `tune` that the link needs the plugin too.
-void watchForLTO(PassBuilder &Builder) {
+void joinOptimizer(PassBuilder &Builder) {
+  Builder.registerPipelineStartEPCallback([](ModulePassManager &Passes, auto) {
+    const std::optional<Policy> &Chosen = Flagged::get().Chosen;
+    Passes.addPass(NameSource(Chosen ? &Chosen->files().manifest() : nullptr));
+  });
+  // Tells `compare` and `tune` that the link needs the plugin too.
   Builder.registerOptimizerLastEPCallback(
       [](auto &, auto, ThinOrFullLTOPhase Phase) {
         const char *Mark = Requests().LTOMark.data();
@@ -201,7 +205,7 @@ compilerOptUsePolicy(const char *Folder) {
 extern "C" [[gnu::visibility("default")]] PassPluginLibraryInfo
 llvmGetPassPluginInfo() {
   PassPluginLibraryInfo Info = {LLVM_PLUGIN_API_VERSION, "compiler-opt", "1",
-                                compiler_opt::watchForLTO};
+                                compiler_opt::joinOptimizer};
 #ifdef COMPILER_OPT_HAS_PRE_CODEGEN_CALLBACK
   Info.PreCodeGenCallback = [](Module &M, auto &, auto, auto &) {
     compiler_opt::bypasses::addTripwire(M);

@@ -62,7 +62,10 @@ class Folder(abc.ABC):
 
 
 class TuningFolder(Folder):
-    """That of tune. Users commit only its `plans` and its `profile`."""
+    """That of tune. Users commit only its `plans` and its `profile`.
+
+    While a search is under way, its own profile is the `next_profile`.
+    """
 
     _ACTIVITY = "working"
     root: pathlib.Path
@@ -71,19 +74,21 @@ class TuningFolder(Folder):
         super().__init__(root, description="search.json")
         self.plans = root / "tuning.json"
         self.profile = root / "profile.profdata"
+        self.next_profile = root / "next.profdata"
         self.result = root / "result.json"
 
     def owns(self, path: pathlib.Path) -> bool:
-        is_own = path in (self.description, self.plans, self.profile, self.result)
+        profiles = self.profile, self.next_profile
         return (
-            is_own
-            and self.profile.exists()
+            path in (self.description, self.plans, self.result, *profiles)
+            and any(profile.exists() for profile in profiles)
             and (self.holds_run() or self.plans.exists())
         )
 
     def _check_new(self) -> None:
         files.remove_leftovers(self.root)
-        if held := sorted(p.name for p in self.root.iterdir() if p.name != ".lock"):
+        held = sorted(p.name for p in self.root.iterdir() if p.name != ".lock")
+        if held and not self.plans.exists():
             raise errors.UserError(
                 f"{self.root} holds {held[0]}, and no search to resume. Choose a new "
                 "or an empty --root_dir."

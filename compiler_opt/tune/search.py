@@ -74,6 +74,7 @@ class Climber:
         self._proposed = 0
         # What the function really executes, over what its profile says.
         self.scale = 1.0
+        self.is_settled = False
         self._trial_seconds = self._seconds = seconds
         self._gains: list[tuple[int, float]] = []
         # Edits that won on a plan which another worker has changed since.
@@ -90,7 +91,8 @@ class Climber:
     @property
     def is_spent(self) -> bool:
         last = self._gains[-1][0] if self._gains else 0
-        return not self.current.sites or self.trials > max(last + _PATIENCE, 4 * last)
+        is_stuck = self.trials > max(last + _PATIENCE, 4 * last)
+        return self.is_settled or is_stuck or not self.current.sites
 
     def promise(self) -> float:
         """Returns the gain that a second more is expected to bring."""
@@ -176,8 +178,10 @@ def start(
             return None
         seconds = time.monotonic() - started
         climber = Climber(function, Tried.of(empty, outcome), seconds)
-        if plan := plans.get(climber.key):
-            climber.start_from(climber.attempt(plan))
+        # After a small edit, most of a function's earlier plan is still good.
+        keys = [key for key in plans if key[0] == function.name]
+        for key in [climber.key] if climber.key in plans else keys:
+            climber.start_from(climber.attempt(plans[key]))
         try:
             if acts_on == policy_files.RANGES:
                 climber.proposals = function.proposals()
@@ -264,9 +268,10 @@ class Search:
 
     def _save(self, save: Callable[[], None]) -> None:
         with self._lock:
-            self._done.plans = {
-                c.key: c.best.plan for c in self._climbers if c.gain > 0
-            }
+            for climber in self._climbers:
+                self._done.plans.pop(climber.key, None)
+                if climber.gain > 0:
+                    self._done.plans[climber.key] = climber.best.plan
             save()
 
     def _work(self) -> None:

@@ -3,10 +3,9 @@
 import dataclasses
 import logging
 import pathlib
-import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 
-from compiler_opt.base import errors, files
+from compiler_opt.base import errors
 from compiler_opt.clang import module, parking, policies, toolchain
 from compiler_opt.formats import policy_files, pretrained, results, tuning_files
 from compiler_opt.measure import (
@@ -14,12 +13,14 @@ from compiler_opt.measure import (
     costs,
     counting,
     profiles,
+    source_names,
+    timing,
     verdict,
     workspace,
 )
 from compiler_opt.runs import folders
 from compiler_opt.schema import numberings
-from compiler_opt.tune import search
+from compiler_opt.tune import profiling, refreshing, search
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class TuningRequest:
         max_seconds: For the search, over all the times that it is resumed.
         max_trials: Likewise.
         workers: How many trials run at once.
-        rounds: How often each build is timed.
+        effort: How long each build is timed.
     """
 
     commands: workspace.Commands
@@ -52,7 +53,7 @@ class TuningRequest:
     max_seconds: float
     max_trials: float
     workers: int
-    rounds: int
+    effort: timing.Effort
 
 
 def tune(
@@ -61,39 +62,37 @@ def tune(
     """Returns what is in the run's result.json."""
     if request.profile:
         profiles.check(request.profile, clang)
-    # Plans hold only with the profile that they were found with.
-    given = request.profile or (request.start and request.start.profile)
     run = folders.TuningFolder(request.root)
     settings = {
         "--build": request.commands.build,
         "--run": request.commands.run,
-        "--profile": tuning_files.checksum(given) if given else None,
         "--only_functions": list(request.names.only),
         "--skip_functions": list(request.names.skip),
-        "LLVM": clang.release,
     }
     with run.taken(), workspace.opened(request.commands, clang) as space:
         done = tuning_files.SearchState.resume(run, settings)
-        if done.trials:
-            _log.info("Resuming after %d trials.", done.trials)
-        if not run.profile.exists():
-            made = given or space.folder / "new.profdata"
-            if not given:
-                profiles.make(space, policies.HEURISTIC.install(clang, plugin), made)
-            done.save(run)  # First, so that the folder is known to be ours.
-            with files.replacing(run.profile) as copy:
-                shutil.copyfile(made, copy)
-        profiles.check(run.profile, clang)
-        tuner = _Tuner(request, run, space, plugin)
+        earlier = refreshing.earlier_plans(run)
+        done.plans = {**earlier, **done.plans}
+        # Plans hold only with the profile that they were found with.
+        given = request.profile or (request.start.profile if request.start else None)
+        guide = profiling.prepare(space, plugin, run, done, given)
+        tuner = _Tuner(request, space, plugin, guide, earlier)
         try:
-            baseline, searched = tuner.search(done)
+            baseline, searched = tuner.search(done, lambda: done.save(run))
         except module.ModuleError as error:
             raise errors.UserError(f"{error} The same command resumes.") from error
         plans, metrics = tuner.confirm(baseline, done.plans)
+        baseline.warn(
+            *verdict.worse_than_plain(metrics, "policy" if plans else "default")
+        )
         metrics = {"verdict": _sentence(plans, done, metrics), **metrics, **searched}
-        metrics["tuned_functions"] = len(plans)
-        results.COMPARISON.write(run.result, metrics)
+        metrics |= {"tuned_functions": len(plans), "warnings": baseline.warnings}
+        if earlier:
+            metrics["earlier_plans"] = refreshing.tally(earlier, plans, done)
         tuning_files.write(tuner.tuning(plans))
+        results.COMPARISON.write(run.result, metrics)
+        done.settled = ()
+        done.save(run)
     return metrics
 
 
@@ -101,55 +100,70 @@ class _Tuner:
     def __init__(
         self,
         request: TuningRequest,
-        run: folders.TuningFolder,
         space: workspace.Workspace,
         plugin: pathlib.Path,
+        guide: profiling.Profiled,
+        earlier: Collection[tuning_files.Key],
     ) -> None:
-        self._request = request
-        self._run = run
-        self._space = space
-        self._plugin = plugin
-        self._flags = policies.profile_flags(profiles.copy_into(space, run.profile))
-        self._checksum = tuning_files.checksum(run.profile)
+        self._request, self._space, self._plugin = request, space, plugin
+        self._profiled, self._earlier = guide, earlier
+        self._flags = policies.profile_flags(profiles.copy_into(space, guide.profile))
+        self._places: set[tuning_files.Place] = set()
 
     def tuning(self, plans: Plans) -> tuning_files.Tuning:
-        release = self._space.clang.release
-        return tuning_files.Tuning(self._run.root, release, plans, self._checksum)
+        names, profiled = {name for name, _ in plans}, self._profiled
+        places = sorted(place for place in self._places if place[0] in names)
+        files = {*profiled.files, *(file for _, _, file in places)}
+        return tuning_files.Tuning(
+            folder=self._request.root,
+            llvm_version=self._space.clang.release,
+            plans=plans,
+            profile_checksum=tuning_files.checksum(profiled.profile),
+            sources=source_names.needed(profiled.sources, files),
+            places=places,
+        )
 
     def search(
-        self, done: tuning_files.SearchState
+        self, done: tuning_files.SearchState, save: Callable[[], None]
     ) -> tuple[comparison.Baseline, results.Metrics]:
         """Makes the default build, and searches in its compilers."""
-        request, space = self._request, self._space
+        request, space, profiled = self._request, self._space, self._profiled
         start = request.start or policies.HEURISTIC
         saved, acts_on = self._guide()
-        policy = policies.Policy(saved, names=request.names)
+        policy = policies.Policy(saved, names=request.names, sources=profiled.sources)
         with parking.serving() as lot:
             default = space.build(
                 "default",
-                policy.install(space.clang, self._plugin),
+                policy.install(space.clang, self._plugin, space.folder / "bundle"),
                 self._flags,
                 environment=lot.environment,
             )
+            self._places = {f.place for f in default.functions if f.place}
             total = costs.profiled_total(f.named_results for f in default.functions)
             self._check_hot(lot, total)
-            baseline = comparison.Baseline(space, default)
-            earlier = start.tuning.plans if start.tuning else {}
+            baseline = comparison.Baseline(
+                space, default, profiled.plain, profiled.is_fresh
+            )
+            baseline.warn(*comparison.shortfalls(policy, default))
+            others = start.tuning.plans if start.tuning else {}
             climbers = search.start(
                 lot.functions,
-                {**earlier, **done.plans},
+                {**others, **done.plans},
                 acts_on=acts_on,
                 workers=request.workers,
             )
             search.calibrate(climbers, baseline.counts or {})
+            refreshing.begin(done, climbers, self._earlier, self._keys())
+            live = [climber for climber in climbers if not climber.is_settled]
             _log.info(
                 "Searching %d hot function(s), which have %.0f%% of the cost.",
-                len(climbers),
-                100 * min(1, sum(c.default.cost for c in climbers) / total),
+                len(live),
+                100 * min(1, sum(c.default.cost for c in live) / total),
             )
             searching = search.Search(climbers, done, total)
-            limits = request.max_seconds, request.max_trials
-            searching.run(*limits, request.workers, lambda: done.save(self._run))
+            searching.run(
+                request.max_seconds, request.max_trials, request.workers, save
+            )
         return baseline, {
             "trials": done.trials,
             "search_seconds": done.seconds,
@@ -157,6 +171,10 @@ class _Tuner:
             "predicted_cost_ratio": searching.cost_ratio,
             "history": done.history,
         }
+
+    def _keys(self) -> set[tuning_files.Key]:
+        """Those of the functions in the build."""
+        return {(name, fingerprint) for name, fingerprint, _ in self._places}
 
     def _guide(self) -> tuple[policy_files.SavedPolicy | None, str | None]:
         """Returns the policy for the parked compilers, and what it acts on."""
@@ -176,43 +194,43 @@ class _Tuner:
         self, baseline: comparison.Baseline, plans: Plans
     ) -> tuple[Plans, results.Metrics]:
         """Returns the plans that win, and the measurements of the last build."""
-        built, counts = self._build(baseline, plans)
-        if counts and baseline.counts:
+        plans = {key: plans[key] for key in plans.keys() & self._keys()}
+        built = self._build(baseline, plans)
+        if baseline.counts and (counts := baseline.counts_of(built)):
             winners = _winners(plans, baseline.counts, counts)
             if winners != plans:
                 lost = len(plans) - len(winners)
                 _log.info("Dropping %d function(s) that did not gain.", lost)
                 plans = winners
-                built, counts = self._build(baseline, plans)
-        metrics = baseline.compare_counts(built, counts)
+                built = self._build(baseline, plans)
+        metrics = baseline.compare_counts(built)
         if not metrics["same_output"]:
             raise errors.UserError(
                 "the tuned build prints something other than the default build, so "
                 "nothing is kept. Check the program for undefined behaviour, such as "
                 "an uninitialised variable, with -fsanitize=undefined or memory."
             )
-        metrics |= baseline.compare_times(built, self._request.rounds)
+        metrics |= baseline.compare_times(built, self._request.effort)
         if metrics["uncounted"]:
-            wins = verdict.time_direction(metrics) <= 0
+            wins = timing.direction(metrics) <= 0
         else:
-            wins = verdict.instructions_direction(metrics) < 0
+            # An earlier plan is not given up because the program has grown around it.
+            keeps = any(key in plans for key in self._earlier)
+            wins = verdict.instructions_direction(metrics) < keeps
         return plans if wins else {}, metrics
 
-    def _build(
-        self, baseline: comparison.Baseline, plans: Plans
-    ) -> tuple[workspace.Variant, counting.Counts | None]:
+    def _build(self, baseline: comparison.Baseline, plans: Plans) -> workspace.Variant:
         if not plans:
-            return baseline.default, baseline.counts
+            return baseline.default
         space = self._space
         policy = policies.Policy(None, self.tuning(plans))
         made = policy.install(space.clang, self._plugin, space.folder / "bundle")
-        built = space.build("tuned", made, self._flags)
-        return built, baseline.count(built)
+        return space.build("tuned", made, self._flags)
 
     def _check_hot(self, lot: parking.Lot, total_cost: float) -> None:
         if not total_cost:
             raise errors.UserError(
-                f"{self._request.profile or self._run.profile} has counts for no "
+                f"{self._request.profile or self._profiled.profile} has counts for no "
                 "function of the build. It must be of the same sources and flags, and "
                 "--run must execute code that was compiled with optimisation."
             )
@@ -248,7 +266,7 @@ def _sentence(
             "than clang's own with the profile."
         )
     unconfirmed = " The gain is only predicted." * bool(
-        metrics["uncounted"] and not verdict.time_direction(metrics)
+        metrics["uncounted"] and not timing.direction(metrics)
     )
     return (
         f"Tuned {len(plans)} function(s) in {done.trials:,} trials. "

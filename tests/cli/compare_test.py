@@ -69,6 +69,38 @@ def test_equal_builds_have_no_measurable_difference(compiler, tmp_path, capsys):
     assert "Instructions executed: no measurable difference" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_each_layout_moves_the_functions_and_changes_nothing_else(compiler, tmp_path):
+    commands = tuning.program(tmp_path, tuning.PRINT_HOT, "CROWDED(hot, 1)")
+    commands["build"] += " && mkdir bin && mv program bin"
+    listed = shlex.quote(str(tmp_path / "places"))
+    commands["run"] = f"bin/program && nm bin/program | grep -w hot >> {listed}"
+    status, found = tuning.compare(
+        compiler, tmp_path, "random", "--layouts=8", **commands
+    )
+    assert (status, found["layouts"], found["warnings"]) == (0, 8, [])
+    assert len(set((tmp_path / "places").read_text().splitlines())) >= 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("ending", "body", "cause"),
+    [
+        ("&& strip program -o copy && mv copy last && rm program", "", "executes no"),
+        ("-no-pie && mv program last", 'printf("%p", hot);', "prints something else"),
+    ],
+)
+def test_it_says_when_the_verdict_does_not_allow_for_layout(
+    compiler, tmp_path, ending, body, cause
+):
+    commands = tuning.program(tmp_path, body)
+    commands = {"build": f"{commands['build']} {ending}", "run": "./last"}
+    names = "--only_functions=no_such_*"
+    status, found = tuning.compare(compiler, tmp_path, "random", names, **commands)
+    assert (status, found["layouts"]) == (0, 1) and cause in found["warnings"][0]
+    assert found["verdict"].endswith("does not allow for code layout.")
+
+
 @pytest.mark.parametrize("valgrind", [None, "exit 1"])
 def test_without_counts_it_gives_the_time(
     compiler, tmp_path, monkeypatch, capsys, valgrind

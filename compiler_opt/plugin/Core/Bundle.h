@@ -19,6 +19,8 @@ struct Manifest {
   /// Patterns for functions' names. Symbols need not be UTF-8, so here and
   /// elsewhere in the manifest they are in hexadecimal.
   std::vector<std::string> Only, Skip;
+  /// By the ending of a file's path, the name that the profile has for it.
+  std::map<std::string, std::string> Sources;
   std::map<std::string, std::string> Checksums;
   /// Both are 0 if it has no encoder.
   uint64_t EncodingSize = 0, MaxInstructions = 0;
@@ -29,6 +31,7 @@ inline bool fromJSON(const llvm::json::Value &Value, Manifest &Out,
   llvm::json::ObjectMapper Fields(Value, Path);
   return Fields && Fields.map("target", Out.Target) &&
          Fields.map("only", Out.Only) && Fields.map("skip", Out.Skip) &&
+         Fields.map("sources", Out.Sources) &&
          Fields.map("checksums", Out.Checksums) &&
          Fields.mapOptional("encoding_size", Out.EncodingSize) &&
          Fields.mapOptional("max_instructions", Out.MaxInstructions);

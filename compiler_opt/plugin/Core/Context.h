@@ -27,6 +27,8 @@ struct Requests {
   llvm::StringRef HostWants = std::getenv("COMPILER_OPT_HOST_WANTS");
   /// A file to make if the registers are left for the linker to allocate.
   llvm::StringRef LTOMark = std::getenv("COMPILER_OPT_LTO_MARK");
+  /// A file to which each compiler adds the name and the path of its source.
+  llvm::StringRef SourceList = std::getenv("COMPILER_OPT_SOURCE_LIST");
   /// If it is set, a trace's objects note which live ranges they execute.
   llvm::StringRef Marks = std::getenv("COMPILER_OPT_MARKS");
 
@@ -73,8 +75,8 @@ public:
 
   bool isLogging() const { return Log && process::is(Role::Compiler); }
 
-  bool selects(const llvm::MachineFunction &MF) const {
-    return !Chosen || Chosen->selects(MF);
+  bool selects(const llvm::Function &F) const {
+    return !Chosen || Chosen->selects(F);
   }
 
   /// Borrows them at the first call, until the module ends.

@@ -15,8 +15,8 @@
 namespace compiler_opt {
 
 /// A function's symbol, without the hash of its module that ThinLTO may add.
-inline llvm::StringRef stableName(const llvm::MachineFunction &MF) {
-  return MF.getName().split(".llvm.").first;
+inline llvm::StringRef stableName(const llvm::Function &F) {
+  return F.getName().split(".llvm.").first;
 }
 
 /// Counts a function's instructions, alike with debug information and without.

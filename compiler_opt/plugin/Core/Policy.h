@@ -35,10 +35,9 @@ public:
   const Bundle &files() const { return Files; }
 
   /// Whether the user's patterns let the policy act on a function.
-  bool selects(const llvm::MachineFunction &MF) const {
+  bool selects(const llvm::Function &F) const {
     const Manifest &Own = Files.manifest();
-    return (Own.Only.empty() || matches(Own.Only, MF)) &&
-           !matches(Own.Skip, MF);
+    return (Own.Only.empty() || matches(Own.Only, F)) && !matches(Own.Skip, F);
   }
 
   llvm::Error checkTarget(const llvm::Triple &Target) const {
@@ -77,10 +76,10 @@ private:
   }
 
   static bool matches(llvm::ArrayRef<std::string> Patterns,
-                      const llvm::MachineFunction &MF) {
+                      const llvm::Function &F) {
     if (Patterns.empty())
       return false;
-    std::string Symbol = stableName(MF).str(), Name = llvm::demangle(Symbol);
+    std::string Symbol = stableName(F).str(), Name = llvm::demangle(Symbol);
     return llvm::any_of(Patterns, [&](llvm::StringRef Digits) {
       std::string Pattern = llvm::fromHex(Digits);
       auto Fits = [](const std::string &Pattern, const std::string &Text) {

@@ -41,7 +41,7 @@ public:
     if (Now->State)
       return &Now->State->MF == &State.MF ? llvm::Error::success() : unscored();
     Now->State.emplace(State);
-    if (Module.selects(State.MF))
+    if (Module.selects(State.MF.getFunction()))
       if (llvm::Error Problem = Module.Asks.wantOffers() ? offer(*Now->State)
                                                          : applyPolicy(State))
         return Problem;
@@ -156,6 +156,8 @@ public:
     Record Done = Now->Watches->finish(Spent);
     Done.Fields["results"] = llvm::json::Object(Now->Results);
     Done.Fields["trials"] = std::move(Now->Trials);
+    if (!Now->Place.empty())
+      Done.Fields["place"] = std::move(Now->Place);
     Module.deliver(MF, std::move(Done));
     if (Now->TracesRanges) {
       if (!Module.Asks.Marks.empty())
@@ -168,9 +170,11 @@ public:
   }
 
   /// Returns how many evictions went unobserved.
-  llvm::Expected<int64_t> endModule() const {
+  llvm::Expected<int64_t> endModule(bool IsOptimized) const {
     if (Now->Step || !process::is(Role::Compiler))
       return unscored();
+    if (llvm::Error Problem = checkSkipped(IsOptimized))
+      return Problem;
     return Unobserved;
   }
 
@@ -189,7 +193,11 @@ private:
     llvm::json::Object Results;
     /// The step, the column and the results of each trial of a column.
     llvm::json::Array Trials;
+    /// For a host that is offered functions: its fingerprint and its file.
+    llvm::json::Array Place;
   };
+
+  static constexpr const char *Changed = " has changed since it was tuned";
 
   static llvm::Error unscored() {
     return fault("this target's allocator left a function unscored");
@@ -210,24 +218,39 @@ private:
   llvm::Error applyPolicy(const Allocator &State) {
     Now->Decides = Host ? &*Host : Evicts.get();
     if (Own.Kind == Settings::Tuned)
-      findPlan(State);
+      return findPlan(State);
     return Own.Kind == Settings::Ranges ? makePlan(State)
                                         : llvm::Error::success();
   }
 
-  void findPlan(const Allocator &State) {
-    auto Named =
-        Own.Plans.find(llvm::toHex(stableName(State.MF), /*LowerCase=*/true));
-    if (Named == Own.Plans.end())
-      return;
+  llvm::Error findPlan(const Allocator &State) {
+    const llvm::Function &F = State.MF.getFunction();
+    if (!Own.Found.names(F))
+      return llvm::Error::success();
     Ranges Numbered(State.MF, State.Frequencies, State.VRM);
-    auto Found = Named->second.find(Numbered.fingerprint());
-    Now->Results["planned"] = int(Found != Named->second.end());
-    if (Found == Named->second.end())
-      return say<llvm::OptimizationRemarkMissed>(
-          "Changed", " has changed since it was tuned");
-    follow(std::move(Numbered), Found->second);
-    say<llvm::OptimizationRemark>("Tuned", " is allocated as it was tuned");
+    const Plan *Fits = Own.Found.find(F, Numbered.fingerprint());
+    if (!Fits && !Own.Found.wasTuned(F, Numbered.fingerprint()))
+      return llvm::Error::success();
+    Now->Results["planned"] = int(Fits != nullptr);
+    if (Fits) {
+      follow(std::move(Numbered), *Fits);
+      say<llvm::OptimizationRemark>("Tuned", " is allocated as it was tuned");
+    } else {
+      say<llvm::OptimizationRemarkMissed>("Changed", Changed);
+    }
+    if (!F.getEntryCount())
+      return Own.Found.lost(F, " was tuned, and has lost its profile");
+    return Fits ? llvm::Error::success() : Own.Found.lost(F, Changed);
+  }
+
+  /// Without optimisation, a function never comes to the allocator that we
+  /// join.
+  llvm::Error checkSkipped(bool IsOptimized) const {
+    for (const llvm::Function &F : Module.Module)
+      if (!F.isDeclaration() && (!IsOptimized || F.hasOptNone()) &&
+          Own.Found.names(F) && Module.selects(F) && Own.Found.wasTuned(F, ""))
+        return Own.Found.lost(F, " was tuned, and is now not optimised");
+    return llvm::Error::success();
   }
 
   llvm::Error makePlan(const Allocator &State) {
@@ -264,9 +287,11 @@ private:
     const llvm::MachineFunction &MF = State.MF;
     double Count =
         Module.Asks.HostWants == "all" ? 1 : entryCount(MF).value_or(0);
+    Ranges Numbered(MF, State.Frequencies, State.VRM);
+    Now->Place = llvm::json::Array{Numbered.fingerprint(),
+                                   Tuning::fileOf(MF.getFunction())};
     if (!Count)
       return llvm::Error::success();
-    Ranges Numbered(MF, State.Frequencies, State.VRM);
     auto Text = parking::offer(
         Module.Asks.Host, MF,
         llvm::json::Object{

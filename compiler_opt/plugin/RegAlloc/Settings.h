@@ -3,7 +3,7 @@
 #ifndef COMPILER_OPT_REGALLOC_SETTINGS_H
 #define COMPILER_OPT_REGALLOC_SETTINGS_H
 
-#include "Plan.h"
+#include "Tuning.h"
 #include <map>
 
 namespace compiler_opt {
@@ -20,8 +20,7 @@ struct Settings {
   /// each proposal puts on a callee-saved register.
   bool Compares = true;
   std::vector<int> CalleeSavedCosts;
-  /// Of a run of `tune`: by symbol, and then by fingerprint.
-  std::map<std::string, std::map<std::string, Plan>> Plans;
+  Tuning Found;
 };
 
 inline bool fromJSON(const llvm::json::Value &Value, Settings &Out,
@@ -40,7 +39,7 @@ inline bool fromJSON(const llvm::json::Value &Value, Settings &Out,
          (Is("ranges", Settings::Ranges) &&
           Fields.map("compares", Out.Compares) &&
           Fields.map("callee_saved_costs", Out.CalleeSavedCosts)) ||
-         (Is("tuned", Settings::Tuned) && Fields.map("plans", Out.Plans));
+         (Is("tuned", Settings::Tuned) && fromJSON(Value, Out.Found, Path));
 }
 
 } // namespace compiler_opt
