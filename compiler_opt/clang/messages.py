@@ -72,13 +72,17 @@ class Record:
         return os.fsdecode(self.name), self.results
 
     @property
+    def symbol(self) -> str:
+        """Its name, without the hash that ThinLTO may add."""
+        return os.fsdecode(self.name.partition(b".llvm.")[0])
+
+    @property
     def place(self) -> tuple[str, str, str] | None:
         """Its symbol, fingerprint and file, in a build that offers functions."""
         if "place" not in self.fields:
             return None
         fingerprint, file = self.fields["place"]
-        symbol = os.fsdecode(self.name.partition(b".llvm.")[0])
-        return symbol, fingerprint, os.fsdecode(bytes.fromhex(file))
+        return self.symbol, fingerprint, os.fsdecode(bytes.fromhex(file))
 
     @property
     def trials(self) -> dict[tuple[int, int], dict[str, float]]:

@@ -7,7 +7,6 @@ are copies of it that connect anew. A twin answers each request with a trial's r
 """
 
 import contextlib
-import os
 import threading
 import weakref
 from collections.abc import Collection, Iterator, Mapping
@@ -40,7 +39,7 @@ class Parked:
     def __init__(
         self, offer: messages.Record, connection: messages.Connection, lot: "Lot"
     ) -> None:
-        self.name = os.fsdecode(offer.name.partition(b".llvm.")[0])
+        self.name = offer.symbol
         self.fingerprint: str = offer.fields["fingerprint"]
         self.heat: float = offer.fields["heat"]
         self.connection = connection
