@@ -47,6 +47,7 @@ class Baseline:
         self._has_fresh_profile = has_fresh_profile
         self._counted: dict[pathlib.Path, counting.Counts | None] = {}
         self._first = space.run(default)
+        self._ran = {default.folder: self._first}
         self._check_again(space.run(default), default)
         if plain and not self.agrees_with(plain):
             self.warn(
@@ -85,7 +86,7 @@ class Baseline:
             return None
         _log.info("Counting what the %s build executes.", variant.name)
         try:
-            return counting.count(self.space, variant)
+            return counting.count(self.space, variant, self._ran.get(variant.folder))
         except counting.UncountableError as error:
             self._stop_counting(str(error))
             return None
@@ -96,7 +97,8 @@ class Baseline:
 
     def agrees_with(self, other: workspace.Variant) -> bool:
         """Fails if they differ, and so would any two builds."""
-        if self.space.run(other).printed == self._first.printed:
+        self._ran[other.folder] = done = self.space.run(other)
+        if done.printed == self._first.printed:
             return True
         first = self.plain or self.default
         if self.space.run(first).printed != self.space.run(first.again()).printed:

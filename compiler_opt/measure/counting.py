@@ -40,8 +40,15 @@ def total(counts: Iterable[Count]) -> Count:
     return Count(*map(sum, zip(*counts, strict=True)))
 
 
-def count(space: workspace.Workspace, variant: workspace.Variant) -> Counts:
-    """Follows child processes. Raises UncountableError unless all of them ran."""
+def count(
+    space: workspace.Workspace,
+    variant: workspace.Variant,
+    native: workspace.Execution | None = None,
+) -> Counts:
+    """Follows child processes. Raises UncountableError unless all of them ran.
+
+    `native` is a run of the build without valgrind, if one has been made.
+    """
     valgrind = shutil.which("valgrind")
     if not valgrind:
         raise UncountableError("valgrind is not installed")
@@ -52,7 +59,7 @@ def count(space: workspace.Workspace, variant: workspace.Variant) -> Counts:
     tool += ["--tool=cachegrind", "--cache-sim=yes", "--trace-children=yes"]
     tool += ["--demangle=no", "--vgdb=no", f"--log-file={pattern}/%p.log"]
     tool += [f"--cachegrind-out-file={pattern}/%p.counts"]
-    native = space.run(variant)
+    native = native or space.run(variant)
     seconds = space.commands.run_timeout + _SLOWDOWN * native.result.cpu_seconds
     done = space.run_under(tool, variant, seconds)
     result = done.result

@@ -14,8 +14,6 @@ from collections.abc import Iterator
 
 from compiler_opt.measure import links, workspace
 
-# A timing needs one layout and the next.
-_KEPT = 2
 # What GNU's linkers let pass, since the build may be used to them.
 _LENIENT = ("--undefined-version", "--allow-shlib-undefined", "--no-fatal-warnings")
 
@@ -34,7 +32,6 @@ class Layouts:
         self._space, self._variant = space, variant
         (folder := space.folder / uuid.uuid4().hex).mkdir()
         self._folder = folder
-        self._made: list[int] = []
         # A build may have hundreds of programs, of which the workload reads one.
         space.bring(variant)
         (witness := folder / "witness").write_text("-")
@@ -66,14 +63,14 @@ class Layouts:
 
     def _linked(self, number: int) -> pathlib.Path:
         folder = self._folder / str(number)
-        if number not in self._made:
+        if not folder.exists():
             folder.mkdir()
             for place, link in enumerate(self._links.values()):
                 self._link(link, number + 1, folder / str(place))
-            self._made.append(number)
-            if len(self._made) > _KEPT:
-                self._made.remove(oldest := min(self._made))
-                shutil.rmtree(self._folder / str(oldest))
+            # A timing needs one layout and the next, and never goes back.
+            for old in self._folder.glob("[0-9]*"):
+                if int(old.name) < number - 1:
+                    shutil.rmtree(old)
         return folder
 
     def _link(self, link: links.Link, seed: int, output: pathlib.Path) -> None:

@@ -64,7 +64,11 @@ def files_named(space: workspace.Workspace, path: pathlib.Path) -> set[str]:
     """Returns the names that a profile has for the files of its static functions."""
     listing, shower = space.folder / "functions", space.clang.tool("llvm-profdata")
     command = [shower, "show", "--all-functions", str(path.absolute()), f"-o={listing}"]
-    space.children.run(command, _SECONDS, {})
+    if (result := space.children.run(command, _SECONDS, {})).status:
+        raise errors.UserError(
+            f"{path} is damaged. Restore it from a copy, or make it again. "
+            f"llvm-profdata said:{result.excerpt()}"
+        )
     return set(
         map(os.fsdecode, re.findall(rb"(?m)^  (\S.*);.*:$", listing.read_bytes()))
     )

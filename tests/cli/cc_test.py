@@ -189,6 +189,13 @@ def test_lto_is_warned_of_even_in_a_response_file(launcher, run, tmp_path):
     assert (undone.returncode, undone.stderr) == (0, b"")
 
 
+def test_strict_refuses_a_link_with_lto_but_not_its_compiles(launcher, run):
+    *ours, dashes, clang = launcher()
+    strict = *ours, "--strict", dashes, clang, "-O2", "-flto"
+    assert run(*strict, "-c", compiling.PRESSURE, "-o", "a.o").returncode == 0
+    one_error(run(*strict, "-shared", "a.o"), "-flto", "flags --link")
+
+
 def test_it_imports_nothing_slow(launcher, run, flags):
     flags(helpers.POLICY)
     python, *rest = launcher()
