@@ -20,17 +20,14 @@ from concurrent import futures
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from absl import flags
 
 from benchmarks.suite import programs
 from compiler_opt.base import errors, files, workers
 from compiler_opt.clang import plugin, policies, toolchain
+from compiler_opt.cli import shared
 from compiler_opt.formats import policy_files
 from compiler_opt.measure import counting, profiles, ratios, tables, workspace
-from compiler_opt.policy import settings as settings_lib
-from compiler_opt.policy.ranges import exporting, fitting
-from compiler_opt.pretraining import run as pretraining
 from scripts import launching
 
 _ROOT = flags.DEFINE_string("root_dir", "runs/controls", "Keeps what is counted.")
@@ -58,6 +55,14 @@ def _shuffled(size: float, seed: int) -> _Way:
     """Returns the pretrained policy with nothing left of what its network learned."""
     folder = pathlib.Path(_ROOT.value, f"random-{size}-{seed}")
     if not folder.exists():
+        shared.start_tensorflow()
+        import tensorflow as tf
+
+        from compiler_opt.policy import settings as settings_lib
+        from compiler_opt.policy.ranges import exporting, fitting
+        from compiler_opt.pretraining import run as pretraining
+
+        pretraining.parse_config(["ranges.gin"])
         saved, settings = policy_files.named("pretrained"), settings_lib.load()
         assert settings.ranges
         model = fitting.RangeModel(saved.encoder, settings)
@@ -124,7 +129,6 @@ def _measure(split: str, ways: Mapping[str, _Way]) -> dict[str, float]:
 
 
 def main(_: list[str]) -> None:
-    pretraining.parse_config(["ranges.gin"], [], None)
     settings = {word: _Way(flags=("-mllvm", word)) for word in _SETTINGS}
     sized = {f"random, size {size}, seed 0": size for size in _SIZES}
     means = _measure(

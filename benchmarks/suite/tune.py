@@ -17,6 +17,7 @@ from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.clang import policies
 from compiler_opt.formats import results
 from compiler_opt.measure import comparison, timing, workspace
+from compiler_opt.runs import folders
 from compiler_opt.tune import tuning
 from scripts import launching
 
@@ -43,7 +44,9 @@ def _tune_and_measure(
         workers=workers.default_count(),
         effort=timing.Effort(timing.MIN_ROUNDS),
     )
-    tuned = tuning.tune(request, compiler.clang, compiler.plugin)
+    if not (result := folders.TuningFolder(root).result).exists():
+        tuning.tune(request, compiler.clang, compiler.plugin)
+    tuned = results.COMPARISON.read(result)
     policy = policies.load(str(root))
     with workspace.opened(program.commands("measure"), compiler.clang) as space:
         baseline, built = comparison.build_both(

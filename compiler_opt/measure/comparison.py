@@ -158,7 +158,8 @@ class Baseline:
                     name: layouts.Layouts(self.space, variant).run
                     for name, variant in variants.items()
                 }
-                timers["control"] = lambda number: timers["default"](number + 1)
+                # It has its own links, as a file's first run is slower than its second.
+                timers["control"] = layouts.Layouts(self.space, self.default, 1).run
                 return timing.measure(timers, effort)
             except layouts.LayoutError as error:
                 self.warn(

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 from compiler_opt.measure import links, workspace
 
+_LAYOUTS_A_SERIES = 2**20
 # What GNU's linkers let pass, since the build may be used to them.
 _LENIENT = ("--undefined-version", "--allow-shlib-undefined", "--no-fatal-warnings")
 
@@ -23,13 +24,18 @@ class LayoutError(Exception):
 
 
 class Layouts:
-    """Those of one build. Making it runs the workload, and may raise LayoutError."""
+    """Those of one build. Making it runs the workload, and may raise LayoutError.
 
-    def __init__(self, space: workspace.Workspace, variant: workspace.Variant) -> None:
+    Another `series` has other layouts of the same build.
+    """
+
+    def __init__(
+        self, space: workspace.Workspace, variant: workspace.Variant, series: int = 0
+    ) -> None:
         if links.LLD not in space.linkers:
             major = space.clang.version[0]
             raise LayoutError(f"that takes lld, which Debian has as lld-{major}")
-        self._space, self._variant = space, variant
+        self._space, self._variant, self._series = space, variant, series
         (folder := space.folder / uuid.uuid4().hex).mkdir()
         self._folder = folder
         # A build may have hundreds of programs, of which the workload reads one.
@@ -64,13 +70,12 @@ class Layouts:
     def _linked(self, number: int) -> pathlib.Path:
         folder = self._folder / str(number)
         if not folder.exists():
+            for old in self._folder.glob("[0-9]*"):  # A timing never goes back.
+                shutil.rmtree(old)
             folder.mkdir()
+            seed = 1 + number + self._series * _LAYOUTS_A_SERIES
             for place, link in enumerate(self._links.values()):
-                self._link(link, number + 1, folder / str(place))
-            # A timing needs one layout and the next, and never goes back.
-            for old in self._folder.glob("[0-9]*"):
-                if int(old.name) < number - 1:
-                    shutil.rmtree(old)
+                self._link(link, seed, folder / str(place))
         return folder
 
     def _link(self, link: links.Link, seed: int, output: pathlib.Path) -> None:

@@ -1,3 +1,4 @@
+import collections
 import os
 import pathlib
 import re
@@ -75,11 +76,15 @@ def test_each_layout_moves_the_functions_and_changes_nothing_else(compiler, tmp_
     commands["build"] += " && mkdir bin && mv program bin"
     listed = shlex.quote(str(tmp_path / "places"))
     commands["run"] = f"bin/program && nm bin/program | grep -w hot >> {listed}"
+    commands["run"] += f" && stat -c '%i %y' bin/program >> {listed}.files"
     status, found = tuning.compare(
         compiler, tmp_path, "random", "--layouts=8", **commands
     )
     assert (status, found["layouts"], found["warnings"]) == (0, 8, [])
     assert len(set((tmp_path / "places").read_text().splitlines())) >= 8
+    # Each timed run is its file's first, so that no build has the warmer one.
+    runs = collections.Counter((tmp_path / "places.files").read_text().splitlines())
+    assert found["rounds"] == 8 and list(runs.values())[-3 * 8 :] == [1] * 3 * 8
 
 
 @pytest.mark.slow
