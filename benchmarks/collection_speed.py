@@ -64,7 +64,7 @@ def _objects(
             return hashlib.sha256(done.object_file.read_bytes()).digest()
 
     start = time.perf_counter()
-    with workers.in_order(build, modules, workers.default_count()) as results:
+    with workers.EVERY_CORE.in_order(build, modules) as results:
         return list(results), time.perf_counter() - start
 
 

@@ -114,8 +114,8 @@ def main(arguments: list[str]) -> None:
             project.configure(sources)
             corpora.append(loading.load(sources))
     compiler = compiler_lib.find(None, [], tracing.SECONDS_A_MODULE)
-    runner = rollouts.Rollouts(compiler, workers.default_count())
-    held_out = excerpts.prepare(corpora, compiler, run.excerpts, runner.num_workers)
+    runner = rollouts.Rollouts(compiler, workers.EVERY_CORE)
+    held_out = excerpts.prepare(corpora, compiler, run.excerpts, runner.pool)
     every = trials.join([trials.load(p) for p in sorted(run.trials.glob("*.npz"))])
     for share in _SHARES.value:
         logs = collections.defaultdict(list)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 import wrapt
 
-from compiler_opt.base import files, workers
+from compiler_opt.base import files
 from compiler_opt.base.errors import UserError
 from compiler_opt.formats import export_files
 from compiler_opt.runtime.encoder import ExportedEncoder as Encoder
@@ -134,5 +134,5 @@ def embed(
         raise UserError(f"cflags cannot be split: {error}. Give a list.") from error
     corpus = loading.load(files.local_path(source))
     compiler = compiler_lib.find(clang_path, words, _SECONDS_A_MODULE)
-    with compiling.live_ranges(corpus, compiler, workers.default_count()) as (found, _):
+    with compiling.live_ranges(corpus, compiler) as (found, _):
         return table(found)

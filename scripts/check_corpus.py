@@ -95,7 +95,7 @@ def _check_lz4(root: pathlib.Path) -> bool:
         command = [compiler.clang.path, "-O2", "-emit-llvm", "-c", *map(str, sources)]
         subprocess.run(command, cwd=folder, check=True)
         recorder = recording.Recorder(compiler, "lz4")
-        collection.collect(loading.load(folder).modules, recorder, folder / "trace", 1)
+        collection.collect(loading.load(folder).modules, recorder, folder / "trace")
         ours = {
             f.name: _arrays(f) for f in index.read(index.build([f"{folder}/trace"]))
         }
@@ -136,7 +136,7 @@ def _check_objects(root: pathlib.Path) -> bool:
     modules = [
         m for p in projects.load() for m in loading.load(p.sources(root)).modules
     ]
-    with workers.in_order(is_same, modules, workers.default_count()) as results:
+    with workers.EVERY_CORE.in_order(is_same, modules) as results:
         same = sum(results)
     print(f"{same} of {len(modules)} objects are byte-identical.")
     return same == len(modules)

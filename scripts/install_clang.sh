@@ -1,10 +1,10 @@
 #!/bin/sh
 # Gets the compiler and the build tools that the tests need, or says how to.
 set -eu
-packages="clang-22 llvm-22-dev lld-22 clang-tools-22 libclang-rt-22-dev ccache sccache cmake meson valgrind"
+packages="clang-22 llvm-22-dev lld-22 clang-tools-22 libclang-rt-22-dev ccache sccache cmake meson openssl valgrind"
 
 has_all() {
-  for program in clang-22 llvm-config-22 ld.lld-22 clang-linker-wrapper-22 ccache sccache cmake meson valgrind; do
+  for program in clang-22 llvm-config-22 ld.lld-22 clang-linker-wrapper-22 ccache sccache cmake meson openssl valgrind; do
     command -v "$program" >/dev/null || return 1
   done
   [ -f "$(llvm-config-22 --includedir)/llvm/Pass.h" ] &&

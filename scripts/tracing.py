@@ -6,7 +6,7 @@ import re
 
 from absl import flags
 
-from compiler_opt.base import errors, files, hashing, workers
+from compiler_opt.base import errors, files, hashing
 from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.collect import collection, marks, recording
 from compiler_opt.corpus import loading
@@ -42,7 +42,7 @@ def collect(
     stamp_path = sources / f".collected-{hashing.name(str(trace.absolute()))}"
     if trace.exists() and stamp_path.exists() and files.read_text(stamp_path) == stamp:
         return
-    summary = collection.collect(modules, recorder, trace, workers.default_count())
+    summary = collection.collect(modules, recorder, trace)
     if summary.failures:
         trace.unlink()
         raise errors.UserError(

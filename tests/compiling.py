@@ -9,6 +9,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+import time
 
 import numpy as np
 import psutil
@@ -40,6 +41,19 @@ def put(path, content=None):
     content = PRESSURE.read_text() if content is None else content
     path.write_text(content if isinstance(content, str) else json.dumps(content))
     return path
+
+
+def hang(path):
+    """Writes a source that blocks the compiler for ever."""
+    put(path, '#include "pipe"')
+    os.mkfifo(path.with_name("pipe"))
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
 
 
 def script(path, body):

@@ -22,6 +22,7 @@ LAYERS = {
     "runtime": {"schema", "formats"},
     "clang": {"schema", "runs", "formats", "runtime"},
     "corpus": {"clang"},
+    "cluster": {"clang"},
     "collect": {"schema", "trace", "clang"},
     "measure": {"formats", "clang"},
     "tune": {"schema", "runs", "formats", "clang", "measure"},
@@ -100,20 +101,25 @@ def test_every_import_is_declared_and_pinned():
     declared = set(map(canonical, project["dependencies"]))
     pins = re.findall(r"^\S+==", (helpers.ROOT / "requirements.txt").read_text(), re.M)
     assert declared <= set(map(canonical, pins))
-    declared |= set(map(canonical, project["optional-dependencies"]["onnx"]))
+    for extra in ("cluster", "onnx"):
+        declared |= set(map(canonical, project["optional-dependencies"][extra]))
     providers = importlib.metadata.packages_distributions()
     modules = {name.split(".")[0] for name in imports("")}
     for module in modules - sys.stdlib_module_names - {"compiler_opt"}:
         assert declared & set(map(canonical, providers[module])), module
 
 
-def test_help_and_the_runtime_do_not_import_tensorflow():
+def test_help_the_runtime_and_what_workers_run_do_not_import_tensorflow():
     script = (
         "import sys\n"
         "from compiler_opt.cli import main\n"
         "from compiler_opt.runtime import tflite\n"
         "from compiler_opt.schema import function\n"
         "assert main.main(['--help']) == main.main(['evaluate', '--help']) == 0\n"
+        "assert not {'tensorflow', 'distributed'} & set(sys.modules)\n"
+        "from compiler_opt.data import shards, statistics\n"
+        "from compiler_opt.policy.evictions import exploration\n"
+        "from compiler_opt.policy.ranges import exploration\n"
         "assert 'tensorflow' not in sys.modules\n"
     )
     result = helpers.python("-c", script)

@@ -66,9 +66,9 @@ def is_stream(path: pathlib.Path) -> bool:
 
 
 @contextlib.contextmanager
-def scratch() -> Iterator[pathlib.Path]:
+def scratch(parent: pathlib.Path | None = None) -> Iterator[pathlib.Path]:
     """Yields a temporary folder, by a path that holds in any working directory."""
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as name:
+    with tempfile.TemporaryDirectory(prefix="compiler-opt-", dir=parent) as name:
         yield pathlib.Path(name).absolute()
 
 
@@ -146,11 +146,10 @@ def replacing(path: urls.Path) -> Iterator[pathlib.Path]:
 
 
 @contextlib.contextmanager
-def replacing_slowly(path: pathlib.Path) -> Iterator[pathlib.Path]:
-    """Is `replacing` for long work. It removes what killed ones left in the folder."""
+def claimed(path: pathlib.Path) -> Iterator[None]:
+    """Is for long work on a file. It removes what killed ones left in the folder."""
     if is_stream(path):
-        with replacing(path) as temporary:
-            yield temporary
+        yield
         return
     for mark in path.parent.glob(f".*{_WRITING}"):
         with contextlib.suppress(OSError), locked(mark, wait=False):
@@ -166,11 +165,11 @@ def replacing_slowly(path: pathlib.Path) -> Iterator[pathlib.Path]:
                     f"another process is writing {path}. Wait for it to end, stop it, "
                     "or name another file."
                 ) from None
-        yield stack.enter_context(replacing(path))
+        yield
 
 
 def is_being_written(path: pathlib.Path) -> bool:
-    """Call it within `replacing_slowly` in that folder, which clears stale marks."""
+    """Call it within `claimed` in that folder, which clears stale marks."""
     return (path.parent / f".{path.name}{_WRITING}").exists()
 
 

@@ -60,9 +60,15 @@ class Processes:
 
     Inside the context, they end even if this process is killed. With `follow`, so do
     the descendants that leave their process group, as those of Ninja and `timeout` do.
+
+    Attributes:
+        folder: Where their temporary folders belong, if not with the system's.
     """
 
-    def __init__(self, follow: bool = False) -> None:
+    def __init__(
+        self, follow: bool = False, folder: pathlib.Path | None = None
+    ) -> None:
+        self.folder = folder
         self._marks = {"COMPILER_OPT_OWNER": uuid.uuid4().hex} if follow else {}
         self._lock = threading.Lock()
         self._stopped = False
@@ -81,6 +87,9 @@ class Processes:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
         with self._lock:
             self._stopped = True
             if reaper := self._reaper:

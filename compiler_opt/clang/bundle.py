@@ -67,6 +67,12 @@ class Bundle:
         (folder / LOADER).write_bytes(_sealed(self.loader.read_bytes(), folder.name))
         return dataclasses.replace(self, folder=folder)
 
+    def policy(self) -> tuple[dict[str, bytes], dict[str, Any]]:
+        """Returns the files and the settings that its `Source` gave."""
+        settings = dict(self.manifest)
+        names = settings.pop("checksums").keys() - {_PLUGIN, LOADER}
+        return {name: (self.folder / name).read_bytes() for name in names}, settings
+
     def linker_flags(self) -> list[str]:
         words = [f"--load-pass-plugin={self.loader}"]
         # lld's ThinLTO cache tells builds apart by their -mllvm options, and not by

@@ -115,6 +115,15 @@ class Compiler:
         default_factory=dict, repr=False, compare=False
     )
 
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """Changes with the compiler, the plugin or the policy."""
+        return (
+            self.clang.path,
+            str(self.plugin),
+            str(self.policy and self.policy.loader),
+        )
+
     def plain(self) -> "Compiler":
         return dataclasses.replace(self, plugin=None, policy=None)
 

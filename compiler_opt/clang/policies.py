@@ -26,6 +26,7 @@ MAX_DECISIONS = 4096
 # A wrong signature would crash the compiler. Before this is raised, check LiteRt.h
 # against that release's headers, and run the tests.
 _LITERT = "2.4.1"
+_LITERT_FILE = "libLiteRt.so"
 _log = logging.getLogger(__name__)
 
 
@@ -172,6 +173,27 @@ class Policy:
 HEURISTIC = Policy(None, names=Names(skip=("*",)))
 
 
+@dataclasses.dataclass(frozen=True)
+class Portable:
+    """A bundle without its libraries, which another machine has its own of."""
+
+    name: str
+    files: Mapping[str, bytes]
+    settings: Mapping[str, object]
+    has_litert: bool
+
+    def source(self) -> bundle.Source:
+        files = dict(self.files)
+        if self.has_litert:
+            files[_LITERT_FILE] = _find_litert().read_bytes()
+        return bundle.Source(self.name, self.settings, lambda: (files, self.settings))
+
+
+def portable(made: bundle.Bundle) -> Portable:
+    files, settings = made.policy()
+    return Portable(made.name, files, settings, bool(files.pop(_LITERT_FILE, None)))
+
+
 def _hex(text: str) -> str:
     """A symbol or a path need not be UTF-8, as JSON must."""
     return os.fsencode(text).hex()
@@ -225,7 +247,7 @@ def _find_litert() -> pathlib.Path:
             f"only with {_LITERT}, since LiteRT's C API changes between releases. "
             f"{remedy}"
         )
-    path = pathlib.Path(str(package.locate_file("ai_edge_litert/libLiteRt.so")))
+    path = pathlib.Path(str(package.locate_file(f"ai_edge_litert/{_LITERT_FILE}")))
     if not path.is_file():
         raise errors.UserError(f"{path} is missing. {remedy}")
     return path

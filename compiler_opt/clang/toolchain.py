@@ -49,6 +49,11 @@ class Clang:
     def release(self) -> str:
         return ".".join(map(str, self.version))
 
+    @property
+    def description(self) -> str:
+        """Is the same for the same compiler on any machine."""
+        return f"{self.identity.splitlines()[0]} for {self.target}"
+
     def path_for_cxx(self) -> str:
         """Returns its clang++: the one that is named like it, if there is one."""
         folder, name = os.path.split(self.path)

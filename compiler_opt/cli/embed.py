@@ -4,7 +4,7 @@ import pathlib
 from collections.abc import Callable, Iterable, Iterator
 
 from compiler_opt.base import files
-from compiler_opt.cli import corpus_flags, options, outputs, shared
+from compiler_opt.cli import cluster_flags, corpus_flags, options, outputs, shared
 from compiler_opt.formats import export_files, pretrained
 from compiler_opt.schema import function, labels
 from compiler_opt.trace import finding, reading
@@ -17,6 +17,7 @@ _FOR_CODE = (
     "module_filter",
     "project",
     "sampling_rate",
+    "scheduler",
     "shard",
 )
 
@@ -32,6 +33,7 @@ def define_flags(flags: options.Options) -> None:
     outputs.define_overwrite(flags)
     flags.choice("level", "What gets a row.", labels.LEVELS)
     corpus_flags.define(flags, required=False)
+    cluster_flags.define(flags, "compile")
     corpus_flags.define_naming(flags)
     shared.define_traces(
         flags, "trace", "Traces with --ranges, in place of --data_path", required=False
@@ -49,7 +51,8 @@ def run(values: options.Values) -> None:
         paths = finding.find(values.trace)
         output = _output(values, lambda: paths)
         functions = reading.of_kind(paths, True, values.skip_bad_records, quiet=False)
-        _write(values, functions, output, source=", ".join(values.trace))
+        with files.claimed(output):
+            _write(values, functions, output, source=", ".join(values.trace))
         return
     from compiler_opt.embed import compiling
 
@@ -58,9 +61,10 @@ def run(values: options.Values) -> None:
         values, [values.data_path], values.project, may_be_empty=True
     )
     output = _output(values, lambda: corpus_flags.inputs(values, [corpus]))
+    pool = cluster_flags.pool(values)
     compiler = corpus_flags.find_compiler(values)
     with compiling.live_ranges(
-        corpus, compiler, values.num_workers, key_filter, bool(values.shard)
+        corpus, compiler, pool, key_filter, bool(values.shard), output
     ) as (functions, summary):
         _write(values, functions, output, source=values.data_path)
     print(f"{summary.modules()}.", *summary.remarks(), sep="\n")

@@ -5,7 +5,7 @@ import itertools
 import pathlib
 
 from compiler_opt.base import errors
-from compiler_opt.cli import corpus_flags, options, outputs, policy_flags
+from compiler_opt.cli import cluster_flags, corpus_flags, options, outputs, policy_flags
 from compiler_opt.collect import collection, recording
 from compiler_opt.trace import writing
 
@@ -14,6 +14,7 @@ _MOST_TRIALS = 1_000_000
 
 def define_flags(flags: options.Options) -> None:
     corpus_flags.define(flags)
+    cluster_flags.define(flags, "compile, and make the trials")
     flags.text(
         "output_path",
         "The trace to write, compressed if its name ends in .gz.",
@@ -52,6 +53,7 @@ def run(values: options.Values) -> None:
         read=_read_trace,
         inputs=lambda: itertools.chain(own, corpus_flags.inputs(values, [corpus])),
     ).file(compiles=True)
+    pool = cluster_flags.pool(values)
     compiler = corpus_flags.find_compiler(values)
     recorder = recording.Recorder(
         compiler=policy.applied_by(compiler) if policy else compiler,
@@ -64,7 +66,7 @@ def run(values: options.Values) -> None:
         kinds="decisions and ranges" if values.ranges else "decisions",
     )
     summary = collection.collect(
-        corpus.modules, recorder, output, values.num_workers, bool(values.shard)
+        corpus.modules, recorder, output, pool, bool(values.shard)
     )
     print(f"Wrote {summary.amount()} to {output}.")
     if values.trials:

@@ -5,7 +5,7 @@ import time
 import typing
 
 from compiler_opt.base import errors, files
-from compiler_opt.cli import corpus_flags, options, shared
+from compiler_opt.cli import cluster_flags, corpus_flags, options, shared
 from compiler_opt.formats import export_files, policy_files
 from compiler_opt.runs import folders
 
@@ -33,6 +33,7 @@ def define_flags(flags: options.Options) -> None:
     )
     shared.define_training(flags, "policy.gin")
     corpus_flags.define(flags, several=True, required=False)
+    cluster_flags.define(flags, "compile, make the trials and check the traces")
     flags.texts(
         "eval_data_path",
         "The projects that choose the best policy. Without it, about a tenth of "
@@ -55,6 +56,7 @@ def run(values: options.Values) -> None:
         export_files.named(encoder)
     if source and source.acts_on == policy_files.RANGES:
         values.set_default("gin_files", ["ranges.gin"])
+    pool = cluster_flags.pool(values)
     with folder.taken(), folders.recording() as log:
         # A run's split and its trials follow from these names, so they never change.
         training, validation = (
@@ -76,9 +78,11 @@ def run(values: options.Values) -> None:
         shared.parse_gin(values, inherited=saved, resumes=bool(saved))
         code = None
         if compiler:
-            runner = rollouts.Rollouts(compiler, values.num_workers)
+            runner = rollouts.Rollouts(compiler, pool)
             code = code_lib.Code(training, validation, runner)
-        traces = split.Traces(values.trace, values.eval_trace, values.skip_bad_records)
+        traces = split.Traces(
+            values.trace, values.eval_trace, values.skip_bad_records, pool
+        )
         request = run_lib.PolicyRequest(encoder, source, traces, code, started)
         try:
             run = run_lib.PolicyRun(folder, request, log)

@@ -6,7 +6,8 @@ import time
 import typing
 
 from compiler_opt.base import files, urls
-from compiler_opt.cli import options, shared
+from compiler_opt.base import workers as workers_lib
+from compiler_opt.cli import cluster_flags, options, shared
 from compiler_opt.runs import folders
 from compiler_opt.training import tf_config
 
@@ -45,18 +46,15 @@ def define_flags(flags: options.Options) -> None:
     flags.text(
         "tpu", "The TPU to train on: local, grpc://host:port or a Cloud TPU's name."
     )
-    flags.integer(
-        "join_timeout",
-        "The seconds to wait for the other workers in TF_CONFIG.",
-        default=60,
-        high=10**6,
+    cluster_flags.define(
+        flags, "check, count and prepare the traces", ", or for the others in TF_CONFIG"
     )
 
 
 def run(values: options.Values) -> None:
     started = time.monotonic()
     folder = folders.RunFolder(files.any_path(values.root_dir))
-    workers = tf_config.read()
+    workers, pool = tf_config.read(), cluster_flags.pool(values)
     if isinstance(folder.root, urls.Url):
         shared.start_tensorflow()
     with (
@@ -70,7 +68,7 @@ def run(values: options.Values) -> None:
         with devices.connected(
             values.tpu, values.num_devices, workers, values.join_timeout
         ) as connected:
-            _train(values, labels, folder, connected, log, started)
+            _train(values, pool, labels, folder, connected, log, started)
     if workers.is_chief:
         print(f"The encoder is {folder.best_export / 'model.tflite'}.")
         shared.say_how_to_see_curves(folder.root)
@@ -78,6 +76,7 @@ def run(values: options.Values) -> None:
 
 def _train(
     values: options.Values,
+    pool: workers_lib.Pool,
     labels: "label_files.LabelFile | None",
     folder: folders.RunFolder,
     devices: "devices_lib.Devices",
@@ -119,7 +118,9 @@ def _train(
     }
     bindings = [f"{name} = {value!r}" for name, value in implied.items() if value]
     shared.parse_gin(values, bindings, config.Inherited(*parts), resumes)
-    traces = split.Traces(values.trace, values.eval_trace, values.skip_bad_records)
+    traces = split.Traces(
+        values.trace, values.eval_trace, values.skip_bad_records, pool
+    )
     training = setup.Training(traces, folder, devices, parent, labels)
     encoder = training.local_model.encoder
     exporter = exporter_lib.Exporter(

@@ -2,15 +2,16 @@
 
 import collections
 import contextlib
+import dataclasses
 import gzip
 import logging
 import pathlib
 import shutil
 from collections.abc import Iterator, Sequence
 
-from compiler_opt.base import errors, files, progress, workers
-from compiler_opt.clang import module, unusable
-from compiler_opt.collect import parts, recording
+from compiler_opt.base import files, progress, workers
+from compiler_opt.clang import module, parts, unusable
+from compiler_opt.collect import recording
 
 _log = logging.getLogger(__name__)
 _FATES = {module.CrashError: "crashed", module.TimeLimitError: "timed out"}
@@ -102,7 +103,7 @@ class Summary:
             "which matches from the start of a mangled name.",
             "device_jobs": "job(s) for an offload device are not in the trace, which "
             "has only the host's code.",
-            "is_kept": "module(s) were not compiled again, as a collection that was "
+            "is_kept": "module(s) were not compiled again, as a command that was "
             "stopped had finished them.",
         }
         lines += [
@@ -142,7 +143,7 @@ class Summary:
                 if self._wanted == "decisions"
                 else "The code defines no function."
             )
-        raise errors.UserError(
+        raise parts.NothingFoundError(
             f"there were no {self._wanted}, so {output} was not written. Of "
             f"{self.modules()}. {' '.join(lines)}"
         )
@@ -153,30 +154,45 @@ def in_parts(
     modules: Sequence[module.Module],
     recorder: recording.Recorder,
     folder: pathlib.Path,
-    num_workers: int,
+    pool: workers.Pool,
     summary: Summary,
 ) -> Iterator[Iterator[pathlib.Path]]:
     """Compiles into `folder`, and yields an iterator of the files with records."""
+    kept = parts.Parts(folder, recorder.identity(), recorder.compiler.cflags)
+
+    def recall(one: module.Module) -> recording.Outcome | None:
+        stored = kept.recall(one.name, one)
+        return stored and recording.Outcome(**stored | {"is_kept": True})
+
+    def keep(
+        one: module.Module, made: tuple[recording.Outcome, list[str], bytes]
+    ) -> recording.Outcome:
+        outcome, headers, records = made
+        if not outcome.error:  # One that failed is tried again.
+            kept.keep(one.name, one, dataclasses.asdict(outcome), headers, records)
+        return outcome
+
+    def lost(one: module.Module) -> recording.Outcome:
+        return recording.Outcome(one.name, module.ModuleError(workers.DEATH))
 
     def with_records() -> Iterator[pathlib.Path]:
-        for outcome, part in results:
+        for outcome in results:
             if outcome.error:
                 _log.warning("%s: %s", outcome.name, outcome.error)
             summary.add(outcome)
             bar.advance(1, summary.amount())
             if outcome.records:
-                yield part
+                yield kept.data(outcome.name)
 
     _log.info(
-        "Compiling %d module(s) with %s, %d at a time.",
+        "Compiling %d module(s) with %s, %s.",
         len(modules),
         recorder.compiler.clang.path,
-        num_workers,
+        pool,
     )
-    record = parts.Parts(folder, recorder).record
     with (
         progress.Progress("collecting", len(modules), "modules") as bar,
-        workers.in_order(record, modules, num_workers) as results,
+        pool.in_order(recorder.record, modules, recall, keep, lost, folder) as results,
     ):
         yield with_records()
 
@@ -185,26 +201,20 @@ def collect(
     modules: Sequence[module.Module],
     recorder: recording.Recorder,
     path: pathlib.Path,
-    num_workers: int,
+    pool: workers.Pool = workers.EVERY_CORE,
     is_shard: bool = False,
 ) -> Summary:
     """Writes the trace `path`, which appears only when it is whole."""
     summary = Summary(recorder.kinds)
-    with (
-        contextlib.ExitStack() as outlasting,
-        files.replacing_slowly(path) as temporary,
-    ):
-        folder = outlasting.enter_context(parts.folder_for(path))
+    with parts.folder_for(path) as folder, files.replacing(path) as temporary:
         with (
             temporary.open("wb") as trace,
-            in_parts(modules, recorder, folder, num_workers, summary) as found,
+            in_parts(modules, recorder, folder, pool, summary) as found,
         ):
             for part in found:
                 with part.open("rb") as records:
                     shutil.copyfileobj(records, trace)
             if not trace.tell() and recorder.compress:
                 trace.write(gzip.compress(b"", mtime=0))
-        if not summary.totals["records"]:
-            outlasting.close()  # There is nothing to resume.
         summary.check_has_records(path, is_shard)
     return summary

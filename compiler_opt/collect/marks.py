@@ -62,7 +62,7 @@ def executed(
 
     with files.scratch() as folder:
         numbered = list(enumerate(modules))
-        with workers.in_order(build, numbered, workers.default_count()) as results:
+        with workers.EVERY_CORE.in_order(build, numbered) as results:
             objects = list(results)
         (folder / "writer.c").write_text(_WRITER)
         run(compiler.clang.path, "--driver-mode=g++", *objects, "-xc", "writer.c")

@@ -2,19 +2,18 @@
 
 import dataclasses
 import gzip
+import io
 import os
-import pathlib
 import re
-import tempfile
 from collections.abc import Sequence
 from typing import BinaryIO
 
 import numpy as np
 
 from compiler_opt import __version__
-from compiler_opt.base import processes
+from compiler_opt.base import files, processes
 from compiler_opt.clang import compiler as compiler_lib
-from compiler_opt.clang import messages
+from compiler_opt.clang import messages, parts
 from compiler_opt.clang import module as module_lib
 from compiler_opt.collect import marks
 from compiler_opt.schema import features
@@ -71,7 +70,7 @@ class Outcome:
 
 @dataclasses.dataclass(frozen=True)
 class Recorder:
-    """Compiles modules and writes their records, from any thread.
+    """Compiles modules and encodes their records, on any worker.
 
     `policy` is the identity of the compiler's policy, if it has one. `trials` is the
     most that are made of each function. `kinds` says which records are written.
@@ -90,48 +89,37 @@ class Recorder:
 
     def identity(self) -> str:
         """Returns all that a module's records depend on, beside its command."""
-        compiler = self.compiler
-        own = vars(self) | {"compiler": (compiler.clang.path, str(compiler.plugin))}
+        own = vars(self) | {"compiler": self.compiler.identity}
         own["key_filter"] = self.key_filter and self.key_filter.pattern
-        return ascii(
-            (__version__, own, compiler.policy and str(compiler.policy.loader))
-        )
+        return ascii((__version__, own))
 
     def record(
-        self,
-        module: module_lib.Module,
-        part: pathlib.Path,
-        children: processes.Processes,
-    ) -> tuple[Outcome, list[str]]:
-        """Writes `part`, and also returns the headers that were read. Parts join."""
-        outcome = Outcome(module.name)
+        self, module: module_lib.Module, children: processes.Processes
+    ) -> tuple[Outcome, list[str], bytes]:
+        """Also returns the headers that were read, and the records. Those join."""
+        outcome, output = Outcome(module.name), io.BytesIO()
         try:
-            with tempfile.TemporaryDirectory(dir=part.parent) as folder:
-                (listing := pathlib.Path(folder, "headers")).touch()
+            with files.scratch(children.folder) as folder:
                 done = self.compiler.compile(
                     module,
-                    pathlib.Path(folder),
+                    folder,
                     children,
                     log=self.kinds,
                     trials=self.trials,
-                    variables={
-                        "CC_PRINT_HEADERS": "1",
-                        "CC_PRINT_HEADERS_FILE": str(listing),
-                    },
+                    variables=parts.listing_headers(folder),
                 )
-                headers = _headers(listing)
                 outcome.dropped_flags = done.dropped_flags
                 if not done.logs:
                     outcome.obstacle = "-flto" if done.uses_lto else "no code"
                 level = _level([*done.arguments, *self.compiler.cflags])
-                with part.open("wb") as output:
-                    for path in done.logs:
-                        with path.open("rb") as file:
-                            log = messages.Log(file)
-                            self._convert(log, level, output, outcome, children)
+                for path in done.logs:
+                    with path.open("rb") as file:
+                        self._convert(
+                            messages.Log(file), level, output, outcome, children
+                        )
+                return outcome, parts.headers_listed(folder), output.getvalue()
         except module_lib.ModuleError as error:
-            return Outcome(module.name, error), []
-        return outcome, headers
+            return Outcome(module.name, error), [], b""
 
     def _convert(
         self,
@@ -196,12 +184,6 @@ class Recorder:
         if self.compress:
             return gzip.compress(record, _COMPRESSION_LEVEL, mtime=0)
         return record
-
-
-def _headers(listing: pathlib.Path) -> list[str]:
-    """Reads what clang lists, in which a backslash escapes the next character."""
-    lines = set(os.fsdecode(listing.read_bytes()).splitlines())
-    return sorted(re.sub(r"\\(.)", r"\1", line) for line in lines)
 
 
 def _level(arguments: Sequence[str]) -> str:

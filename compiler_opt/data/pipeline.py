@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from compiler_opt.base import errors, workers
-from compiler_opt.data import batch, batching, packing, shards, streaks
+from compiler_opt.data import batch, batching, packing, shards, streak_format, streaks
 from compiler_opt.data import settings as settings_lib
 from compiler_opt.trace import index
 
@@ -66,6 +66,7 @@ class Pipeline:
         place: WorkerPlace = WorkerPlace(),  # noqa: B008
         cache_dir: pathlib.Path | None = None,
         lists: Sequence[str] = (),
+        pool: workers.Pool = workers.EVERY_CORE,
     ) -> None:
         self.entries = shards.in_order(entries)
         self.decisions = index.count_rows(entries)
@@ -73,7 +74,7 @@ class Pipeline:
         self.threads = min(workers.default_count(), _MOST_THREADS)
         self._buffer_size = min(settings.shuffle_buffer, self.decisions) * shuffle
         self._place = place
-        self._format = streaks.Format(
+        self._format = streak_format.Format(
             vocabulary=batcher.vocabulary,
             length=settings.streak if shuffle else _UNSHUFFLED_STREAK,
             shift=settings.next_shift,
@@ -87,7 +88,7 @@ class Pipeline:
             size = min(self._buffer_size, _DECISIONS_IN_A_SHARD)
             count = min(math.ceil(self.decisions / size), _MOST_SHARDS)
         self._shards = shards.Shards(
-            entries, self._format, count, place.worker, place.workers, cache_dir
+            entries, self._format, count, place.worker, place.workers, cache_dir, pool
         )
         self._paths: list[str] = []
         self._make_input = tf.function(self._input, autograph=False)  # Traced once.
@@ -169,7 +170,7 @@ class Pipeline:
         used = start % self.batch_size
         groups = (
             records.batch(math.ceil(_DECISIONS_EXPANDED_AT_ONCE / self._format.length))
-            .map(self._format.rows)
+            .map(functools.partial(streaks.rows_of, self._format))
             .unbatch()
             .skip(start - used)
             .batch(self.batch_size)
@@ -204,7 +205,8 @@ class Pipeline:
         size = (tf.size(own) - 1) // self._place.replicas + 1
         batches = tuple(
             self._batcher(
-                self._format.parse(group.take(own[i * size : (i + 1) * size])), seed
+                streaks.parse(self._format, group.take(own[i * size : (i + 1) * size])),
+                seed,
             )
             for i in range(self._place.replicas)
         )

@@ -5,18 +5,23 @@ import dataclasses
 import functools
 import logging
 import math
+import os
 import pathlib
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from compiler_opt.base import caching, files
-from compiler_opt.data import streaks
+from compiler_opt.base import workers as workers_lib
+from compiler_opt.data import streak_format
+from compiler_opt.schema import function
 from compiler_opt.trace import index, records
 
 _log = logging.getLogger(__name__)
+# A function's fingerprint, the number of its first streak, and how many it has.
+_Note = tuple[int, int, int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +34,12 @@ class Shards:
     """
 
     entries: Sequence[index.Entry]
-    format: streaks.Format
+    format: streak_format.Format
     count: int = 1
     worker: int = 0
     workers: int = 1
     cache_dir: pathlib.Path | None = None
+    pool: workers_lib.Pool = workers_lib.EVERY_CORE
 
     @functools.cached_property
     def records(self) -> int:
@@ -90,26 +96,44 @@ class Shards:
         order = np.arange(total)
         if self.count > 1:
             np.random.default_rng(0).shuffle(order)
+        work = functools.partial(_encode, self.format, self.worker, self.workers)
+
+        def note(entry: index.Entry) -> _Note:
+            return entry.fingerprint, firsts[entry.place], self._streaks(entry)
+
         with files.writing(folder), tempfile.TemporaryFile(dir=folder) as scratch:
-            for entry, parsed in index.read_showing("preparing", self.entries):
-                numbers = firsts[entry.place] + np.arange(self._streaks(entry))
-                encoded = self.format.encode(
-                    parsed, entry.fingerprint, numbers % self.workers, self.worker
-                )
-                for number, payload in zip(numbers, encoded, strict=True):
-                    spans[number] = (
-                        scratch.tell(),
-                        scratch.write(records.frame(payload)),
-                    )
+            with index.worked_on(
+                "preparing", self.entries, work, self.pool, note
+            ) as done:
+                for numbers, sizes, data in done:
+                    spans[numbers, 0] = scratch.tell() + np.cumsum(sizes) - sizes
+                    spans[numbers, 1] = sizes
+                    scratch.write(data)
+            scratch.flush()
             paths = self._paths(folder)
             for path, part in zip(
                 paths, np.array_split(order, self.count), strict=True
             ):
                 with path.open("wb") as file:
                     for start, size in spans[part].tolist():
-                        scratch.seek(start)
-                        file.write(scratch.read(size))
+                        file.write(os.pread(scratch.fileno(), size, start))
         return paths
+
+
+def _encode(
+    layout: streak_format.Format,
+    worker: int,
+    workers: int,
+    functions: Iterable[tuple[_Note, function.Function]],
+) -> tuple[list[int], list[int], bytes]:
+    """Returns each streak's number, the size of its record, and all those records."""
+    numbers: list[int] = []
+    framed: list[bytes] = []
+    for (fingerprint, first, count), parsed in functions:
+        numbers += (own := range(first, first + count))
+        owners = np.array(own) % workers
+        framed += map(records.frame, layout.encode(parsed, fingerprint, owners, worker))
+    return numbers, [*map(len, framed)], b"".join(framed)
 
 
 def in_order(entries: Sequence[index.Entry]) -> list[index.Entry]:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
-from compiler_opt.base import hashing
+from compiler_opt.base import hashing, workers
 from compiler_opt.trace import index, reading
 
 _log = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ class Traces:
     training: Sequence[str]
     validation: Sequence[str] = ()
     skip_bad_records: bool = False
+    pool: workers.Pool = workers.EVERY_CORE
 
 
 def of_entries(

@@ -5,13 +5,13 @@ import functools
 import itertools
 import json
 import pathlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from compiler_opt.base import caching, errors
+from compiler_opt.base import caching, errors, workers
 from compiler_opt.data import selection
-from compiler_opt.schema import features
+from compiler_opt.schema import features, function
 from compiler_opt.schema import opcodes as opcodes_lib
 from compiler_opt.trace import index
 
@@ -32,6 +32,7 @@ class Histogram:
         self._keys = np.zeros(0, np.uint32)
         self._counts = np.zeros(0, np.int64)
         self._pending: list[np.ndarray] = []
+        self._counted: list[tuple[np.ndarray, np.ndarray]] = []
         self._pending_size = 0
 
     @classmethod
@@ -48,15 +49,25 @@ class Histogram:
         self._pending.append((values + np.float32(0)).view(np.uint32))  # No -0.0.
         self._pending_size += values.size
         if self._pending_size >= 4 * self._capacity:
-            self._merge()
+            self.merge()
 
-    def _merge(self) -> None:
-        keys, counts = np.unique(
-            np.concatenate([self._keys[:0], *self._pending]), return_counts=True
-        )
-        self._pending, self._pending_size = [], 0
-        keys = np.concatenate([self._keys, keys])
-        counts = np.concatenate([self._counts, counts])
+    def update(self, other: "Histogram") -> None:
+        """Gives the same as adding all that `other` was given."""
+        other.merge()
+        self._dropped_bits = max(self._dropped_bits, other._dropped_bits)
+        self._counted.append((other._keys, other._counts))
+        self._pending_size += other._keys.size
+        if self._pending_size >= self._capacity:
+            self.merge()
+
+    def merge(self) -> None:
+        """Counts what is pending, which then takes less memory."""
+        if not self._pending_size:
+            return
+        pending = np.concatenate([self._keys[:0], *self._pending])
+        parts = [np.unique(pending, return_counts=True), (self._keys, self._counts)]
+        keys, counts = map(np.concatenate, zip(*parts, *self._counted, strict=True))
+        self._pending, self._counted, self._pending_size = [], [], 0
         while True:
             coarse = keys >> self._dropped_bits << self._dropped_bits
             self._keys, inverse = np.unique(coarse, return_inverse=True)
@@ -67,7 +78,7 @@ class Histogram:
 
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the distinct values in ascending order, and the count of each."""
-        self._merge()
+        self.merge()
         values = self._keys.view(np.float32)
         order = np.argsort(values)
         return values[order], self._counts[order]
@@ -111,10 +122,11 @@ class Statistics:
         cache_dir: pathlib.Path | None = None,
         lists: Sequence[str] = (),
         parent: opcodes_lib.Numbering | None = None,
+        pool: workers.Pool = workers.EVERY_CORE,
     ) -> None:
         self.schema = schema
         self.numbering = numbering = selection.choose_numbering(entries, parent)
-        count = functools.partial(_count, entries, schema, numbering, lists)
+        count = functools.partial(_count, entries, schema, numbering, lists, pool)
         if cache_dir:
             opcode_names = sorted(numbering.names.items())
             key = [entry.digest for entry in entries], schema, opcode_names, lists
@@ -145,19 +157,19 @@ class Statistics:
         return batch_size * mean + 3 * variance**0.5
 
 
-def _count(
-    entries: Sequence[index.Entry],
+def _count_some(
     schema: features.Schema,
     numbering: opcodes_lib.Numbering,
     lists: Sequence[str],
-) -> caching.Arrays:
+    functions: Iterable[tuple[None, function.Function]],
+) -> tuple[list[Histogram], dict[str, np.ndarray], np.ndarray]:
     histograms = {n: Histogram() for n in (*schema.state, *schema.instruction)}
     labels = {name: (Histogram(), Histogram()) for name in lists}
     opcodes: dict[str, np.ndarray] = collections.defaultdict(
         lambda: np.zeros(_PATTERNS, np.int64)
     )
     moments = np.zeros(3, np.int64)  # Of the instructions in a decision.
-    for _, whole in index.read_showing("counting", entries):
+    for _, whole in functions:
         parsed = whole.in_rows().truncated(schema.max_instructions)
         for name in () if parsed.ranges else schema.state:
             histograms[name].add(parsed.state[name][parsed.legal])
@@ -178,6 +190,28 @@ def _count(
 
         sizes = parsed.counts.sum(axis=1, dtype=np.int64)
         moments += sizes.size, sizes.sum(), sizes @ sizes
+    every = [*itertools.chain(histograms.values(), *labels.values())]
+    for histogram in every:
+        histogram.merge()
+    return every, dict(opcodes), moments
+
+
+def _count(
+    entries: Sequence[index.Entry],
+    schema: features.Schema,
+    numbering: opcodes_lib.Numbering,
+    lists: Sequence[str],
+    pool: workers.Pool,
+) -> caching.Arrays:
+    work = functools.partial(_count_some, schema, numbering, lists)
+    histograms, opcodes, moments = work([])
+    with index.worked_on("counting", entries, work, pool) as chunks:
+        for some_histograms, some_opcodes, some_moments in chunks:
+            for histogram, part in zip(histograms, some_histograms, strict=True):
+                histogram.update(part)
+            for name, row in some_opcodes.items():
+                opcodes[name] = opcodes.get(name, 0) + row
+            moments += some_moments
     if not opcodes:
         raise errors.UserError(
             f"no legal column in {entries[0].place.path} or the other training "
@@ -189,6 +223,6 @@ def _count(
         "opcodes": np.stack(list(opcodes.values())),
         "moments": moments,
     }
-    for i, counted in enumerate(itertools.chain(histograms.values(), *labels.values())):
+    for i, counted in enumerate(histograms):
         arrays[f"values{i}"], arrays[f"counts{i}"] = counted.counts()
     return arrays

@@ -81,7 +81,7 @@ def writing(
     path: pathlib.Path, columns: pa.Schema, as_parquet: bool
 ) -> Iterator[Callable[[pa.Table], None]]:
     """Yields a function that appends rows. The file appears when it is whole."""
-    with files.replacing_slowly(path) as temporary, temporary.open("wb") as file:
+    with files.replacing(path) as temporary, temporary.open("wb") as file:
         if as_parquet:
             with parquet.ParquetWriter(file, columns, compression="zstd") as writer:
                 yield writer.write_table

@@ -1,14 +1,18 @@
 """Compiles a corpus with LLVM's heuristic and with a policy, side by side."""
 
 import dataclasses
+import functools
 import logging
 import os
+import pathlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from compiler_opt.base import errors, files, processes, progress, workers
+from compiler_opt import __version__
+from compiler_opt.base import files, processes, progress, workers
 from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.clang import module as module_lib
+from compiler_opt.clang import parts
 from compiler_opt.clang import policies as policies_lib
 from compiler_opt.measure import costs
 
@@ -36,44 +40,46 @@ class Compared:
     error: str | None = None
 
 
+_Item = tuple[str, module_lib.Module]
+
+
 def compare(
     corpora: Sequence[module_lib.Corpus],
     compiler: compiler_lib.Compiler,
     policy: policies_lib.Policy,
-    num_workers: int,
+    pool: workers.Pool,
+    folder: pathlib.Path,
     key_filter: re.Pattern[str] | None = None,
 ) -> list[Compared]:
+    """It keeps each module's builds in `folder`, and takes up those that are there."""
     items = [(c.project, module) for c in corpora for module in c.modules]
     compiler.clang.tool("llvm-size")
     compiler, ours = policy.baseline(compiler), policy.applied_by(compiler)
+    settings = __version__, ours.identity, key_filter and key_filter.pattern
+    kept = parts.Parts(folder, ascii(settings), ours.cflags)
 
-    def work(
-        item: tuple[str, module_lib.Module], children: processes.Processes
-    ) -> Compared:
+    def recall(item: _Item) -> Compared | None:
         project, module = item
-        default = None
+        sides = kept.recall(f"{project}/{module.name}", module)
+        return sides and Compared(
+            project, module.name, Build(**sides[0]), Build(**sides[1])
+        )
 
-        def build(way: compiler_lib.Compiler) -> Build:
-            done = _build(module, way, children)
-            kept = [
-                f for f in done.functions if not key_filter or key_filter.match(f[0])
-            ]
-            return dataclasses.replace(done, functions=kept)
+    def keep(item: _Item, made: tuple[Compared, list[str]]) -> Compared:
+        (project, module), (result, headers) = item, made
+        if result.policy:
+            sides = vars(result.default), vars(result.policy)
+            kept.keep(f"{project}/{module.name}", module, sides, headers)
+        return result
 
-        try:
-            scored = build(compiler)
-            # Counting the default's decisions takes time that a plain compile does not.
-            seconds = _seconds(module, compiler.plain(), children)
-            default = dataclasses.replace(scored, seconds=seconds)
-            return Compared(project, module.name, default, build(ours))
-        except module_lib.ModuleError as error:
-            way = "with the policy" if default else "by default"
-            return Compared(project, module.name, default, error=f"{way}, {error}")
+    def lost(item: _Item) -> Compared:
+        return Compared(item[0], item[1].name, error=workers.DEATH)
 
+    work = functools.partial(_compare, compiler, ours, key_filter)
     found, functions = [], 0
     with (
         progress.Progress("comparing", len(items), "modules") as bar,
-        workers.in_order(work, items, num_workers) as results,
+        pool.in_order(work, items, recall, keep, lost, folder) as results,
     ):
         for result in results:
             if result.error:
@@ -86,7 +92,7 @@ def compare(
             bar.advance(1, f"{functions:,} functions")
     if not functions:
         failed = sum(bool(result.error) for result in found)
-        raise errors.UserError(
+        raise parts.NothingFoundError(
             f"no function of {', '.join(c.project for c in corpora)} made an eviction "
             f"decision, and {failed} of {len(found)} module(s) failed. Use more code, "
             "built with optimisation and without -flto; --cflags adds flags."
@@ -96,12 +102,41 @@ def compare(
     return found
 
 
+def _compare(
+    compiler: compiler_lib.Compiler,
+    ours: compiler_lib.Compiler,
+    key_filter: re.Pattern[str] | None,
+    item: _Item,
+    children: processes.Processes,
+) -> tuple[Compared, list[str]]:
+    """Also returns the headers that were read."""
+    project, module = item
+    default = None
+
+    def build(way: compiler_lib.Compiler, variables: Mapping[str, str]) -> Build:
+        done = _build(module, way, children, variables)
+        kept = [f for f in done.functions if not key_filter or key_filter.match(f[0])]
+        return dataclasses.replace(done, functions=kept)
+
+    try:
+        with files.scratch(children.folder) as folder:
+            scored = build(compiler, parts.listing_headers(folder))
+            headers = parts.headers_listed(folder)
+        # Counting the default's decisions takes time that a plain compile does not.
+        seconds = _seconds(module, compiler.plain(), children)
+        default = dataclasses.replace(scored, seconds=seconds)
+        return Compared(project, module.name, default, build(ours, {})), headers
+    except module_lib.ModuleError as error:
+        way = "with the policy" if default else "by default"
+        return Compared(project, module.name, default, error=f"{way}, {error}"), []
+
+
 def _seconds(
     module: module_lib.Module,
     compiler: compiler_lib.Compiler,
     children: processes.Processes,
 ) -> float:
-    with files.scratch() as folder:
+    with files.scratch(children.folder) as folder:
         return compiler.compile(module, folder, children, log=None).seconds
 
 
@@ -109,9 +144,10 @@ def _build(
     module: module_lib.Module,
     compiler: compiler_lib.Compiler,
     children: processes.Processes,
+    variables: Mapping[str, str],
 ) -> Build:
-    with files.scratch() as folder:
-        done = compiler.compile(module, folder, children)
+    with files.scratch(children.folder) as folder:
+        done = compiler.compile(module, folder, children, variables=variables)
         functions = [function.named_results for function in done.functions()]
         seconds = done.seconds
         # It fails on what is no object, such as bitcode, which has no code either.

@@ -120,7 +120,7 @@ def _find(
     found: list[_Found] = []
     with (
         progress.Progress("looking", len(modules), "modules") as bar,
-        workers.in_order(work, enumerate(modules), num_workers) as results,
+        workers.Local(num_workers).in_order(work, enumerate(modules)) as results,
     ):
         for result in results:
             if isinstance(result, str):

@@ -77,8 +77,8 @@ class Code:
         """With `only_called`, it leaves out the functions that a profile never saw."""
 
         def cut(corpora: Sequence[module.Corpus]) -> list[excerpts.Excerpt]:
-            compiler, workers = self.rollouts.compiler, self.rollouts.num_workers
-            found = excerpts.prepare(corpora, compiler, folder.excerpts, workers)
+            compiler, pool = self.rollouts.compiler, self.rollouts.pool
+            found = excerpts.prepare(corpora, compiler, folder.excerpts, pool)
             return excerpts.called(found) if only_called else found
 
         found = cut(self.training)

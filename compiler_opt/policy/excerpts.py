@@ -6,12 +6,12 @@ repeats only their code generation, in a process that is small and quick to fork
 
 import collections
 import dataclasses
+import functools
 import hashlib
 import logging
 import math
 import os
 import pathlib
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -38,6 +38,8 @@ _AS_BITCODE = ("-emit-llvm-bc", "-emit-llvm-uselists")
 
 # Each excerpt's functions, as its index has them.
 _Rows = dict[str, list[list[Any]]]
+# A module, and its project.
+_Item = tuple[str, module_lib.Module]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,34 +68,43 @@ def prepare(
     corpora: Sequence[module_lib.Corpus],
     compiler: compiler_lib.Compiler,
     folder: pathlib.Path,
-    num_workers: int,
+    pool: workers.Pool = workers.EVERY_CORE,
 ) -> list[Excerpt]:
     """Makes the excerpts in `folder`, but for those that are there already."""
     items = [(c.project, module) for c in corpora for module in c.modules]
 
-    def work(
-        item: tuple[str, module_lib.Module], children: processes.Processes
-    ) -> list[Excerpt] | str:
-        project, module = item
-        try:
-            own = folder.absolute() / _key(module, compiler)
-            if own.exists() and not _Cutter(module, compiler, own, children).check():
-                _log.warning("%s is damaged, so it is made again.", own)
-                shutil.rmtree(own)
-            if not own.exists():
-                with files.replacing(own) as temporary:
-                    temporary.mkdir()
-                    _Cutter(module, compiler, temporary, children).cut()
-            return _load(own, project, module)
-        except module_lib.ModuleError as error:
-            return f"{project}: {module.name} is left out: {error}"
+    def place(module: module_lib.Module) -> pathlib.Path:
+        return folder.absolute() / _key(module, compiler)
 
+    def recall(item: _Item) -> list[Excerpt] | str | None:
+        try:
+            own = place(item[1])
+        except module_lib.ModuleError as error:
+            return _left_out(item, error)
+        if own.exists() and _Cutter(item[1], compiler, own, children).check():
+            return _load(own, *item)
+        if own.exists():
+            _log.warning("%s is damaged, so it is made again.", own)
+        return None
+
+    def keep(item: _Item, made: dict[str, bytes] | str) -> list[Excerpt] | str:
+        if isinstance(made, str):
+            return made
+        with files.replacing(own := place(item[1])) as temporary:
+            temporary.mkdir()
+            for name, data in made.items():
+                (temporary / name).write_bytes(data)
+        return _load(own, *item)
+
+    work = functools.partial(_cut, compiler)
+    lost = functools.partial(_left_out, cause=workers.DEATH)
     files.remove_leftovers(folder)
     found: list[Excerpt] = []
     functions = 0
     with (
         progress.Progress("preparing", len(items), "modules") as bar,
-        workers.in_order(work, items, num_workers) as results,
+        processes.Processes() as children,
+        pool.in_order(work, items, recall, keep, lost) as results,
     ):
         for result in results:
             if isinstance(result, str):
@@ -109,6 +120,22 @@ def prepare(
             "generate_default_trace says why a corpus has none."
         )
     return _weighed(found)
+
+
+def _cut(
+    compiler: compiler_lib.Compiler, item: _Item, children: processes.Processes
+) -> dict[str, bytes] | str:
+    """Returns the files of a module's excerpts, or says why there are none."""
+    try:
+        with files.scratch() as folder:
+            _Cutter(item[1], compiler, folder, children).cut()
+            return {path.name: path.read_bytes() for path in folder.iterdir()}
+    except module_lib.ModuleError as error:
+        return _left_out(item, error)
+
+
+def _left_out(item: _Item, cause: object) -> str:
+    return f"{item[0]}: {item[1].name} is left out: {cause}"
 
 
 def _weighed(found: list[Excerpt]) -> list[Excerpt]:

@@ -165,7 +165,8 @@ class Improver:
             while (number := len(state.rounds)) <= self.settings.improvement.rounds:
                 started = time.monotonic()
                 left = (deadline - started) * (1 - _SPARE) - 2 * self._closing_seconds
-                train = self._explore(number, started + left) if number else {}
+                # By the clock that the machines of a cluster have in common.
+                train = self._explore(number, time.time() + left) if number else {}
                 if number and not train:
                     _log.info("Stopping at improvement.max_seconds.")
                     return
@@ -223,7 +224,7 @@ class Improver:
         if not (path.exists() and summary.exists()):
             turn = next(itertools.islice(self._turns(), number - 1, None))
             metrics = self.method.explore(self._playing, turn, number, until, path)
-            if not metrics and time.monotonic() > until:
+            if not metrics and time.time() > until:
                 return {}
             if not metrics:
                 raise errors.UserError(

@@ -1,6 +1,7 @@
 """Compiles excerpts under a policy, and measures it on them."""
 
 import dataclasses
+import functools
 import logging
 import math
 import os
@@ -29,7 +30,7 @@ class Rollouts:
     """Runs the compiler's policy. `encoder` is the one that the policy reads."""
 
     compiler: compiler_lib.Compiler
-    num_workers: int
+    pool: workers.Pool
     encoder: export_files.Export | None = None
 
     def with_policy(
@@ -38,26 +39,19 @@ class Rollouts:
         """Replaces `folder` with the policy's bundle, which the result uses."""
         policy = policies.Policy(saved, compares=False)
         compiler = policy.applied_by(self.compiler, folder)
-        return Rollouts(compiler, self.num_workers, saved.encoder)
+        return Rollouts(compiler, self.pool, saved.encoder)
 
     def score(self, excerpts: Excerpts) -> results.Metrics:
-        rows = []
+        rows, work = [], functools.partial(allocate, self.of_excerpts)
         for excerpt, allocations in self.each(
-            "validating", excerpts, self.allocate, must_pass=True
+            "validating", excerpts, work, must_pass=True
         ):
             rows += against_default(excerpt, allocations)
         return summary(rows) | {"functions": rows}
 
-    def allocate(
-        self,
-        excerpt: excerpts_lib.Excerpt,
-        children: processes.Processes,
-        advisor: host.Advisor | None = None,
-    ) -> list[compiler_lib.Allocation]:
-        compiler = excerpts_lib.for_excerpts(self.compiler)
-        with files.scratch() as folder:
-            done = compiler.compile(excerpt.module, folder, children, advisor)
-            return done.allocations(excerpt.default)
+    @property
+    def of_excerpts(self) -> compiler_lib.Compiler:
+        return excerpts_lib.for_excerpts(self.compiler)
 
     def each(
         self,
@@ -67,19 +61,12 @@ class Rollouts:
         until: float = math.inf,
         must_pass: bool = False,
     ) -> Iterator[tuple[excerpts_lib.Excerpt, _T]]:
-        """Works on the excerpts, but starts none after `until`, by time.monotonic."""
-
-        def attempt(
-            excerpt: excerpts_lib.Excerpt, children: processes.Processes
-        ) -> _T | module_lib.ModuleError | None:
-            try:
-                return work(excerpt, children) if time.monotonic() < until else None
-            except module_lib.ModuleError as error:
-                return error
-
+        """Works on the excerpts, but starts none after `until`, by time.time."""
+        attempt = functools.partial(_attempt, work, until)
+        death = module_lib.ModuleError(workers.DEATH)
         with (
             progress.Progress(title, count(excerpts), "functions") as bar,
-            workers.in_order(attempt, excerpts, self.num_workers) as done,
+            self.pool.in_order(attempt, excerpts, lost=lambda _: death) as done,
         ):
             for excerpt, result in zip(excerpts, done, strict=True):
                 if result is None:
@@ -95,6 +82,29 @@ class Rollouts:
                         "module. Mend that, or leave it out in another --root_dir."
                     )
                 _log.warning("%s", problem)
+
+
+def _attempt(
+    work: Callable[[excerpts_lib.Excerpt, processes.Processes], _T],
+    until: float,
+    excerpt: excerpts_lib.Excerpt,
+    children: processes.Processes,
+) -> _T | module_lib.ModuleError | None:
+    try:
+        return work(excerpt, children) if time.time() < until else None
+    except module_lib.ModuleError as error:
+        return error
+
+
+def allocate(
+    compiler: compiler_lib.Compiler,
+    excerpt: excerpts_lib.Excerpt,
+    children: processes.Processes,
+    advisor: host.Advisor | None = None,
+) -> list[compiler_lib.Allocation]:
+    with files.scratch() as folder:
+        done = compiler.compile(excerpt.module, folder, children, advisor)
+        return done.allocations(excerpt.default)
 
 
 def count(excerpts: Excerpts) -> int:

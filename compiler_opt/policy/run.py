@@ -83,8 +83,8 @@ class PolicyRun:
         return self._decisions_in(patterns) if patterns else []
 
     def _decisions_in(self, patterns: Sequence[str]) -> list[index.Entry]:
-        skips = self.request.traces.skip_bad_records
-        return index.build(patterns, skips, ranges=False)
+        traces = self.request.traces
+        return index.build(patterns, traces.skip_bad_records, False, traces.pool)
 
     @contextlib.contextmanager
     def beginning(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
+from compiler_opt.base import workers
 from compiler_opt.data import batch as batch_lib
 from compiler_opt.data import batching, masking, pipeline
 from compiler_opt.data import items as items_lib
@@ -43,6 +44,7 @@ class Evaluator:
         cache_dir: pathlib.Path | None = None,
         items: items_lib.Items | None = None,
         pairs: pairs_lib.Pairs | None = None,
+        pool: workers.Pool = workers.EVERY_CORE,
     ) -> None:
         """`items` are the user's labels among the entries, and `pairs` their builds."""
         self._pairs = pairs
@@ -58,9 +60,13 @@ class Evaluator:
             shuffle=False,
             cache_dir=cache_dir,
             lists=model.objective.lists,
+            pool=pool,
         )
         self._kept: list[batch_lib.Batch] = []
         self.entries = self._pipeline.entries
+
+    def prepare(self) -> None:
+        self._pipeline.prepare()
 
     def __call__(
         self, watch: Watcher | None = None

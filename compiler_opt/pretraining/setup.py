@@ -78,7 +78,7 @@ class Training:
 
         def read(patterns: Sequence[str]) -> list[index.Entry]:
             return index_cache.build(
-                patterns, traces.skip_bad_records, cache, data.ranges
+                patterns, traces.skip_bad_records, cache, data.ranges, traces.pool
             )
 
         entries = read(traces.training)
@@ -102,6 +102,7 @@ class Training:
             cache,
             objective.lists,
             parent.opcodes.numbering if parent else None,
+            traces.pool,
         )
         selection.announce_numbering([*entries, *held_out], counted.numbering)
         vocabulary = builder.build(counted, parent)
@@ -143,6 +144,7 @@ class Training:
             place=devices.place,
             cache_dir=cache,
             lists=objective.lists,
+            pool=traces.pool,
         )
         self.step = self._new_step()
         self.local_model = model = run.new_model()
@@ -155,6 +157,7 @@ class Training:
                 cache,
                 self.validation_items,
                 _pairs(split.validation, vocabulary),
+                traces.pool,
             )
         chosen = {"train": vars(settings), "losses": objective.loss_names}
         in_force = config.in_force(

@@ -154,7 +154,10 @@ def train(
             _commit(training, task, start, changes)
         _announce(training, trainer.limits.clock(start.state).total_steps)
 
-    training.pipeline.prepare()  # While a signal still interrupts at once.
+    # While a signal still interrupts at once, and so that a cluster can then go.
+    training.pipeline.prepare()
+    if team.is_chief and training.evaluator:
+        training.evaluator.prepare()
     trainer.run(begin)
     if trainer.state.start and task.best:
         warm_start.say_whether_it_helped(trainer.state.start, task.best)

@@ -16,6 +16,7 @@ _MAY_CHANGE = {
     "train.cache_dir",
     "train.checkpoint_every_steps",
     "train.clip_norm",
+    "train.deterministic",
     "train.epochs",
     "train.epochs_per_invocation",
     "train.keep_checkpoints",

@@ -1,14 +1,24 @@
 """Validates traces once, and remembers enough to split them and read them again."""
 
+import collections
+import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
-from compiler_opt.base import errors, hashing, progress, urls
+from compiler_opt.base import errors, hashing, progress, urls, workers
 from compiler_opt.schema import features, function, opcodes
-from compiler_opt.trace import finding, parsing, reading, records
+from compiler_opt.trace import finding, reading, records, spooling
+
+# A chunk takes a worker some hundredths of a second. Even an empty record takes some.
+_BYTES_A_CHUNK, _BYTES_A_RECORD, _ROWS_A_CHUNK = 2**21, 2**12, 512
+
+_T = TypeVar("_T")
+_Loader = Callable[[], function.Function]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Entry:
     from them all. `fingerprint` is the same however the decisions are stored, as
     is the checksum `labels`; `digest` changes with any byte of the record. `code`
     is the fingerprint in a record of live ranges, and None in one of decisions.
+    `packed` reads the parsed function from a spool, unless the entry is from a cache.
     """
 
     place: reading.Place
@@ -46,6 +57,9 @@ class Entry:
     ranges: int = 0
     code: str | None = None
     optimization: str = ""
+    packed: Callable[[], bytes] | None = dataclasses.field(
+        default=None, repr=False, compare=False
+    )
 
     @property
     def rows(self) -> int:
@@ -54,44 +68,72 @@ class Entry:
 
 
 def build(
-    patterns: Sequence[str], skip_bad_records: bool = False, ranges: bool = True
+    patterns: Sequence[str],
+    skip_bad_records: bool = False,
+    ranges: bool = True,
+    pool: workers.Pool = workers.EVERY_CORE,
 ) -> list[Entry]:
     """Reads all the traces that `patterns` name, and returns an entry a record."""
-    return of_files(finding.find(patterns), skip_bad_records, ranges)
+    return of_files(finding.find(patterns), skip_bad_records, ranges, pool)
 
 
 def of_files(
-    paths: Sequence[urls.Path], skip_bad_records: bool = False, ranges: bool = True
+    paths: Sequence[urls.Path],
+    skip_bad_records: bool = False,
+    ranges: bool = True,
+    pool: workers.Pool = workers.EVERY_CORE,
 ) -> list[Entry]:
     """Without `ranges`, it is as if the traces had only their decisions."""
-    entries = []
+    entries, spool = [], spooling.Spool()
     shared: dict[Contents, Contents] = {}
     numberings: list[opcodes.Numbering] = []
-    for place, parsed in reading.Reader(paths, skip_bad_records):
-        # A function without live ranges has nothing to learn from.
-        if not parsed.columns or (parsed.ranges and not ranges):
-            continue
-        contents = _contents(parsed)
-        entries.append(
-            Entry(
-                place=place,
-                decisions=0 if parsed.ranges else parsed.decisions,
-                fingerprint=parsed.fingerprint(),
-                labels=zlib.crc32(parsed.actions.astype("<i4").tobytes()),
-                digest=parsed.digest,
-                project=parsed.project,
-                module=parsed.module,
-                name=parsed.name,
-                contents=shared.setdefault(contents, contents),
-                numbering=_merge(numberings, parsed.numbering),
-                ranges=parsed.columns if parsed.ranges else 0,
-                code=parsed.ranges.fingerprint if parsed.ranges else None,
-                optimization=parsed.ranges.optimization if parsed.ranges else "",
-            )
-        )
+    reader = reading.Reader(paths, skip_bad_records)
+
+    def size_of(payload: bytes | records.Damage) -> int:
+        return _BYTES_A_RECORD + (len(payload) if isinstance(payload, bytes) else 0)
+
+    chunks = workers.in_chunks(reader.payloads(), size_of, _BYTES_A_CHUNK)
+    with pool.computed(functools.partial(_check, ranges), chunks) as checked:
+        for place, own in reader.accounted(itertools.chain.from_iterable(checked)):
+            if own:
+                own["contents"] = shared.setdefault(own["contents"], own["contents"])
+                own["numbering"] = _merge(numberings, own["numbering"])
+                own["packed"] = spool.add(own["packed"])
+                entries.append(Entry(place, **own))
     if not entries:
         raise reading.lack_of("decisions", paths[0])
     return entries
+
+
+def _check(
+    ranges: bool, payloads: Iterable[bytes | records.Damage]
+) -> list[dict[str, Any] | records.Damage | None]:
+    return [
+        _fields(made, ranges) if isinstance(made, function.Function) else made
+        for made in map(reading.attempt, payloads)
+    ]
+
+
+def _fields(parsed: function.Function, ranges: bool) -> dict[str, Any]:
+    """Returns those of its entry, or none if it gets no entry."""
+    # A function without live ranges has nothing to learn from.
+    if not parsed.columns or (parsed.ranges and not ranges):
+        return {}
+    return {
+        "decisions": 0 if parsed.ranges else parsed.decisions,
+        "fingerprint": parsed.fingerprint(),
+        "labels": zlib.crc32(parsed.actions.astype("<i4").tobytes()),
+        "digest": parsed.digest,
+        "project": parsed.project,
+        "module": parsed.module,
+        "name": parsed.name,
+        "contents": _contents(parsed),
+        "numbering": parsed.numbering,
+        "ranges": parsed.columns if parsed.ranges else 0,
+        "code": parsed.ranges.fingerprint if parsed.ranges else None,
+        "optimization": parsed.ranges.optimization if parsed.ranges else "",
+        "packed": spooling.pack(parsed),
+    }
 
 
 def count_decisions(entries: Iterable[Entry]) -> int:
@@ -130,33 +172,85 @@ def by_file(entries: Iterable[Entry]) -> list[list[Entry]]:
 
 def read(entries: Iterable[Entry]) -> Iterator[function.Function]:
     """Yields the functions of entries that are in the order of `build`."""
-    for group in by_file(entries):
-        path = group[0].place.path
-        numbered = enumerate(records.read(path))
-        for entry in group:
-            payload = next((p for n, p in numbered if n == entry.place.record), None)
-            yield _parse_again(path, payload, entry)
+    return (load() for _, load in _loaders(entries))
 
 
 def read_showing(
     title: str, entries: Sequence[Entry]
 ) -> Iterator[tuple[Entry, function.Function]]:
     """Is `read` with a progress bar, and with each function's entry."""
-    total, delay = len(entries), reading.QUIET_SECONDS
-    with progress.Progress(title, total, "records", delay=delay) as bar:
-        for entry, parsed in zip(entries, read(entries), strict=True):
+    with _progress(title, entries) as bar:
+        for entry, load in _loaders(entries):
             bar.advance(1, entry.place.path.name)
-            yield entry, parsed
+            yield entry, load()
 
 
-def _parse_again(path: urls.Path, payload: object, entry: Entry) -> function.Function:
-    try:
-        parsed = parsing.parse(payload) if isinstance(payload, bytes) else None
-    except parsing.BadRecordError:
-        parsed = None
-    if not parsed or parsed.digest != entry.digest:
+@contextlib.contextmanager
+def worked_on(
+    title: str,
+    entries: Sequence[Entry],
+    work: Callable[[Iterator[tuple[Any, function.Function]]], _T],
+    pool: workers.Pool,
+    note: Callable[[Entry], object] = lambda _: None,
+) -> Iterator[Iterator[_T]]:
+    """Yields the iterator of what `work` makes of each chunk of the functions.
+
+    It gets each function after the `note` of its entry.
+    """
+    sent: collections.deque[tuple[int, str]] = collections.deque()
+
+    def chunks() -> Iterator[list[tuple[object, _Loader]]]:
+        pairs = _loaders(entries)
+        for chunk in workers.in_chunks(pairs, lambda p: p[0].rows, _ROWS_A_CHUNK):
+            sent.append((len(chunk), chunk[-1][0].place.path.name))
+            yield [(note(entry), load) for entry, load in chunk]
+
+    def results() -> Iterator[_T]:
+        for result in done:
+            bar.advance(*sent.popleft())
+            yield result
+
+    with (
+        _progress(title, entries) as bar,
+        pool.computed(functools.partial(_on_chunk, work), chunks()) as done,
+    ):
+        yield results()
+
+
+def _on_chunk(
+    work: Callable[[Iterator[tuple[Any, function.Function]]], _T],
+    chunk: Iterable[tuple[object, _Loader]],
+) -> _T:
+    return work((note, load()) for note, load in chunk)
+
+
+def _progress(title: str, entries: Sequence[Entry]) -> progress.Progress:
+    return progress.Progress(
+        title, len(entries), "records", delay=reading.QUIET_SECONDS
+    )
+
+
+def _loaders(entries: Iterable[Entry]) -> Iterator[tuple[Entry, _Loader]]:
+    """A loader has its function's bytes with it, so it works on any machine."""
+    for group in by_file(entries):
+        numbered = enumerate(records.read(group[0].place.path))
+        for entry in group:
+            if entry.packed:
+                yield entry, functools.partial(spooling.unpack, entry.packed())
+                continue
+            place = entry.place
+            payload = next((p for n, p in numbered if n == place.record), b"")
+            own = payload, entry.digest, str(place.path), place.record
+            yield entry, functools.partial(_parse_again, *own)
+
+
+def _parse_again(
+    payload: bytes | records.Damage, digest: bytes, path: str, record: int
+) -> function.Function:
+    parsed = reading.attempt(payload)
+    if not isinstance(parsed, function.Function) or parsed.digest != digest:
         raise errors.UserError(
-            f"{path} changed while it was in use (record {entry.place.record}). "
+            f"{path} changed while it was in use (record {record}). "
             "Start again, and leave the trace as it is until the command ends."
         )
     return parsed

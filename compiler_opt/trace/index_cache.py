@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from compiler_opt.base import caching, urls
+from compiler_opt.base import caching, urls, workers
 from compiler_opt.schema import opcodes
 from compiler_opt.trace import finding, index, reading
 
@@ -21,17 +21,22 @@ def build(
     skip_bad_records: bool,
     folder: pathlib.Path | None,
     ranges: bool = True,
+    pool: workers.Pool = workers.EVERY_CORE,
 ) -> list[index.Entry]:
     """Is index.build, through the cache `folder` if there is one."""
     # Skipped records have to be reported each time.
     if not folder or skip_bad_records:
-        return index.build(patterns, skip_bad_records, ranges)
+        return index.build(patterns, skip_bad_records, ranges, pool)
     paths = finding.find(patterns)
     path = caching.path_for(folder, "index.npz", [*map(_digest, paths), ranges])
-    stored = caching.remembered(
-        path, lambda: _encode(index.of_files(paths, ranges=ranges), paths)
-    )
-    return _decode(stored, paths)
+    fresh: list[index.Entry] = []
+
+    def read() -> caching.Arrays:
+        fresh.extend(index.of_files(paths, False, ranges, pool))
+        return _encode(fresh, paths)
+
+    stored = caching.remembered(path, read)
+    return fresh or _decode(stored, paths)
 
 
 def _digest(path: urls.Path) -> bytes:
@@ -56,6 +61,7 @@ def _encode(
         | {
             "place": (files[entry.place.path], entry.place.record),
             "digest": entry.digest.hex(),
+            "packed": None,
             "contents": numbers[id(entry.contents)],
             "numbering": numbers[id(entry.numbering)],
         }

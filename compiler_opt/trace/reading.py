@@ -1,15 +1,18 @@
 """Reads the functions of trace files, and accounts for the records that are bad."""
 
+import collections
 import dataclasses
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from compiler_opt.base import errors, progress, urls
 from compiler_opt.schema import function
 from compiler_opt.trace import parsing, records
 
 _log = logging.getLogger(__name__)
+_T = TypeVar("_T")
 _PROBLEMS_SHOWN = 5
 # The most records without decisions, and how many more each with decisions allows.
 _MOST_USELESS, _USELESS_FOR_EACH = 100_000, 100
@@ -32,6 +35,18 @@ class Place:
         return f"{self.path}, record {self.record}"
 
 
+def attempt(
+    payload: bytes | records.Damage,
+) -> function.Function | records.Damage | None:
+    """Returns a record's function, or why it is bad, or None if it has no steps."""
+    try:
+        return parsing.parse(payload) if isinstance(payload, bytes) else payload
+    except parsing.BadRecordError as error:
+        return records.Damage(error.cause, False, error.remedy)
+    except MemoryError:
+        return records.Damage("it does not fit in memory", False, "Allow more memory")
+
+
 class Reader:
     """One pass over traces.
 
@@ -47,50 +62,44 @@ class Reader:
         self._delay = math.inf if quiet else QUIET_SECONDS
         self._skip_bad_records = skip_bad_records
         self._problems: list[tuple[str, str]] = []
+        self._unaccounted: collections.deque[tuple[Place, str]] = collections.deque()
         self._cut_files = 0
         self.empty_records = 0
         self.skipped = 0
 
     def __iter__(self) -> Iterator[tuple[Place, function.Function]]:
         """Yields every record that has steps; having none at all is an error."""
+        return self.accounted(map(attempt, self.payloads()))
+
+    def payloads(self) -> Iterator[bytes | records.Damage]:
+        for i, path in enumerate(self._paths, start=1):
+            status = f"{path.name} ({i} of {len(self._paths)})"
+            for number, payload in enumerate(records.read(path)):
+                self._unaccounted.append((Place(path, number), status))
+                yield payload
+
+    def accounted(
+        self, attempts: Iterable[_T | records.Damage | None]
+    ) -> Iterator[tuple[Place, _T]]:
+        """Takes what became of each of the `payloads`, in their order."""
         found = 0
         with progress.Progress("reading", None, "records", delay=self._delay) as bar:
-            for i, path in enumerate(self._paths, start=1):
-                status = f"{path.name} ({i} of {len(self._paths)})"
-                for number, payload in enumerate(records.read(path)):
-                    place = Place(path, number)
-                    if parsed := self._parse(place, payload):
-                        found += 1
-                        bar.advance(1, status)
-                        yield place, parsed
-                    else:
-                        self._check_useless(place, found)
+            for made in attempts:
+                place, status = self._unaccounted.popleft()
+                if isinstance(made, records.Damage):
+                    self._reject(place, made)
+                elif made is None:
+                    self.empty_records += 1
+                else:
+                    found += 1
+                    bar.advance(1, status)
+                    yield place, made
+                    continue
+                self._check_useless(place, found)
         if not found:
             raise self._no_decisions()
         if self._skip_bad_records:
             self._report()
-
-    def _parse(
-        self, place: Place, payload: bytes | records.Damage
-    ) -> function.Function | None:
-        if payload == records.NOT_A_TFRECORD:
-            remedy = "Give a trace as docs/trace_format.md describes it"
-            self._reject(f"{place.path}: {records.NOT_A_TFRECORD.cause}", remedy)
-            self._cut_files += 1
-            return None
-        try:
-            if isinstance(payload, records.Damage):
-                self._cut_files += payload.ends_file
-                raise parsing.BadRecordError(payload.cause, payload.remedy)
-            parsed = parsing.parse(payload)
-        except parsing.BadRecordError as error:
-            self._reject(f"{place}: {error.cause}", error.remedy)
-            return None
-        except MemoryError:
-            self._reject(f"{place}: it does not fit in memory", "Allow more memory")
-            return None
-        self.empty_records += parsed is None
-        return parsed
 
     def _check_useless(self, place: Place, found: int) -> None:
         """Millions of them fit in a small compressed file, and would take minutes."""
@@ -102,7 +111,10 @@ class Reader:
                 "with only the functions that make decisions."
             )
 
-    def _reject(self, problem: str, remedy: str) -> None:
+    def _reject(self, place: Place, damage: records.Damage) -> None:
+        where = place.path if damage == records.NOT_A_TFRECORD else place
+        problem, remedy = f"{where}: {damage.cause}", damage.remedy
+        self._cut_files += damage.ends_file
         if not self._skip_bad_records:
             raise errors.UserError(
                 f"{problem}. {remedy}, or pass --skip_bad_records to go on without it."

@@ -41,7 +41,10 @@ class Damage:
     remedy: str = COLLECT_AGAIN
 
 
-NOT_A_TFRECORD = Damage("it is not a TFRecord file (plain, GZIP or ZLIB)")
+NOT_A_TFRECORD = Damage(
+    "it is not a TFRecord file (plain, GZIP or ZLIB)",
+    remedy="Give a trace as docs/trace_format.md describes it",
+)
 _CUT = Damage("the file is cut short")
 
 

@@ -59,6 +59,11 @@ def encode_ranges(context: Context, lists: Mapping[str, np.ndarray]) -> bytes:
     )
 
 
+def encode_example(fields: Mapping[str, bytes]) -> bytes:
+    """Returns a tf.train.Example in which each feature is one string."""
+    return _field(1, _map({n: _field(_BYTES, _field(1, v)) for n, v in fields.items()}))
+
+
 def _example(context: Context, feature_lists: Mapping[str, bytes]) -> bytes:
     single = {name: _feature(values) for name, values in context.items()}
     return _field(1, _map(single)) + _field(2, _map(feature_lists))

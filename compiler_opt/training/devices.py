@@ -19,7 +19,7 @@ from compiler_opt.training import cluster, tf_config
 
 TPU_INSTALL = (
     "pip install 'tensorflow-text==2.20.*'; pip uninstall tensorflow; "
-    "pip install tensorflow-tpu==2.20.0"
+    "pip install tensorflow-tpu==2.20.0; pip install --upgrade tensorboard"
 )
 
 _log = logging.getLogger(__name__)

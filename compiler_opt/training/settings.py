@@ -62,6 +62,7 @@ class TrainSettings:
     schedule: schedules.Schedule = schedules.constant_rate
     clip_norm: float | None = 1.0
     precision: str = "float32"
+    deterministic: bool = False
 
     checkpoint_every_steps: int = 1024
     keep_checkpoints: int = 3
@@ -87,7 +88,8 @@ class TrainSettings:
                 check(f"train.{name}", getattr(self, name))
         checks.positive("train.learning_rate", self.learning_rate)
         checks.one_of("train.precision", self.precision, PRECISIONS)
-        checks.boolean("train.static_shapes", self.static_shapes)
+        for name in ("deterministic", "static_shapes"):
+            checks.boolean(f"train.{name}", getattr(self, name))
         is_path = self.cache_dir is None or isinstance(self.cache_dir, str)
         checks.require(is_path, "train.cache_dir", self.cache_dir, "a quoted folder")
         # Using these checks their settings, and enters them in config.gin.

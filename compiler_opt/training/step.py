@@ -40,6 +40,8 @@ class Step:
     ) -> None:
         """`measure` runs the model on a batch, and returns the sums of each loss."""
         self.model = model
+        if settings.deterministic:
+            tf.config.experimental.enable_op_determinism()
         with devices.scope():
             self.optimizer = settings.new_optimizer()
             self.optimizer.build(model.trainable_variables)

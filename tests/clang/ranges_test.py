@@ -158,7 +158,7 @@ def test_a_run_marks_the_ranges_that_it_executes(compiler, tmp_path):
             kinds="ranges",
             executed=marks.executed(modules, compiler, arguments),
         )
-        collection.collect(modules, recorder, tmp_path / "trace", 1)
+        collection.collect(modules, recorder, tmp_path / "trace")
         unused, main = api.read_trace(tmp_path / "trace", ranges=True)
         numbers = [main.ranges.variables.index(name) for name in ("never", "once")]
         assert main.state["is_executed"][0, numbers].tolist() == expected

@@ -4,19 +4,12 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
 from compiler_opt.base import hashing, workers
 from compiler_opt.trace import index, records
 from tests import compiling, helpers
-
-
-def hang(path):
-    """Writes a source that blocks the compiler for ever."""
-    compiling.put(path, '#include "pipe"')
-    os.mkfifo(path.with_name("pipe"))
 
 
 @pytest.fixture
@@ -72,7 +65,7 @@ def test_modules_that_fail_crash_or_hang_do_not_stop_the_rest(
 ):
     compiling.put(tmp_path / "broken.c", "int f() { return nowhere; }")
     compiling.put(tmp_path / "crash.c", "#pragma clang __debug crash\n")
-    hang(tmp_path / "hang.c")
+    compiling.hang(tmp_path / "hang.c")
     compiling.put(tmp_path / "sound.c")
     examples = collect(tmp_path, "--compilation_timeout=4", "--num_workers=4")
     assert compiling.modules(examples) == ["sound.c"]
@@ -102,7 +95,7 @@ def test_a_mistake_in_cflags_is_not_dropped(collect, capsys):
 def test_an_interrupt_leaves_only_the_finished_modules(compiler, tmp_path, number):
     sources, scratch = tmp_path / "sources", tmp_path / "scratch"
     compiling.put(sources / "a.c")
-    hang(sources / "b.c")
+    compiling.hang(sources / "b.c")
     scratch.mkdir()
     parts = scratch / ".trace.gz.parts"
     command = [sys.executable, "-m", "compiler_opt", "generate_default_trace"]
@@ -118,7 +111,7 @@ def test_an_interrupt_leaves_only_the_finished_modules(compiler, tmp_path, numbe
     ) as process:
         try:
             assert any("collecting: 1/2" in line for line in process.stderr)
-            assert eventually(
+            assert compiling.eventually(
                 lambda: len(compiling.processes_naming(sources / "b.c")) == 2
             )
         finally:
@@ -128,7 +121,7 @@ def test_an_interrupt_leaves_only_the_finished_modules(compiler, tmp_path, numbe
             "error: interrupted.\n"
         )
     assert process.returncode == 130
-    assert eventually(lambda: not compiling.processes_naming(sources))
+    assert compiling.eventually(lambda: not compiling.processes_naming(sources))
     assert list(scratch.iterdir()) == [parts] and len(list(parts.iterdir())) == 3
 
 
@@ -137,7 +130,7 @@ def test_a_killed_collection_ends_its_compilers_and_the_next_tidies_up(
     compiler, tmp_path
 ):
     sources, scratch = tmp_path / "sources", tmp_path / "scratch"
-    hang(sources / "b.c")
+    compiling.hang(sources / "b.c")
     scratch.mkdir()
     command = [sys.executable, "-m", "compiler_opt", "generate_default_trace"]
     options = {"env": os.environ | {"TMPDIR": str(scratch)}, "cwd": helpers.ROOT}
@@ -148,7 +141,7 @@ def test_a_killed_collection_ends_its_compilers_and_the_next_tidies_up(
     killed = [*flags(sources, "first.gz"), "--cflags=-fno-integrated-cc1"]
     with subprocess.Popen(killed, **options) as process:
         try:
-            assert eventually(
+            assert compiling.eventually(
                 lambda: len(compiling.processes_naming(sources / "b.c")) == 2
             )
             rival = flags(compiling.PRESSURE, "first.gz")
@@ -156,7 +149,7 @@ def test_a_killed_collection_ends_its_compilers_and_the_next_tidies_up(
             assert "another process is writing" in refused.stderr
         finally:
             process.kill()
-    assert eventually(lambda: not compiling.processes_naming(sources))
+    assert compiling.eventually(lambda: not compiling.processes_naming(sources))
     assert len(list(scratch.iterdir())) > 1
     subprocess.run(flags(compiling.PRESSURE, "next.gz"), check=True, **options)
     assert list(scratch.iterdir()) == [scratch / "next.gz"]
@@ -168,7 +161,7 @@ def test_a_killed_collection_resumes_and_ends_with_the_same_bytes(
 ):
     sources, trace = tmp_path / "sources", tmp_path / "out" / "trace.gz"
     header = compiling.put(sources / 'a "\\" folder' / "size.h", "#define SIZE 1")
-    hang(sources / "a.c")  # So the others finish out of turn.
+    compiling.hang(sources / "a.c")  # So the others finish out of turn.
     for name in ("kept", "edited", "damaged"):
         compiling.put(sources / f"{name}.c", f"int {name}(int x) {{ return x * 3; }}")
     compiling.put(sources / "includes.c", "#include <size.h>\nint f() { return SIZE; }")
@@ -177,7 +170,7 @@ def test_a_killed_collection_resumes_and_ends_with_the_same_bytes(
     command += f"--output_path={trace}", "--num_workers=2"
     parts = trace.with_name(".trace.gz.parts")
     with subprocess.Popen([sys.executable, "-m", "compiler_opt", *command]) as process:
-        finished = eventually(
+        finished = compiling.eventually(
             lambda: sum(p.stat().st_size > 0 for p in parts.glob("*.json")) == 4
         )
         process.kill()
@@ -194,6 +187,49 @@ def test_a_killed_collection_resumes_and_ends_with_the_same_bytes(
     assert list(trace.parent.iterdir()) == [trace]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "name", "compiles"),
+    [
+        (["embed"], "out.csv", 1),
+        (["evaluate_policy", "--policy_path=random"], "out.json", 3),
+    ],
+)
+def test_other_commands_resume_too(
+    compiler, tmp_path, monkeypatch, command, name, compiles
+):
+    sources, output = tmp_path / "sources", tmp_path / "out" / name
+    header = compiling.put(sources / "size.h", "#define SIZE 1")
+    compiling.put(sources / "a.c")
+    compiling.put(
+        sources / "b.c", '#include "size.h"\nint f(int x) { return x + SIZE; }'
+    )
+    compiling.put(sources / "c.c", "int g(int x) { return x; }")
+    command = (
+        *command,
+        f"--data_path={sources}",
+        f"--output={output}",
+        "--num_workers=1",
+    )
+    real, seen, fatal = type(compiler).compile, [], {"c.c"}
+
+    def compile_(self, module, *rest, **options):
+        if module.name in fatal:
+            raise KeyboardInterrupt
+        seen.append(module.name)
+        return real(self, module, *rest, **options)
+
+    monkeypatch.setattr(type(compiler), "compile", compile_)
+    assert helpers.command(*command) == 130 and not output.exists()
+    header.write_text("#define SIZE 22")
+    seen.clear()
+    fatal.clear()
+    assert helpers.command(*command) == 0
+    assert seen == ["b.c"] * compiles + ["c.c"] * compiles
+    assert all(name in output.read_text() for name in ("a.c", "b.c", "c.c"))
+    assert list(output.parent.iterdir()) == [output]
+
+
 def test_a_shard_without_records_succeeds_unless_all_of_it_failed(collect, tmp_path):
     compiling.put(tmp_path / "broken.c", "int f(")
     compiling.put(tmp_path / "easy.c", "int f(int x) { return x; }")
@@ -204,15 +240,8 @@ def test_a_shard_without_records_succeeds_unless_all_of_it_failed(collect, tmp_p
     assert len(index.build([str(collect.path), str(helpers.COMPACT)])) == 20
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
-
-
 def test_workers_run_only_so_far_ahead():
     taken = iter(range(10**6))
-    with workers.in_order(lambda item, _: item, taken, 2) as results:
+    with workers.Local(2).in_order(lambda item, _: item, taken) as results:
         assert [next(results) for _ in range(600)] == list(range(600))
     assert next(taken) < 2000

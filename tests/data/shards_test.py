@@ -5,7 +5,7 @@ from compiler_opt.data import (
     selection,
     settings,
     statistics,
-    streaks,
+    streak_format,
     vocabulary_builder,
 )
 from compiler_opt.trace import index_cache, parsing
@@ -33,7 +33,7 @@ def test_later_passes_and_runs_parse_nothing_and_get_the_same_batches(
     expected = [list(plain.batches(seed)) for seed in (1, 2)]
     first = cached()
     helpers.assert_same(list(first.batches(1)), expected[0])
-    monkeypatch.setattr(streaks.Format, "encode", None)
+    monkeypatch.setattr(streak_format.Format, "encode", None)
     helpers.assert_same(list(first.batches(2)), expected[1])  # With its own masks.
     helpers.assert_same(list(cached().batches(1)), expected[0])
 

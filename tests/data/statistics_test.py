@@ -32,6 +32,15 @@ def test_memory_is_bounded_and_order_does_not_matter():
     assert first.quantiles(3)[1] == 1
 
 
+def test_parts_that_are_counted_apart_add_up_to_the_whole():
+    values = np.random.default_rng(0).lognormal(0, 3, 20_000)
+    for capacity in (64, 2**16):
+        joined = statistics.Histogram(capacity)
+        for part in np.split(values, [0, 10, 15_000, 15_040]):
+            joined.update(counted(part, 2, capacity))
+        np.testing.assert_equal(joined.counts(), counted(values, 1, capacity).counts())
+
+
 def test_quantiles_are_finite():
     odd = np.array([np.nan, np.inf, -np.inf])
     assert counted(np.append(odd, [2, 3]), 1, 8).quantiles(2).tolist() == [2, 3]

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import strategies
 
 from compiler_opt.base import errors
-from compiler_opt.data import streaks
+from compiler_opt.data import streak_format
 from compiler_opt.pretraining import evaluation
 from tests import helpers
 
@@ -107,7 +107,9 @@ def test_the_next_action_is_the_column_that_has_its_register_now():
 def test_alignment_loses_no_column_and_keeps_registers_in_place(seed, columns, shift):
     random = np.random.default_rng(seed)
     registers = random.integers(0, 5, (4, columns))
-    found = streaks.successors(random.random((4, columns)) < 0.5, registers, shift)
+    found = streak_format.successors(
+        random.random((4, columns)) < 0.5, registers, shift
+    )
     assert (np.sort(found) == np.arange(columns)).all()
     assert (found[:, -1] == columns - 1).all()
     for now, later, order in zip(registers, registers[shift:], found, strict=False):

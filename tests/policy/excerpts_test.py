@@ -15,11 +15,11 @@ def test_excerpts_allocate_as_their_module_does_without_its_source(compiler, tmp
     compiler = dataclasses.replace(compiler, cflags=["-g", "-fno-omit-frame-pointer"])
     whole = compiling.build(compiler, tmp_path, source=source).allocations()
     loaded = loading.load(source)
-    [excerpt] = excerpts.prepare([loaded], compiler, tmp_path / "kept", 1)
+    [excerpt] = excerpts.prepare([loaded], compiler, tmp_path / "kept")
     assert list(excerpt.default.values()) == whole
 
     source.unlink()
-    [again] = excerpts.prepare([loaded], compiler, tmp_path / "kept", 1)
+    [again] = excerpts.prepare([loaded], compiler, tmp_path / "kept")
     done = excerpts.for_excerpts(compiler).compile(
         again.module, tmp_path, processes.Processes()
     )
@@ -31,11 +31,11 @@ def test_excerpts_allocate_as_their_module_does_without_its_source(compiler, tmp
 @pytest.mark.parametrize("name", ["0.bc", "excerpts.json"])
 def test_a_cut_excerpt_is_made_again(compiler, tmp_path, caplog, name):
     loaded = loading.load(compiling.PRESSURE)
-    [excerpt] = excerpts.prepare([loaded], compiler, tmp_path, 1)
+    [excerpt] = excerpts.prepare([loaded], compiler, tmp_path)
     [path] = tmp_path.glob(f"*/{name}")
     whole = path.read_bytes()
     path.write_bytes(whole[: len(whole) // 2])
-    [again] = excerpts.prepare([loaded], compiler, tmp_path, 1)
+    [again] = excerpts.prepare([loaded], compiler, tmp_path)
     assert path.read_bytes() == whole and again.default == excerpt.default
     assert "is damaged, so it is made again" in caplog.text
 
@@ -54,9 +54,7 @@ def test_an_ml_compiler_opt_corpus_has_excerpts(compiler, tmp_path):
     triple = "-triple", compiler.clang.target
     compiling.put(tmp_path / "a.cmd", "\0".join(["-cc1", *triple, "-emit-obj", "-O2"]))
     compiling.put(tmp_path / "corpus_description.json", {"modules": ["a"]})
-    [excerpt] = excerpts.prepare(
-        [loading.load(tmp_path)], compiler, tmp_path / "out", 1
-    )
+    [excerpt] = excerpts.prepare([loading.load(tmp_path)], compiler, tmp_path / "out")
     assert list(excerpt.default) == [b"mix_integers", b"mix_doubles"]
     assert jobs.can_evict(excerpt.module.arguments())
 
@@ -65,7 +63,5 @@ def test_failures_are_told_and_no_decisions_is_an_error(compiler, tmp_path, capl
     compiling.put(tmp_path / "src" / "broken.c", "int f(")
     compiling.put(tmp_path / "src" / "easy.c", "int f(void) { return 1; }")
     with pytest.raises(errors.UserError, match=f"no function of {tmp_path.name} makes"):
-        excerpts.prepare(
-            [loading.load(tmp_path / "src")], compiler, tmp_path / "out", 2
-        )
+        excerpts.prepare([loading.load(tmp_path / "src")], compiler, tmp_path / "out")
     assert "broken.c is left out" in caplog.text

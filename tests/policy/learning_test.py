@@ -11,6 +11,7 @@ from compiler_opt.policy.evictions import (
     examples,
     fitting,
     network,
+    views,
 )
 from compiler_opt.schema import features
 from compiler_opt.trace import index
@@ -26,7 +27,7 @@ def entries():
 def view(entries):
     export = export_files.find(helpers.ENCODER)
     halves = [demonstrations.read(p, export, 999) for p in (entries[:7], entries[7:])]
-    return examples.View(examples.join(halves))
+    return views.View(examples.join(halves))
 
 
 def test_examples_give_back_the_traces_decisions(entries, view):

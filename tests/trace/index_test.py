@@ -5,7 +5,7 @@ import pytest
 
 from compiler_opt import api
 from compiler_opt.base import errors
-from compiler_opt.trace import finding, index, reading
+from compiler_opt.trace import finding, index, index_cache, reading
 from tests import helpers
 
 
@@ -47,13 +47,19 @@ def test_skipping_goes_on_past_a_corrupt_record_and_reports(tmp_path, examples, 
     ]
 
 
-@pytest.mark.slow
-def test_a_trace_that_changes_during_a_run(tmp_path, examples):
+def test_a_trace_is_read_once_unless_its_index_is_from_a_cache(tmp_path, examples):
     path = helpers.write(tmp_path / "trace", examples)
-    training = helpers.prepare(path)
+    fresh, cached = (
+        index_cache.build([str(path)], False, tmp_path / "cache") for _ in range(2)
+    )
+    digests = [entry.digest for entry in fresh]
+    assert [f.digest for f in index.read(cached)] == digests
     helpers.write(path, examples[:2])
-    with pytest.raises(errors.UserError, match="changed while it was in use"):
-        list(training.pipeline.batches(seed=1))
+    assert [f.digest for f in index.read(fresh)] == digests
+    with pytest.raises(
+        errors.UserError, match=r"changed while it was in use \(record 2"
+    ):
+        list(index.read(cached))
 
 
 def test_slow_reading_shows_progress_but_not_through_the_api(monkeypatch, capsys):

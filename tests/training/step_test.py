@@ -4,6 +4,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework import config
 
 from compiler_opt.training import checkpoints, devices
 from tests import helpers
@@ -46,6 +47,15 @@ def test_static_shapes_compile_once_and_train_like_free_ones():
         for batch in list(static.pipeline.batches(seed=2))[-2:]
     }
     assert len(programs) == 1
+
+
+@pytest.mark.slow
+def test_deterministic_ops_are_asked_for_and_train_alike(request):
+    assert not config.is_op_determinism_enabled()
+    request.addfinalizer(config.disable_op_determinism)
+    exact = helpers.prepare(helpers.COMPACT, LINEAR, "train.deterministic = True")
+    assert config.is_op_determinism_enabled()
+    assert_trains_like_plain(exact, LINEAR)
 
 
 @pytest.mark.slow

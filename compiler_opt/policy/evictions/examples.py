@@ -1,4 +1,4 @@
-"""Decisions to learn from, with each distinct column once, and their batches."""
+"""Decisions to learn from, with each distinct column once."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from compiler_opt.base import archives, urls
-from compiler_opt.policy import encoding, objectives
 from compiler_opt.schema import features
 
 FORMAT_VERSION = 1
@@ -120,62 +119,3 @@ def load(path: urls.Path) -> Examples:
         return Examples(
             **{f.name: arrays[f.name] for f in dataclasses.fields(Examples)}
         )
-
-
-def positions(columns: int) -> np.ndarray:
-    return np.linspace(0, 1, columns, dtype=np.float32)
-
-
-class View(encoding.Table):
-    """Finds any decision or column of some examples.
-
-    Attributes:
-        widths: How many legal columns each decision has.
-        encodings: Of each distinct column, once a frozen encoder has made them.
-    """
-
-    def __init__(self, examples: Examples) -> None:
-        super().__init__(examples.counts, examples.rows)
-        self.examples = examples
-        self.encodings: np.ndarray | None = None
-        self.widths = widths = examples.legal.sum(axis=1)
-        self._first_columns = widths.cumsum() - widths
-
-    def batch(
-        self, chosen: np.ndarray, compact: bool = True
-    ) -> objectives.DecisionBatch:
-        """With `compact`, legal registers move up; the last column stays last."""
-        examples = self.examples
-        legal, teacher = examples.legal[chosen], examples.teacher[chosen]
-        rank = legal.cumsum(axis=1) - 1
-        places = np.broadcast_to(np.arange(legal.shape[1]), legal.shape)
-        if compact:
-            places = rank.copy()
-            places[:, -1] = max(rank[:, -2].max(), 0) + 1
-        decisions, columns = legal.nonzero()
-        source = self._first_columns[chosen][decisions] + rank[legal]
-        target = decisions, places[legal]
-
-        def spread(values: np.ndarray, filler: float) -> np.ndarray:
-            shape = len(chosen), places[0, -1] + 1, *values.shape[1:]
-            result = np.full(shape, filler, values.dtype)
-            result[target] = values
-            return result
-
-        moved = places[np.arange(len(chosen)), teacher]
-        return objectives.DecisionBatch(
-            legal=spread(legal[legal], False),
-            teacher=np.where(teacher < 0, teacher, moved).astype(np.int32),
-            weight=examples.weight[chosen],
-            state=spread(examples.state[source], 0),
-            outcome=spread(examples.outcome[source], np.nan),
-            column=spread(examples.column[source], examples.column[source[0]]),
-            position=spread(positions(legal.shape[1])[columns], 0),
-        )
-
-
-def join_views(views: Sequence[View]) -> View:
-    joined = View(join([view.examples for view in views]))
-    encodings = [view.encodings for view in views if view.encodings is not None]
-    joined.encodings = np.concatenate(encodings) if encodings else None
-    return joined

@@ -12,12 +12,13 @@ import time
 
 import numpy as np
 
-from compiler_opt.base import hashing
-from compiler_opt.clang import compiler, host
+from compiler_opt.base import hashing, processes
+from compiler_opt.clang import compiler as compiler_lib
+from compiler_opt.clang import host
 from compiler_opt.formats import export_files
 from compiler_opt.measure import ratios
 from compiler_opt.policy import excerpts as excerpts_lib
-from compiler_opt.policy import settings
+from compiler_opt.policy import rollouts
 from compiler_opt.policy.evictions import examples
 from compiler_opt.runtime import encoder
 from compiler_opt.schema import features
@@ -29,26 +30,41 @@ class _Fork:
     weight: float
 
 
-class EvictionExplorer:
+@dataclasses.dataclass(frozen=True)
+class Exploring:
+    """How a round explores. It imports no TensorFlow, which a worker can do without.
+
+    The middle four are the settings of `improvement`. No trial is asked for after
+    `until`, by time.time.
+    """
+
+    compiler: compiler_lib.Compiler
+    encoder: export_files.Export | None
+    measure: str
+    forks_per_function: int
+    columns_per_fork: int
+    temperature: float
+    seed: object
+    policy_in_trials: bool
+    until: float
+
+    def explore(
+        self, excerpt: excerpts_lib.Excerpt, children: processes.Processes
+    ) -> tuple[examples.Examples | None, list[compiler_lib.Allocation]]:
+        explorer = _Explorer(excerpt, self)
+        found = rollouts.allocate(self.compiler, excerpt, children, explorer.advise)
+        return explorer.examples(found), found
+
+
+class _Explorer:
     """Lets the compiler's policy decide, and asks for trials on the way."""
 
-    def __init__(
-        self,
-        excerpt: excerpts_lib.Excerpt,
-        encoder: export_files.Export | None,
-        chosen: settings.Improvement,
-        seed: object,
-        policy_in_trials: bool,
-        until: float,
-    ) -> None:
-        """No trial is asked for after `until`, by time.monotonic."""
-        self._until = until
+    def __init__(self, excerpt: excerpts_lib.Excerpt, chosen: Exploring) -> None:
         self._weights = excerpt.weights
-        self._encoder = encoder
+        self._encoder = chosen.encoder
         self._default = excerpt.default
         self._settings = chosen
-        self._policy_in_trials = policy_in_trials
-        key = seed, excerpt.project, excerpt.module.name, list(excerpt.default)
+        key = chosen.seed, excerpt.project, excerpt.module.name, list(excerpt.default)
         self._random = np.random.default_rng(list(hashing.digest(key)))
         self._forks: list[_Fork] = []
 
@@ -59,13 +75,15 @@ class EvictionExplorer:
         if choice == host.HEURISTIC or question.legal.sum() < 2 or not default:
             return answer
         # Each function gets about the same number of trials, and a hot one more.
-        heat = self._weights[question.function] if self._settings.is_of_cost else 1
+        heat = (
+            self._weights[question.function] if self._settings.measure == "cost" else 1
+        )
         rate = min(heat * self._settings.forks_per_function / default.decisions, 1)
-        if self._random.random() >= rate or time.monotonic() > self._until:
+        if self._random.random() >= rate or time.time() > self._settings.until:
             return answer
         self._forks.append(_Fork(question, heat / rate))
         trials = self._columns_to_try(question)
-        if self._policy_in_trials:
+        if self._settings.policy_in_trials:
             # The policy's own column needs no trial: this process is making it.
             return host.Answer(choice, [*trials - {choice}], policy_in_trials=True)
         return host.Answer(choice, [*trials])
@@ -89,7 +107,7 @@ class EvictionExplorer:
         return encoder.Translator(self._encoder, numbering, first.lists, "the compiler")
 
     def examples(
-        self, allocations: list[compiler.Allocation]
+        self, allocations: list[compiler_lib.Allocation]
     ) -> examples.Examples | None:
         by_name = {allocation.name: allocation for allocation in allocations}
         builder = examples.Builder(len(self._encoder.inputs) if self._encoder else 0)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from compiler_opt.export import llvm_rules
 from compiler_opt.formats import export_files, policy_files
 from compiler_opt.policy import exporting
-from compiler_opt.policy.evictions import examples, network
+from compiler_opt.policy.evictions import examples, network, views
 from compiler_opt.runtime import encoder as encoder_lib
 from compiler_opt.runtime import tflite
 from compiler_opt.schema import features
@@ -50,7 +50,7 @@ class EvictionExporter(exporting.PolicyExporter):
         logits = self._model.network(
             tf.stack(state, axis=2),
             tf.not_equal(inputs[features.MASK], 0),
-            tf.constant(examples.positions(self._columns)[None]),
+            tf.constant(views.positions(self._columns)[None]),
             inputs.get(policy_files.ENCODING),
         )
         outputs = {features.ACTION: tf.argmax(logits, 1)}
@@ -64,7 +64,7 @@ class EvictionExporter(exporting.PolicyExporter):
 
     def _disagreements(self, folder: pathlib.Path) -> list[str]:
         chosen = np.unique(np.linspace(0, len(self._sample) - 1, _CHECKED, dtype=int))
-        view = examples.View(self._sample)
+        view = views.View(self._sample)
         batch = view.batch(chosen, compact=False)
         expected = self._model.logits(batch, view)
         inputs = {n: batch.state[:, :, i] for i, n in enumerate(features.STATE)}

@@ -9,7 +9,7 @@ import tensorflow as tf
 from compiler_opt.data import pipeline
 from compiler_opt.model import losses
 from compiler_opt.policy import objectives
-from compiler_opt.policy.evictions import examples, network
+from compiler_opt.policy.evictions import network, views
 from compiler_opt.runs import events
 from compiler_opt.training import checkpoints, devices, loop
 from compiler_opt.training import settings as settings_lib
@@ -47,7 +47,7 @@ class EvictionFit(loop.Task):
             devices=devices.local(1),
         )
 
-    def use(self, view: examples.View) -> None:
+    def use(self, view: views.View) -> None:
         self._view = view
         self.decisions = len(view.examples)
         self.batch_size = min(self._settings.batch_size, self.decisions)
@@ -58,11 +58,11 @@ class EvictionFit(loop.Task):
                 yield pipeline.Input((self.input_for(self._view, chosen),), chosen.size)
             start = 0
 
-    def input_for(self, view: examples.View, chosen: np.ndarray) -> _Input:
+    def input_for(self, view: views.View, chosen: np.ndarray) -> _Input:
         batch = view.batch(chosen)
         return batch, self._model.columns(batch, view)
 
-    def measure(self, view: examples.View) -> losses.Totals:
+    def measure(self, view: views.View) -> losses.Totals:
         totals, size = losses.Totals(_TERMS), len(view.examples)
         for chosen in np.array_split(np.arange(size), -(-size // _MEASURED_AT_ONCE)):
             totals.add(self._compiled(self.input_for(view, chosen)))
@@ -88,7 +88,7 @@ class Imitation(EvictionFit):
         self,
         model: network.EvictionModel,
         settings: settings_lib.TrainSettings,
-        held_out: examples.View | None,
+        held_out: views.View | None,
         validation_events: events.Writer,
     ) -> None:
         super().__init__(model, objectives.imitation, settings)
@@ -119,7 +119,7 @@ class Imitation(EvictionFit):
 
 
 def shuffled(
-    view: examples.View, batch_size: int, seed: int, start: int = 0
+    view: views.View, batch_size: int, seed: int, start: int = 0
 ) -> list[np.ndarray]:
     """Returns the batches of a pass, from its `start`th example on.
 

@@ -1,6 +1,5 @@
 """Trains an eviction policy: it imitates traces, and then explores and learns."""
 
-import functools
 import logging
 import math
 import pathlib
@@ -8,11 +7,9 @@ from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from compiler_opt.base import errors, hashing, processes, urls
-from compiler_opt.clang import compiler
+from compiler_opt.base import errors, hashing, urls
 from compiler_opt.data import selection, split
 from compiler_opt.formats import results
-from compiler_opt.policy import excerpts as excerpts_lib
 from compiler_opt.policy import improvement, objectives, rollouts
 from compiler_opt.policy import run as run_lib
 from compiler_opt.policy import settings as settings_lib
@@ -23,6 +20,7 @@ from compiler_opt.policy.evictions import (
     exporting,
     fitting,
     network,
+    views,
 )
 from compiler_opt.runs import resuming
 from compiler_opt.schema import opcodes
@@ -42,9 +40,9 @@ def train(run: run_lib.PolicyRun) -> checkpoints.State:
     model = network.EvictionModel(run.encoder(), settings.policy)
     numbering = selection.choose_numbering(parts.training)
     method = EvictionMethod(model, numbering, training, settings)
-    held_out = examples.View(validation) if validation else None
+    held_out = views.View(validation) if validation else None
     task = fitting.Imitation(model, settings.train, held_out, run.events)
-    task.use(examples.View(training))
+    task.use(views.View(training))
     start = run.restore(task, model.network)
     prepared = run.prepare()
     if imitates:
@@ -138,7 +136,7 @@ class EvictionMethod(improvement.Method):
         settings: settings_lib.Settings,
     ) -> None:
         self._model, self._numbering, self._settings = model, numbering, settings
-        self._views: dict[pathlib.Path, examples.View] = {}
+        self._views: dict[pathlib.Path, views.View] = {}
         self.task: fitting.EvictionFit = fitting.EvictionFit(
             model, self._loss, settings.train
         )
@@ -165,22 +163,17 @@ class EvictionMethod(improvement.Method):
         path: pathlib.Path,
     ) -> results.Metrics:
         chosen = self._settings.improvement
-        new = functools.partial(
-            exploration.EvictionExplorer,
+        work = exploration.Exploring(
+            compiler=playing.of_excerpts,
             encoder=playing.encoder,
-            chosen=chosen,
+            measure=chosen.measure,
+            forks_per_function=chosen.forks_per_function,
+            columns_per_fork=chosen.columns_per_fork,
+            temperature=chosen.temperature,
             seed=(self._settings.train.seed, number),
             policy_in_trials=number > chosen.heuristic_rounds,
             until=until,
-        )
-
-        def work(
-            excerpt: excerpts_lib.Excerpt, children: processes.Processes
-        ) -> tuple[examples.Examples | None, list[compiler.Allocation]]:
-            explorer = new(excerpt)
-            allocations = playing.allocate(excerpt, children, explorer.advise)
-            return explorer.examples(allocations), allocations
-
+        ).explore
         parts, rows, trials = [], [], 0
         for excerpt, (part, found) in playing.each("exploring", excerpts, work, until):
             parts += [part] if part else []
@@ -195,6 +188,6 @@ class EvictionMethod(improvement.Method):
         self._model.network.soften(self._settings.improvement.softening)
         for path in paths:
             if path not in self._views:
-                self._views[path] = examples.View(examples.load(path))
+                self._views[path] = views.View(examples.load(path))
                 self._model.encode_if_frozen(self._views[path])
-        self.task.use(examples.join_views([self._views[path] for path in paths]))
+        self.task.use(views.join([self._views[path] for path in paths]))

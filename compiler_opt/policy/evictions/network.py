@@ -11,7 +11,7 @@ from compiler_opt.formats import export_files
 from compiler_opt.model import layouts, transformer
 from compiler_opt.policy import encoding, objectives
 from compiler_opt.policy import settings as settings_lib
-from compiler_opt.policy.evictions import examples
+from compiler_opt.policy.evictions import views
 from compiler_opt.schema import features
 
 _COUNTS = (*features.STATE_FLAGS, "is_local")
@@ -169,7 +169,7 @@ class EvictionModel(keras.layers.Layer):
         elif export:
             self.columns_spec = (tf.TensorSpec([None, None, export.encoding_size]),)
 
-    def columns(self, batch: objectives.DecisionBatch, view: examples.View) -> Columns:
+    def columns(self, batch: objectives.DecisionBatch, view: views.View) -> Columns:
         if not self.encoder:
             return ()
         if self.encoder.trainable:
@@ -178,7 +178,7 @@ class EvictionModel(keras.layers.Layer):
         assert view.encodings is not None
         return (view.encodings[batch.column],)
 
-    def encode_if_frozen(self, view: examples.View) -> None:
+    def encode_if_frozen(self, view: views.View) -> None:
         if self.encoder and not self.encoder.trainable and view.encodings is None:
             view.encodings = view.encode_all(self.encoder)
 
@@ -189,9 +189,7 @@ class EvictionModel(keras.layers.Layer):
             columns = [encoding.encode(self.encoder, *columns)]
         return self.network(batch.state, batch.legal, batch.position, *columns)
 
-    def logits(
-        self, batch: objectives.DecisionBatch, view: examples.View
-    ) -> np.ndarray:
+    def logits(self, batch: objectives.DecisionBatch, view: views.View) -> np.ndarray:
         """Runs a few decisions, without tracing a graph."""
         columns = view.padded(batch.column) if self.encoder else ()
         return self.forward(tf.nest.map_structure(tf.constant, batch), columns).numpy()

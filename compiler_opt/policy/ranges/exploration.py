@@ -12,17 +12,20 @@ from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.clang import parking
 from compiler_opt.formats import tuning_files
 from compiler_opt.policy import excerpts as excerpts_lib
-from compiler_opt.policy import settings as settings_lib
-from compiler_opt.policy.ranges import network, trials
+from compiler_opt.policy.ranges import trials
 from compiler_opt.schema import features
 
 
 @dataclasses.dataclass(frozen=True)
 class RangeExplorer:
-    """`compiler` has the policy. No block starts after `until`, by time.monotonic."""
+    """`compiler` has the policy. No block starts after `until`, by time.time.
+
+    `noise` is that of a weight, and of a priority.
+    """
 
     compiler: compiler_lib.Compiler
-    settings: settings_lib.Ranges
+    trials_per_function: int
+    noise: tuple[float, float]
     seed: object
     until: float
 
@@ -45,7 +48,7 @@ class RangeExplorer:
                 centre = shifts_of(function.proposals()[0], numbers)
                 default = excerpt.default[os.fsencode(function.name)].cost
                 for _ in range(round(weights[function.name])):
-                    if time.monotonic() > self.until:
+                    if time.time() > self.until:
                         return found
                     steps = self._around(centre, untried.features, random)
                     costs = [_cost(function, numbers, one) for one in steps]
@@ -67,15 +70,15 @@ class RangeExplorer:
         Half of the noise follows the features, as a change of the policy would. Noise
         for each range alone would mostly cancel out within a function.
         """
-        pairs = self.settings.trials_per_function // 2
+        pairs = self.trials_per_function // 2
         inputs = (values - values.mean(axis=0)) / (values.std(axis=0) + 0.1)
         alike = inputs @ random.normal(size=(pairs, inputs.shape[1], 2))
         alike /= alike.std(axis=1, keepdims=True) + 1e-3
         noise = 0.65 * (alike + random.normal(size=alike.shape))
         noise += 0.4 * random.normal(size=(pairs, 1, 2))
-        noise *= self.settings.weight_noise, self.settings.priority_noise
+        noise *= self.noise
         shifts = np.concatenate([centre + noise, centre - noise])
-        shifts = shifts.clip(-network.LIMITS, network.LIMITS)
+        shifts = shifts.clip(-trials.LIMITS, trials.LIMITS)
         return np.round(shifts / tuning_files.STEP).astype(np.int8)
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from compiler_opt.formats import export_files, policy_files, tuning_files
 from compiler_opt.policy import exporting
 from compiler_opt.policy import settings as settings_lib
-from compiler_opt.policy.ranges import fitting, network
+from compiler_opt.policy.ranges import fitting, network, trials
 from compiler_opt.runtime import tflite
 from compiler_opt.schema import features
 
@@ -58,6 +58,6 @@ class RangeExporter(exporting.PolicyExporter):
         ):
             faults.append("LiteRT and Keras differ")
         broken = model({name: part * np.nan for name, part in inputs.items()})
-        if not (np.abs(broken[policy_files.SHIFTS]) <= network.LIMITS).all():
+        if not (np.abs(broken[policy_files.SHIFTS]) <= trials.LIMITS).all():
             faults.append("NaN takes its shifts past their limits")
         return faults

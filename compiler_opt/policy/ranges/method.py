@@ -8,7 +8,6 @@ import numpy as np
 
 from compiler_opt.base import errors, urls
 from compiler_opt.formats import policy_files, results
-from compiler_opt.policy import excerpts as excerpts_lib
 from compiler_opt.policy import improvement, rollouts
 from compiler_opt.policy import run as run_lib
 from compiler_opt.policy import settings as settings_lib
@@ -81,8 +80,9 @@ class RangeMethod(improvement.Method):
         path: pathlib.Path,
     ) -> results.Metrics:
         explorer = exploration.RangeExplorer(
-            compiler=excerpts_lib.for_excerpts(playing.compiler),
-            settings=self._own,
+            compiler=playing.of_excerpts,
+            trials_per_function=self._own.trials_per_function,
+            noise=(self._own.weight_noise, self._own.priority_noise),
             seed=(self._seed, number),
             until=until,
         )

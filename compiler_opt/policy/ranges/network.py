@@ -5,10 +5,8 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_opt.formats import tuning_files
+from compiler_opt.policy.ranges import trials
 from compiler_opt.schema import features
-
-# Of a weight's shift, and of a priority's. At 4 a priority would change its class.
-LIMITS = np.array([8, 3.75], np.float32)
 
 # An encoding has more values than the features do, and they say less each.
 _ENCODING_SCALE = 0.5
@@ -93,5 +91,5 @@ def proposals(shifts: tf.Tensor, boldness: float) -> tf.Tensor:
     """
     mean = tf.reduce_mean(shifts, 1, keepdims=True)
     every = tf.concat([mean, mean + boldness * (shifts - mean)], 1)
-    every = tf.maximum(tf.minimum(every, LIMITS), -LIMITS)
+    every = tf.maximum(tf.minimum(every, trials.LIMITS), -trials.LIMITS)
     return tf.round(every / tuning_files.STEP) * tuning_files.STEP

@@ -15,6 +15,9 @@ from compiler_opt.schema import opcodes
 
 FORMAT_VERSION = 1
 
+# Of a weight's shift, and of a priority's. At 4 a priority would change its class.
+LIMITS = np.array([8, 3.75], np.float32)
+
 
 @dataclasses.dataclass(frozen=True)
 class Trials:
