@@ -1,6 +1,6 @@
 """Measures what a Dask cluster costs, with a scheduler and two workers on loopback.
 
-    python -m benchmarks.cluster_speed --data_path=corpus/sources/libraw
+    python -m benchmarks.cluster_speed
 
 First it times generate_default_trace on two local threads and on the two workers, in
 turns. Then it collects many modules whose work is trivial, which shows how many one
@@ -16,15 +16,20 @@ import time
 import psutil
 from absl import flags
 
-from benchmarks import trivial_work
+from benchmarks import measuring, trivial_work
 from compiler_opt.base import errors, files, processes
 from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.clang import module
 from compiler_opt.cluster import client
 from compiler_opt.collect import collection
+from compiler_opt.corpus import loading
 from scripts import launching, local_cluster
 
-_DATA = flags.DEFINE_string("data_path", "corpus/sources/libraw", "A minute's work.")
+_PROJECTS = flags.DEFINE_list(
+    "projects",
+    "zstd,libdeflate,lcms,quickjs,world,charls,astcenc,libraw",
+    "Of corpus/sources.",
+)
 _ROUNDS = flags.DEFINE_integer("rounds", 2, "How often it is collected each way.", 0)
 _MODULES = flags.DEFINE_integer("modules", 50_000, "How many trivial ones.", 10)
 
@@ -32,12 +37,14 @@ _SECONDS = 3600
 
 
 def _compare(address: str, folder: pathlib.Path) -> None:
+    corpora = [loading.load(pathlib.Path("corpus/sources", n)) for n in _PROJECTS.value]
+    measuring.write_database(folder, [m for c in corpora for m in c.modules])
     ways = {"two threads": "--num_workers=2", "two workers": f"--scheduler={address}"}
     seconds, traces = dict.fromkeys(ways, 0.0), set()
     for name in [*ways] * _ROUNDS.value:
         command = [sys.executable, "-m", "compiler_opt", "generate_default_trace"]
         command += [
-            f"--data_path={_DATA.value}",
+            f"--data_path={folder}",
             f"--output_path={folder / 'trace.gz'}",
         ]
         started = time.perf_counter()

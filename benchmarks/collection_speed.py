@@ -11,7 +11,6 @@ also checks that recording decisions and live ranges changes no object.
 
 import collections
 import hashlib
-import json
 import pathlib
 import subprocess
 import sys
@@ -21,6 +20,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
+from benchmarks import measuring
 from compiler_opt.base import errors, files, processes, workers
 from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.clang import module
@@ -72,17 +72,8 @@ def _run(
     command: Sequence[str], modules: Sequence[module.Module], copies: int = 1
 ) -> tuple[float, float]:
     """Returns the seconds, and the peak megabytes."""
-    entries = [
-        {
-            "directory": str(item.directory),
-            "file": item.arguments()[-1],
-            "arguments": ["clang", f"-DCOPY={copy}", *item.arguments()],
-        }
-        for item in modules
-        for copy in range(copies)
-    ]
     with tempfile.TemporaryDirectory() as scratch:
-        pathlib.Path(scratch, "compile_commands.json").write_text(json.dumps(entries))
+        measuring.write_database(pathlib.Path(scratch), modules, copies)
         words = [sys.executable, "-c", _MEASURED, scratch, *command]
         start = time.perf_counter()
         output = subprocess.run(words, capture_output=True, text=True, check=True)

@@ -6,12 +6,31 @@ import pathlib
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from typing import Any
+
+from compiler_opt.clang import module
 
 # Speeds are in decisions, and the bundled traces have live ranges too.
 ONLY_DECISIONS = "data.ranges = False"
 
 _ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
+
+
+def write_database(
+    folder: pathlib.Path, modules: Sequence[module.Module], copies: int = 1
+) -> None:
+    """Makes the folder a corpus of these modules, for a command to be measured on."""
+    entries = [
+        {
+            "directory": str(item.directory),
+            "file": item.arguments()[-1],
+            "arguments": ["clang", f"-DCOPY={copy}", *item.arguments()],
+        }
+        for item in modules
+        for copy in range(copies)
+    ]
+    (folder / "compile_commands.json").write_text(json.dumps(entries))
 
 
 def python(
