@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import itertools
 import logging
+import math
 import operator
 import pathlib
 import pickle
@@ -138,12 +139,10 @@ class _RemoteCrew(workers.Crew):
         keep: workers.Keep,
     ) -> None:
         self._cluster, self._client, self._keep = cluster, client, keep
-        self._name, self._numbers = (
-            f"compiler-opt-{uuid.uuid4().hex}",
-            itertools.count(),
-        )
+        self._name = f"compiler-opt-{uuid.uuid4().hex}"
+        self._numbers = itertools.count()
         self._threads: dict[str, int] = {}
-        self._checked, self._staffed = 0.0, time.monotonic()
+        self._checked, self._empty_since = 0.0, math.inf
         self._said: set[object] = set()
         self._running: set[futures.Future[Any]] = set()
         # As a task's result, it reaches each worker once, and outlasts the loss of any.
@@ -192,15 +191,14 @@ class _RemoteCrew(workers.Crew):
             self._threads = self._client.nthreads(callback_timeout=seconds)
         self.size = max(sum(self._threads.values()), 1)
         self.room = self.size * _ROOM_A_THREAD + _LEAST_ROOM
-        if self._threads:
-            self._staffed = now
-        elif now - self._staffed > cluster.patience:
+        self._empty_since = math.inf if self._threads else min(self._empty_since, now)
+        if now - self._empty_since > cluster.patience:
             raise errors.UserError(
                 f"the scheduler at {cluster.address} has had no worker for "
                 f"{cluster.patience:g} s. Start some with `dask worker`, or wait "
                 "longer with --join_timeout."
             )
-        elif now - self._staffed > _QUIET_SECONDS:
+        if now - self._empty_since > _QUIET_SECONDS:
             self._say(logging.INFO, f"Waiting for a worker to join {cluster.address}.")
 
     def cancel(self) -> None:
