@@ -1,6 +1,7 @@
 """Atomic writes, locks, and JSON files that carry a format version."""
 
 import contextlib
+import hashlib
 import json
 import os
 import pathlib
@@ -12,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import webencodings
+import xxhash
 
 from compiler_opt.base import errors, urls
 
@@ -257,6 +259,11 @@ def write_json_rows(
     start = json.dumps({**header, name: []}, indent=2).removesuffix("]\n}")
     lines = ",".join(f"\n    {json.dumps(row, allow_nan=False)}" for row in rows)
     write_text(path, f"{start}{lines}\n  ]\n}}\n")
+
+
+def quick_checksum(path: str | pathlib.Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
 
 def read_text(path: urls.Path) -> str:

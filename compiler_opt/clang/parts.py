@@ -14,14 +14,11 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import xxhash
-
 from compiler_opt.base import errors, files, hashing
 from compiler_opt.clang import arguments
 from compiler_opt.clang import module as module_lib
 
 _log = logging.getLogger(__name__)
-_CHUNK_BYTES = 2**20
 _MARK = "README"
 _HEADERS = "headers"
 
@@ -131,7 +128,9 @@ class Parts:
     ) -> str:
         command = self._settings, str(module.directory), words, self._cflags
         stamps = [_stamp(os.path.join(module.directory, one)) for one in read]
-        return hashing.name((command, stamps, _checksum(self.data(name))))
+        data = self.data(name)
+        checksum = files.quick_checksum(data) if data.exists() else None
+        return hashing.name((command, stamps, checksum))
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
@@ -139,11 +138,3 @@ def _stamp(path: str) -> tuple[int, int] | None:
         if os.path.isfile(path):
             return (found := os.stat(path)).st_size, found.st_mtime_ns
     return None
-
-
-def _checksum(path: pathlib.Path) -> str:
-    digest = xxhash.xxh3_64()
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()

@@ -18,7 +18,7 @@ from typing import Any
 
 import xxhash
 
-from compiler_opt.base import errors
+from compiler_opt.base import errors, files
 from compiler_opt.clang import arguments, bundle, plugin, policies, toolchain
 from compiler_opt.clang import compiler as compiler_lib
 from compiler_opt.clang import module as module_lib
@@ -28,7 +28,6 @@ _HEADERS = re.compile(r"-(?:I|iquote|isystem|include$|imacros$)(.*)")
 # Among the paths that are needed, it stands for the processor.
 _NATIVE = "-march=native"
 _FOLDER = "folder"
-_CHUNK_BYTES = 2**20
 _SHARE = "Give it the sources and the build at the same paths, by a shared file system."
 
 # What `_state` must find for each path.
@@ -150,11 +149,7 @@ def _state(path: str) -> str | None:
 
 @functools.lru_cache(maxsize=64)  # Every module of a build may name one large profile.
 def _checksum(path: str, *stamp: int) -> str:
-    digest = xxhash.xxh3_64()
-    with open(path, "rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()
+    return files.quick_checksum(path)
 
 
 @functools.cache
