@@ -1,6 +1,7 @@
 """Runs commands so that none outlives its time limit, or this process."""
 
 import contextlib
+import contextvars
 import dataclasses
 import os
 import pathlib
@@ -10,13 +11,14 @@ import subprocess
 import sys
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 # Of the start, and of the end.
 _MAX_OUTPUT_BYTES = 2**22
 _LINES_SHOWN = 20
 _CHARACTERS_SHOWN = 500
 _REAPER = pathlib.Path(__file__).with_name("reaper.py")
+_adopter: contextvars.ContextVar["Processes"] = contextvars.ContextVar("adopter")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +97,15 @@ class Processes:
             if reaper := self._reaper:
                 self._reaper = None
                 reaper.communicate()
+
+    @contextlib.contextmanager
+    def adopting(self) -> Iterator[None]:
+        """Makes what this thread gives to the module's `run` one of these."""
+        before = _adopter.set(self)
+        try:
+            yield
+        finally:
+            _adopter.reset(before)
 
     def _tell_reaper(self, group: int) -> None:
         if self._reaper and self._reaper.stdin:
@@ -191,5 +202,5 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
 def run(
     command: Sequence[str], timeout: float, environment: Mapping[str, str] | None = None
 ) -> Result:
-    """Runs one command from the main thread."""
-    return Processes().run(command, timeout, environment or {})
+    """Runs one command from the main thread, or from one that is `adopting`."""
+    return _adopter.get(Processes()).run(command, timeout, environment or {})

@@ -21,7 +21,7 @@ from typing import Any
 import distributed
 
 from compiler_opt import __version__
-from compiler_opt.base import errors, files, hashing, processes
+from compiler_opt.base import errors, files, hashing, processes, workers
 from compiler_opt.cluster import parcels
 
 _PACKAGE = pathlib.Path(__file__).parents[1]
@@ -55,13 +55,16 @@ def serve(assignment: bytes, item: bytes | None) -> bytes:
         with _listening() as said, contextlib.ExitStack() as stack:
             try:
                 own = stack.enter_context(_taken(assignment, worker))
+                # Unpacking may build the plugin, which must end with the command too.
+                stack.enter_context(own.children.adopting())
+                work = own.work()
                 folder = stack.enter_context(files.scratch(own.children.folder))
                 given = parcels.unpack(item, folder) if item else None
             except errors.UserError as error:
                 raise errors.UserError(
                     f"{name} cannot take part: {error.message}"
                 ) from None
-            result = own.work(given, own.children) if item else None
+            result = work(given, own.children) if item else None
             return pickle.dumps((said, result))
     except processes.CancelledError:  # If only the worker is ending, others go on.
         raise distributed.Reschedule from None
@@ -86,19 +89,25 @@ class _Assignment:
     """It ends when its command does, which Dask shows by cancelling the tasks."""
 
     def __init__(self, assignment: bytes, worker: distributed.Worker) -> None:
-        self._token, release, parcel = assignment.split(b"\n", 2)
+        self._token, release, self._parcel = assignment.split(b"\n", 2)
         if release != _release().encode():
             raise errors.UserError(
                 f"it has {_release()}, and this command has {release.decode()}. "
                 "Install the same there, and start the worker again."
             )
         self.tasks: set[object] = set()
-        self._worker = worker
+        self._worker, self._unpacking = worker, threading.Lock()
+        self._work: workers.Work | None = None
         with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(files.lasting_scratch())
-            self.children = stack.enter_context(_Children(folder=folder))
-            self.work = parcels.unpack(parcel, folder)
+            self._folder = stack.enter_context(files.lasting_scratch())
+            self.children = stack.enter_context(_Children(folder=self._folder))
             self._stack = stack.pop_all()
+
+    def work(self) -> workers.Work:
+        with self._unpacking:
+            if self._work is None:
+                self._work = parcels.unpack(self._parcel, self._folder)
+            return self._work
 
     def watch(self) -> None:
         """Dask cannot stop a thread, so this ends the compilers that it waits for."""

@@ -43,11 +43,11 @@ def start(cluster, sources, trace):
     )
 
 
-def stuck(sources, but=()):
-    """Returns the compiler of b.c, once there is one."""
+def compiler_of(path, but=()):
+    """Waits until there is one."""
 
     def found():
-        return set(compiling.processes_naming(sources / "b.c")) - {p.pid for p in but}
+        return set(compiling.processes_naming(path)) - {p.pid for p in but}
 
     assert compiling.eventually(found, 120)
     return psutil.Process(found().pop())
@@ -58,12 +58,12 @@ def test_a_worker_is_killed_one_hangs_and_one_joins_late(collect, sources, tmp_p
     with local_cluster.running(0, **{f"{SCHEDULER}WORKER_TTL": "2s"}) as cluster:
         cluster.add_worker("--no-nanny")
         command = start(cluster, sources, trace := tmp_path / "trace.gz")
-        worker = (first := stuck(sources)).parent()
+        worker = (first := compiler_of(sources / "b.c")).parent()
         first.terminate()  # In this order, as Slurm may.
         time.sleep(0.1)
         worker.kill()
         cluster.add_worker("--no-nanny")
-        stuck(sources, but=[first]).parent().suspend()
+        compiler_of(sources / "b.c", but=[first]).parent().suspend()
         release(sources)
         cluster.add_worker("--no-nanny")
         said, _ = command.communicate(timeout=120)
@@ -74,7 +74,7 @@ def test_a_worker_is_killed_one_hangs_and_one_joins_late(collect, sources, tmp_p
 
 @pytest.mark.slow
 def test_ctrl_c_a_kill_and_a_dead_scheduler_leave_no_compiler_and_resume(
-    collect, sources, tmp_path
+    collect, compiler, sources, tmp_path
 ):
     trace = tmp_path / "trace.gz"
     with local_cluster.running(2) as cluster:
@@ -84,7 +84,7 @@ def test_ctrl_c_a_kill_and_a_dead_scheduler_leave_no_compiler_and_resume(
             (lambda _: cluster.scheduler.kill(), 1, "has stopped answering"),
         ):
             command = start(cluster, sources, trace)
-            stuck(sources)
+            compiler_of(sources / "b.c")
             assert compiling.eventually(lambda: list(tmp_path.glob(".*.parts/*.json")))
             stop(command)
             said, _ = command.communicate(timeout=120)
@@ -92,7 +92,14 @@ def test_ctrl_c_a_kill_and_a_dead_scheduler_leave_no_compiler_and_resume(
             assert "Traceback" not in said and said.count("error") == bool(words), said
             assert compiling.eventually(lambda: not compiling.processes_naming(sources))
     release(sources)
-    with local_cluster.running(1) as cluster:
+    with local_cluster.running(1, XDG_CACHE_HOME=str(tmp_path)) as cluster:
+        # This worker has no plugin yet, and its build would never end by itself.
+        command, cache = start(cluster, sources, trace), tmp_path / "compiler-opt"
+        compiler_of(cache).suspend()
+        command.send_signal(signal.SIGINT)
+        command.communicate(timeout=120)
+        assert compiling.eventually(lambda: not compiling.processes_naming(cache))
+        shutil.copy(compiler.plugin, cache)
         said, _ = start(cluster, sources, trace).communicate(timeout=120)
     assert "were not compiled again" in said
     collect(sources)
