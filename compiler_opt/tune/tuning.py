@@ -268,7 +268,10 @@ def _sentence(
     unconfirmed = " The gain is only predicted." * bool(
         metrics["uncounted"] and not timing.direction(metrics)
     )
+    # As in the counts that follow it, namesakes are one function.
+    names = {name for name, _ in plans}
+    several = f", with {len(plans)} plans," * (len(plans) > len(names))
     return (
-        f"Tuned {len(plans)} function(s) in {done.trials:,} trials. "
+        f"Tuned {len(names)} function(s){several} in {done.trials:,} trials. "
         f"{verdict.sentence(metrics)}{unconfirmed}"
     )

@@ -43,8 +43,9 @@ def test_a_copy_that_is_slow_to_start_outlives_its_compiler(compiler, run, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("valgrind")
 def test_the_cost_is_near_what_cachegrind_counts(compiler, lot, tmp_path):
-    tool = compiling.needs("valgrind"), "--tool=cachegrind", "--cache-sim=yes"
+    tool = "valgrind", "--tool=cachegrind", "--cache-sim=yes"
     with (helpers.ROOT / "LICENSE").open() as text:
         command = [*tool, "--cachegrind-out-file=counts", "./plain"]
         subprocess.run(command, stdin=text, cwd=tmp_path, check=True, timeout=60)

@@ -66,6 +66,16 @@ def test_a_result_is_whole_between_its_two_renames(tmp_path):
     assert tuning_files.read(root).profile.name == "next.profdata"
 
 
+def test_the_verdict_counts_namesakes_as_one_function():
+    metrics = {"same_output": False, "uncounted": ""}
+    done, plan = tuning_files.SearchState(trials=7), tuning_files.Plan()
+    found = {("f", "1"): plan, ("g", "1"): plan}
+    said = tuning_lib._sentence(found, done, metrics)
+    assert said.startswith("Tuned 2 function(s) in 7 trials.")
+    said = tuning_lib._sentence(found | {("f", "2"): plan}, done, metrics)
+    assert said.startswith("Tuned 2 function(s), with 3 plans, in 7 trials.")
+
+
 def test_a_worker_that_writes_no_profile_is_named(compiler, tmp_path, capsys):
     body = f"if (!fork()) {{ {tuning.PRINT_HOT} fflush(0); _exit(0); }} wait(0);"
     assert (
