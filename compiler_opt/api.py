@@ -110,6 +110,7 @@ def embed(
     level: str = labels.RANGE,
     cflags: str | Sequence[str] = (),
     clang_path: str | None = None,
+    columns: Sequence[str] = (),
 ) -> "pyarrow.Table":
     """Returns the table that the command writes, and logs what it leaves out.
 
@@ -128,7 +129,7 @@ def embed(
         export_files.named(choice)
 
     def table(functions: Iterator[Function]) -> pyarrow.Table:
-        schema, parts = rows.embed(functions, choice, level, source)
+        schema, parts = rows.embed(functions, choice, level, source, columns)
         return pyarrow.concat_tables([schema.empty_table(), *parts])
 
     if ".tfrecord" in os.path.basename(source):

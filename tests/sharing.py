@@ -83,7 +83,7 @@ def shared_pipeline(entries, batcher, batch_size, settings, shuffle, **options):
 class SketchingExporter(exporter.Exporter):
     """Writes the real metadata, and a hash of the weights in place of the models."""
 
-    def __init__(self, encoder, vocabulary, normalizer, sample, heads=None):
+    def __init__(self, encoder, vocabulary, normalizer, sample, heads=None, *_):
         self._encoder, self._vocabulary, self._heads = encoder, vocabulary, heads or {}
 
     def export(self, destinations, epoch, step):

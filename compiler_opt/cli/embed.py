@@ -33,6 +33,11 @@ def define_flags(flags: options.Options) -> None:
     flags.text("output", "The table to write.", needs="a .parquet or .csv file")
     outputs.define_overwrite(flags)
     flags.choice("level", "What gets a row.", labels.LEVELS)
+    flags.texts(
+        "columns",
+        "Only these columns beside the keys, separated by commas. Without encoding, a "
+        "table is small enough to label in a spreadsheet.",
+    )
     corpus_flags.define(flags, required=False)
     cluster_flags.define(flags, "compile")
     corpus_flags.define_naming(flags)
@@ -71,6 +76,10 @@ def run(values: options.Values) -> None:
     print(f"{summary.modules()}.", *summary.remarks(), sep="\n")
 
 
+def _columns(values: options.Values) -> list[str]:
+    return [name.strip() for given in values.columns for name in given.split(",")]
+
+
 def _output(
     values: options.Values, inputs: Callable[[], Iterable[object]]
 ) -> pathlib.Path:
@@ -82,8 +91,9 @@ def _output(
             f"--output={values.output} names no format. End it with .parquet or .csv."
         )
     predicted = export_files.named(values.encoder).labels if values.encoder else ()
+    tables.schema(values.level, predicted, _columns(values))
     kind = "a table with just the columns that this command writes"
-    check = functools.partial(tables.check, labels=predicted)
+    check = functools.partial(tables.check, labels=predicted, only=_columns(values))
     return outputs.Output(values, "output", kind, check, inputs).file()
 
 
@@ -96,16 +106,18 @@ def _write(
     from compiler_opt.embed import rows
     from compiler_opt.formats import tables
 
-    schema, parts = rows.embed(functions, values.encoder, values.level, source)
+    schema, parts = rows.embed(
+        functions, values.encoder, values.level, source, _columns(values)
+    )
     total = placed = 0
     as_parquet = values.output.lower().endswith(".parquet")
     with tables.writing(output, schema, as_parquet) as write:
         for part in parts:
             write(part)
             total += len(part)
-            if values.level == labels.RANGE:
+            if "line" in schema.names:
                 placed += len(part) - part["line"].null_count
     what = "live range(s)" if values.level == labels.RANGE else "function(s)"
     print(f"Wrote {total:,} {what} to {output}.")
-    if total and not placed and values.level == labels.RANGE:
+    if total and not placed and "line" in schema.names:
         print("For each range's file, line and variable, compile with --cflags=-g.")

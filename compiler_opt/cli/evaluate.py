@@ -19,7 +19,7 @@ def define_flags(flags: options.Options) -> None:
     )
     shared.define_checkpoint(flags, "evaluate")
     shared.define_traces(flags, "trace", "The traces to evaluate on")
-    flags.text(
+    flags.texts(
         "labels", "A CSV or Parquet file of labels, for a run that learned them."
     )
     flags.text("output", "A JSON file to write the metrics to.")
@@ -37,7 +37,7 @@ def run(values: options.Values) -> None:
     labels = shared.read_labels(values, for_training=False)
 
     def traces() -> list[object]:
-        return [*finding.find(values.trace), values.labels]
+        return [*finding.find(values.trace), *values.labels]
 
     output, csv_path = (
         outputs.Output(values, flag, kind, read, traces).file_if_given()

@@ -63,7 +63,12 @@ def run(values: options.Values) -> None:
     else:
         vocabulary = exporting.with_all_opcodes(vocabulary, found.encoder)
     writer = exporter.Exporter(
-        found.encoder, vocabulary, found.normalizer, sample, found.heads
+        found.encoder,
+        vocabulary,
+        found.normalizer,
+        sample,
+        found.heads,
+        found.trained_on,
     )
     with converting.making(output) as made:
         writer.write(

@@ -40,6 +40,7 @@ def encoder_in(folder: folders.RunFolder, checkpoint: str) -> origin.Rebuilt:
         heads=model.objective.labelled,
         step=moment.step,
         epoch=moment.epoch,
+        trained_on=run.trained_on,
     )
 
 
@@ -49,7 +50,7 @@ def donor(folder: folders.RunFolder) -> warm_start.Donor:
         return warm_start.Donor.load(folder)
     found = encoder_in(folder, "best")
     return warm_start.Donor.of_encoder(
-        folder.root, found.encoder, found.vocabulary, found.normalizer
+        folder.root, found.encoder, found.vocabulary, found.normalizer, found.trained_on
     )
 
 

@@ -1,6 +1,7 @@
 """Defines a command's flags with absl, and keeps the text of its --help."""
 
 import functools
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,22 @@ from absl import flags
 
 Values = flags.FlagValues
 UsageError = flags.Error
+
+_log = logging.getLogger(__name__)
+# Whoever gives one of these twice most likely wants both to be read.
+_INPUTS = ("data_path", "encoder", "policy_path", "profile", "vocab_dir", "warm_start")
+
+
+class _SingleFlag(flags.Flag):
+    """A flag with one value, which never drops an earlier one in silence."""
+
+    def parse(self, argument: str) -> None:
+        if self.present and argument != self.value:
+            twice = f"--{self.name} is given twice, as {self.value} and as {argument}"
+            if self.name in _INPUTS:
+                raise UsageError(f"{twice}, and this command takes one. Remove one.")
+            _log.warning("%s. The last one counts.", twice)
+        super().parse(argument)
 
 
 class Options:
@@ -25,7 +42,12 @@ class Options:
         self, name: str, purpose: str, default: str | None = None, needs: str = ""
     ) -> None:
         """A flag that `needs` something, such as "a folder", is required."""
-        self._add(flags.DEFINE_string, name, default, purpose, needs)
+
+        def define(*arguments: Any, flag_values: flags.FlagValues) -> None:
+            flag = _SingleFlag(flags.ArgumentParser(), None, *arguments)
+            flags.DEFINE_flag(flag, flag_values)
+
+        self._add(define, name, default, purpose, needs)
 
     def texts(
         self, name: str, purpose: str, default: Sequence[str] = (), needs: str = ""

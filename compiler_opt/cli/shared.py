@@ -72,12 +72,12 @@ def target_of_files(paths: Sequence[urls.Path], skip_bad_records: bool) -> str:
 
 def read_labels(
     values: options.Values, for_training: bool
-) -> "label_files.LabelFile | None":
-    if values.labels is None:
+) -> "label_files.LabelFiles | None":
+    if not values.labels:
         return None
     from compiler_opt.formats import label_files
 
-    return label_files.read(files.local_path(values.labels), for_training)
+    return label_files.read([*map(files.local_path, values.labels)], for_training)
 
 
 def define_checkpoint(flags: options.Options, verb: str) -> None:

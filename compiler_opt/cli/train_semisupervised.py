@@ -8,6 +8,7 @@ import typing
 from compiler_opt.base import files, urls
 from compiler_opt.base import workers as workers_lib
 from compiler_opt.cli import cluster_flags, options, shared
+from compiler_opt.formats import provenance
 from compiler_opt.runs import folders
 from compiler_opt.training import tf_config
 
@@ -24,7 +25,7 @@ def define_flags(flags: options.Options) -> None:
         "Another run's folder, an export or the word pretrained, whose best weights a "
         "new run starts from.",
     )
-    flags.text(
+    flags.texts(
         "labels",
         "A CSV or Parquet file of your own labels, with the keys of embed's table. "
         "Each further column gets a head. The traces need --ranges.",
@@ -79,7 +80,7 @@ def run(values: options.Values) -> None:
 def _train(
     values: options.Values,
     pool: workers_lib.Pool,
-    labels: "label_files.LabelFile | None",
+    labels: "label_files.LabelFiles | None",
     folder: folders.RunFolder,
     devices: "devices_lib.Devices",
     log: folders.RunLog,
@@ -93,22 +94,22 @@ def _train(
     from compiler_opt.runs import config
 
     donor, saved, parent, inherited = None, None, None, config.Inherited()
-    validation_hash = None
+    validation_hash, learned = None, provenance.NOTHING
     if devices.team.is_chief:
         saved = shared.saved_config(values, folder)
         if saved and not run_lib.may_read_ranges(folder):
             saved = saved._replace(first=f"{saved.first}\ndata.ranges = False")
         if saved:
-            validation_hash = run_lib.load_description(folder).split.get(
-                "validation_hash"
-            )
+            stored = run_lib.load_description(folder)
+            validation_hash = stored.split.get("validation_hash")
+            learned = stored.inherited
         if values.warm_start and not saved:
             donor = exporting.donor(
                 shared.trained_run(
                     values.warm_start, lambda: shared.target_of_traces(values)
                 )
             )
-            parent = donor.vocabulary
+            parent, learned = donor.vocabulary, donor.trained_on
         # A run's own vocabulary has all that it took from its warm start.
         elif saved and (own := vocabulary.load(folder.vocabulary)).first_opcodes:
             parent = own
@@ -118,8 +119,9 @@ def _train(
         inherited,
         parent and vocabulary.to_text(parent),
         validation_hash,
+        learned.to_json(),
     ]
-    resumes, parts, text, validation_hash = json.loads(
+    resumes, parts, text, validation_hash, record = json.loads(
         devices.team.from_chief(json.dumps(told).encode())
     )
     parent = vocabulary.from_text(text) if text else None
@@ -133,7 +135,10 @@ def _train(
     traces = split.Traces(
         values.trace, values.eval_trace, values.skip_bad_records, pool
     )
-    training = setup.Training(traces, folder, devices, parent, labels, validation_hash)
+    learned = provenance.Provenance.from_json(record)
+    training = setup.Training(
+        traces, folder, devices, parent, labels, validation_hash, learned
+    )
     encoder = training.local_model.encoder
     exporter = exporter_lib.Exporter(
         encoder,
@@ -141,6 +146,7 @@ def _train(
         training.run.normalizer,
         training.run.sample,
         training.local_model.objective.labelled,
+        training.run.trained_on,
     )
     has_trained = task.train(training, exporter.export, donor, log, started)
     if devices.team.is_chief and not has_trained:

@@ -5,22 +5,19 @@ these: few ranges have a user's label, and a function's ranges must share a batc
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from compiler_opt.data import packing
+from compiler_opt.data import packing, range_table
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.schema import features, function, opcodes
+from compiler_opt.schema import features, function
 
 # A step takes a function's mean from a sample of its ranges.
 _RANGES_OF_A_FUNCTION = 32
 _MEAN_LENGTH = 4
-
-# The instruction counts of some ranges, their instructions, and the opcodes' meaning.
-Piece = tuple[np.ndarray, Mapping[str, np.ndarray], opcodes.Numbering]
 
 
 class ItemBatch(NamedTuple):
@@ -33,23 +30,26 @@ class ItemBatch(NamedTuple):
     items: np.ndarray  # int32 [R]: a range's item, or R for filler.
     sizes: np.ndarray  # float32 [R]: how many ranges an item has in all.
     targets: np.ndarray  # float32 [R, labels]; NaN where an item has none.
+    weights: np.ndarray  # float32 [R, labels], of the targets in a loss.
 
 
 class StoredRanges:
     """Live ranges in a run's tokens and raw features, end to end."""
 
     def __init__(
-        self, pieces: Iterable[Piece], vocabulary: vocabulary_lib.Vocabulary
+        self,
+        functions: Iterable[function.Function],
+        vocabulary: vocabulary_lib.Vocabulary,
     ) -> None:
-        """There must be a piece."""
+        """Concatenates the functions' ranges. It needs at least one."""
         names = list(vocabulary.schema.instruction)
         counts, tokens, rows = [], [], []
-        for own, instructions, numbering in pieces:
-            numbers = instructions[features.OPCODE]
-            counts.append(own)
-            tokens.append(vocabulary.opcodes.tokenize(numbers, numbering))
+        for one in functions:
+            numbers = one.instructions[features.OPCODE]
+            counts.append(one.counts[0])
+            tokens.append(vocabulary.opcodes.tokenize(numbers, one.numbering))
             rows.append(np.empty((numbers.size, len(names)), np.float32))
-            whole = function.with_context(instructions, names)
+            whole = function.with_context(one.instructions, names)
             for channel, name in enumerate(names):
                 rows[-1][:, channel] = whole[name]
         stored = np.concatenate(counts)
@@ -59,12 +59,6 @@ class StoredRanges:
         self.tokens, self.features = np.concatenate(tokens), np.concatenate(rows)
 
 
-def spans(firsts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the numbers in some runs, end to end, and the run that each is in."""
-    owners = np.repeat(np.arange(sizes.size), sizes)
-    return np.arange(owners.size) + (firsts - sizes.cumsum() + sizes)[owners], owners
-
-
 @dataclasses.dataclass(frozen=True)
 class Items:
     """Each item is `sizes` consecutive `ranges`, from `firsts` on.
@@ -72,6 +66,7 @@ class Items:
     Attributes:
         targets: float32 [items, labels]: a class's number or a standardised value.
         places: About how many instructions a batch holds.
+        weights: Those of the targets, if they are not all 1.
     """
 
     ranges: StoredRanges
@@ -79,6 +74,7 @@ class Items:
     sizes: np.ndarray
     targets: np.ndarray
     places: int = 2048
+    weights: np.ndarray | None = None
 
     @property
     def _rows(self) -> int:
@@ -97,7 +93,7 @@ class Items:
         random, count = np.random.default_rng(seeds), self.sizes.size
         items = random.choice(count, min(count, self._capacity), False)
         taken = np.minimum(self.sizes[items], _RANGES_OF_A_FUNCTION)
-        within, owners = spans(np.zeros_like(taken), taken)
+        within, owners = range_table.spans(np.zeros_like(taken), taken)
         # Evenly spread over the function, from a random start.
         within = (within + random.random(items.size)[owners]) / taken[owners]
         within = (within * self.sizes[items][owners]).astype(np.int64)
@@ -105,11 +101,13 @@ class Items:
 
     def whole(self, items: np.ndarray) -> ItemBatch:
         """Takes as many of these as fit, with all their ranges."""
-        return self._first_of(*spans(self.firsts[items], self.sizes[items]), items)
+        return self._first_of(
+            *range_table.spans(self.firsts[items], self.sizes[items]), items
+        )
 
     def in_order(self) -> Iterator[tuple[ItemBatch, np.ndarray]]:
         """Yields every range once, in batches, with the item that each belongs to."""
-        ranges, items = spans(self.firsts, self.sizes)
+        ranges, items = range_table.spans(self.firsts, self.sizes)
         start = 0
         while start < items.size:
             part = slice(start, start := start + self._fitting(ranges[start:]))
@@ -146,10 +144,14 @@ class Items:
     def _batch(self, ranges: np.ndarray, items: np.ndarray) -> ItemBatch:
         stored, capacity = self.ranges, self._capacity
         counts = stored.counts[ranges]
-        positions, owners = spans(np.zeros_like(counts), counts)
+        positions, owners = range_table.spans(np.zeros_like(counts), counts)
         places = packing.pack(counts, [stored.length])[0][owners] + positions
         sources = stored.starts[ranges][owners] + positions
         distinct, numbers = np.unique(items, return_inverse=True)
+        targets = self.targets[distinct]
+        weights = (
+            np.ones_like(targets) if self.weights is None else self.weights[distinct]
+        )
 
         def spread(
             values: np.ndarray, at: np.ndarray | None, filler: float
@@ -167,5 +169,6 @@ class Items:
             owners=spread(owners, places, capacity).reshape(-1, stored.length),
             items=spread(numbers, None, capacity),
             sizes=spread(self.sizes[distinct].astype(np.float32), None, 0),
-            targets=spread(self.targets[distinct], None, np.nan),
+            targets=spread(targets, None, np.nan),
+            weights=spread(weights, None, 0),
         )

@@ -1,14 +1,12 @@
 """Finds the live ranges and the functions that the rows of --labels are about."""
 
 import collections
-import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-
-import numpy as np
+from typing import NamedTuple
 
 from compiler_opt.base import errors
-from compiler_opt.formats import label_cells, label_files, tables
+from compiler_opt.formats import label_files, tables
 from compiler_opt.schema import features, function, labels
 from compiler_opt.trace import index, reading
 
@@ -18,74 +16,71 @@ _UNKNOWN = "match no function with live ranges in the traces"
 _NO_RANGE = "name no live range of their function"
 _AMBIGUOUS = "match several functions, which a project column may tell apart"
 _CHANGED = "are of code that has changed since it was labelled"
+_UNCHECKED = "have no fingerprint, so nothing tells whether their code has changed"
 _CONFLICTING = "share their key with a row that has another label"
 _REPEATED = "repeat the key of an earlier row"
 
 _Rows = list[label_files.LabelRow]
-Values = tuple[label_cells.Cell, ...]
 
 
-@dataclasses.dataclass(frozen=True)
-class Matched:
-    """The labelled part of one function.
+class Matched(NamedTuple):
+    """A function that has labels.
 
     Attributes:
-        entry: Its record of live ranges.
-        numbers: Those of its labelled ranges, or just 0 for the function.
-        values: The labels of each labelled range, or just those of the function.
-        counts: The instructions of each labelled range, or of every range.
-        instructions: Those, end to end.
+        entry: Its record of live ranges; likewise `parsed`.
+        values: The labels by name, for each range's number. The function's own are
+            under None.
     """
 
     entry: index.Entry
-    numbers: Sequence[int]
-    values: Sequence[Values]
-    counts: np.ndarray
-    instructions: Mapping[str, np.ndarray]
+    parsed: function.Function
+    values: Mapping[int | None, Mapping[str, labels.Class]]
 
 
-def match(file: label_files.LabelFile, entries: Sequence[index.Entry]) -> list[Matched]:
-    """Says how many rows are left out and why, and fails if all are."""
+def match(
+    files: label_files.LabelFiles, entries: Sequence[index.Entry]
+) -> list[Matched]:
+    """Returns the labelled functions, and says which rows are left out and why.
+
+    It fails if no row of some file is left.
+    """
     records = [entry for entry in entries if entry.ranges]
     if not records:
         raise errors.UserError(
-            f"--labels={file.path} needs live ranges, but "
+            f"--labels={files} needs live ranges, but "
             + reading.lack_of("live ranges", entries[0].place.path).message
         )
     by_name = collections.defaultdict(list)
     for entry in records:
         for name in {entry.name, tables.shown_in_csv(entry.name)}:
             by_name[entry.module, name].append(entry)
+    of_ranges = {label.name for label in files.labels if label.level == labels.RANGE}
     problems: dict[str, _Rows] = collections.defaultdict(list)
+    found: list[tuple[label_files.LabelRow, index.Entry]] = []
+    for row in files.rows:
+        record = _find(row, by_name.get((row.module, row.function), []))
+        if isinstance(record, str):
+            problems[record].append(row)
+        elif row.range is None and of_ranges & row.values.keys():
+            problems[_NO_RANGE].append(row)
+        else:
+            found.append((row, record))
     rows_of: dict[reading.Place, _Rows] = collections.defaultdict(list)
-    for row in file.rows:
-        found = _find(row, by_name.get((row.module, row.function), []), file.level)
-        (problems[found] if isinstance(found, str) else rows_of[found.place]).append(
-            row
-        )
+    for row, entry in _checkable(found, problems):
+        is_known = (row.range or 0) < entry.ranges
+        (rows_of[entry.place] if is_known else problems[_NO_RANGE]).append(row)
 
     matched = []
     wanted = [entry for entry in records if entry.place in rows_of]
     for entry, parsed in index.read_showing("labelling", wanted):
         if values := dict(_values(rows_of[entry.place], parsed, problems)):
-            chosen = np.full(entry.ranges, file.level == labels.FUNCTION)
-            chosen[list(values)] = True
-            kept = np.repeat(chosen, parsed.counts[0])
-            matched.append(
-                Matched(
-                    entry=entry,
-                    numbers=sorted(values),
-                    values=[values[number] for number in sorted(values)],
-                    counts=parsed.counts[0][chosen],
-                    instructions={n: v[kept] for n, v in parsed.instructions.items()},
-                )
-            )
-    _report(file, problems, records, is_fatal=not matched)
+            matched.append(Matched(entry, parsed, values))
+    _report(files, problems, records)
     return sorted(matched, key=lambda one: one.entry.fingerprint)
 
 
 def _find(
-    row: label_files.LabelRow, namesakes: Sequence[index.Entry], level: str
+    row: label_files.LabelRow, namesakes: Sequence[index.Entry]
 ) -> index.Entry | str:
     """Returns the row's record, or why it has none."""
     found = [entry for entry in namesakes if row.project in (None, entry.project)]
@@ -99,79 +94,117 @@ def _find(
         ]
     if not found:
         return _CHANGED
-    if len({entry.code for entry in found}) > 1:
-        return _AMBIGUOUS
-    number = -1 if row.range is None else row.range
-    if level == labels.RANGE and not (0 <= number < found[0].ranges and not number % 1):
-        return _NO_RANGE
-    return found[0]
+    return _AMBIGUOUS if len({entry.code for entry in found}) > 1 else found[0]
+
+
+def _checkable(
+    found: Sequence[tuple[label_files.LabelRow, index.Entry]],
+    problems: dict[str, _Rows],
+) -> Iterator[tuple[label_files.LabelRow, index.Entry]]:
+    """Leaves out the labels of ranges that cannot be checked against their code.
+
+    An edit renumbers a function's ranges. Without a fingerprint or opcodes, that shows
+    only in a file that has a row for every range of its functions.
+    """
+    bare = [
+        (row, entry)
+        for row, entry in found
+        if row.range is not None and not (row.fingerprint or row.opcodes)
+    ]
+    one_of_each = {(id(row.listed), entry.place): (row, entry) for row, entry in bare}
+    partial = {
+        r.path for r, e in one_of_each.values() if r.listed != {*range(e.ranges)}
+    }
+    for path in sorted({row.path for row, _ in bare} - partial):
+        _log.warning(
+            "%s has no fingerprint, so only the number of each function's ranges shows "
+            "that its code has not changed. Keep that column of embed's table.",
+            path,
+        )
+    if refused := [row for row, _ in bare if row.path in partial]:
+        problems[_UNCHECKED] = refused
+    left_out = set(map(id, refused))
+    return (pair for pair in found if id(pair[0]) not in left_out)
 
 
 def _values(
     rows: Sequence[label_files.LabelRow],
     parsed: function.Function,
     problems: dict[str, _Rows],
-) -> Iterator[tuple[int, Values]]:
-    """Yields each range's number with its labels. The function's own number is 0."""
-    assert parsed.ranges
-    bounds = [0, *parsed.counts[0].cumsum()]
-    by_number: dict[int, _Rows] = collections.defaultdict(list)
+) -> Iterator[tuple[int | None, dict[str, labels.Class]]]:
+    """Yields each range's number with its labels. The function's own number is None."""
+    by_number: dict[int | None, _Rows] = collections.defaultdict(list)
     for row in rows:
-        number, opcodes = int(row.range or 0), parsed.ranges.opcodes
-        if row.range is not None:
-            opcodes = parsed.instructions[features.OPCODE]
-            opcodes = opcodes[bounds[number] : bounds[number + 1]]
-        has_changed = (
-            row.opcodes
-            and not row.fingerprint
-            and not _are_alike(
-                row.opcodes, [*map(parsed.numbering.name, opcodes.tolist())]
-            )
-        )
-        (problems[_CHANGED] if has_changed else by_number[number]).append(row)
+        number = None if row.range is None else int(row.range)
+        is_current = row.fingerprint or _has_opcodes(parsed, number, row.opcodes)
+        (by_number[number] if is_current else problems[_CHANGED]).append(row)
     for number, own in by_number.items():
-        columns = zip(*(row.values for row in own), strict=True)
-        given = [set(column) - {None} for column in columns]
-        if any(len(column) > 1 for column in given):
+        values: dict[str, labels.Class] = {}
+        repeats = []
+        for row in own:
+            repeats += [row] * (row.values.keys() <= values.keys())
+            values = {**row.values, **values}
+        if any(values[name] != v for row in own for name, v in row.values.items()):
             problems[_CONFLICTING] += own
             continue
-        if own[1:]:
-            problems[_REPEATED] += own[1:]
-        yield number, tuple(next(iter(column), None) for column in given)
+        if repeats:
+            problems[_REPEATED] += repeats
+        yield number, values
 
 
-def _are_alike(listed: list[str], names: list[str]) -> bool:
-    """Compares opcodes with those of a table, whose list may have been cut short."""
+def _has_opcodes(
+    parsed: function.Function, number: int | None, listed: list[str] | None
+) -> bool:
+    """Compares a range or a function with a table's list, which may be cut short."""
+    if not listed:
+        return True
+    assert parsed.ranges
+    opcodes = parsed.ranges.opcodes
+    if number is not None:
+        start, count = parsed.counts[0, :number].sum(), parsed.counts[0, number]
+        opcodes = parsed.instructions[features.OPCODE][start : start + count]
+    names = [*map(parsed.numbering.name, opcodes.tolist())]
     if listed[-1] == tables.CUT:
         return listed[:-1] == names[: len(listed) - 1]
     return listed == names
 
 
 def _report(
-    file: label_files.LabelFile,
-    problems: Mapping[str, Sequence[label_files.LabelRow]],
+    files: label_files.LabelFiles,
+    problems: Mapping[str, _Rows],
     records: Sequence[index.Entry],
-    is_fatal: bool,
 ) -> None:
-    lines = []
-    for problem, rows in problems.items():
-        named = "; ".join(map(str, rows[:_NAMED]))
-        named += f"; and {len(rows) - _NAMED:,} more" * (len(rows) > _NAMED)
-        fate = "count once" if problem == _REPEATED else "are left out"
-        line = (
-            f"{len(rows):,} of {len(file.rows):,} labelled rows {problem}, and {fate}"
-        )
-        lines.append(f"{line}: {named}.")
-        if problem == _UNKNOWN:
-            like = next((e for e in records if e.name == rows[0].function), records[0])
-            lines[-1] += (
-                f" The traces have keys such as project {like.project}, module "
-                f"{like.module} and function {like.name}."
+    """Warns of each file's problems, or fails if they leave it no row."""
+    for path, total in collections.Counter(row.path for row in files.rows).items():
+        lines, lost = [], 0
+        for problem, of_all_files in problems.items():
+            if not (rows := [row for row in of_all_files if row.path == path]):
+                continue
+            named = "; ".join(map(str, rows[:_NAMED]))
+            named += f"; and {len(rows) - _NAMED:,} more" * (len(rows) > _NAMED)
+            fate = "count once" if problem == _REPEATED else "are left out"
+            lost += len(rows) * (problem != _REPEATED)
+            line = f"{len(rows):,} of {total:,} labelled rows {problem}, and {fate}"
+            lines.append(f"{line}: {named}.{_hint(problem, rows[0], records)}")
+        if lost == total:
+            raise errors.UserError(
+                f"no label in {path} can be used. {' '.join(lines)} Take the keys and "
+                "the fingerprint from embed, on the same traces or with the same "
+                "--data_path and flags."
             )
-    if is_fatal:
-        raise errors.UserError(
-            f"no label in {file.path} can be used. {' '.join(lines)} Take the keys "
-            "from embed, on the same traces or with the same --data_path and flags."
+        for line in lines:
+            _log.warning("in %s, %s", path, line)
+
+
+def _hint(
+    problem: str, row: label_files.LabelRow, records: Sequence[index.Entry]
+) -> str:
+    if problem == _UNKNOWN:
+        like = next((e for e in records if e.name == row.function), records[0])
+        return (
+            f" The traces have keys such as project {like.project}, module "
+            f"{like.module} and function {like.name}."
         )
-    for line in lines:
-        _log.warning("in %s, %s", file.path, line)
+    if problem in (_CONFLICTING, _REPEATED) and row.range is None:
+        return " Labels of live ranges need a column that is named range."
+    return ""

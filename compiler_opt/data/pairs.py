@@ -48,14 +48,11 @@ class Pairs:
         stored = [entry for entry in entries if id(entry) in chosen]
         starts = np.cumsum([0, *(entry.ranges for entry in stored)])
         firsts = dict(zip(map(id, stored), starts, strict=False))
-        pieces = (
-            (parsed.counts[0], parsed.instructions, entry.numbering)
-            for entry, parsed in index.read_showing("pairing", stored)
-        )
+        parsed = (one for _, one in index.read_showing("pairing", stored))
         self._builds = np.array([len(own) for own in functions])
         owners = np.repeat(np.arange(len(functions), dtype=np.float32), self._builds)
         self._items = items_lib.Items(
-            ranges=items_lib.StoredRanges(pieces, vocabulary),
+            ranges=items_lib.StoredRanges(parsed, vocabulary),
             firsts=np.array([firsts[id(entry)] for entry in builds]),
             sizes=np.array([entry.ranges for entry in builds]),
             targets=owners[:, None],

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +15,7 @@ from compiler_opt.schema import features, function, labels
 _log = logging.getLogger(__name__)
 _RANGES_AT_ONCE = 4096
 # The first of these lists that is not 0 says what the allocator did.
-_ALLOCATIONS = {
-    features.SPILLED: "spilled",
-    features.REMATERIALIZED: "rematerialized",
-    features.SPLIT: "split",
-    features.REGISTER: "kept",
-}
+_FATES = features.SPILLED, features.REMATERIALIZED, features.SPLIT, features.REGISTER
 
 
 def embed(
@@ -28,6 +23,7 @@ def embed(
     choice: str | None,
     level: str,
     source: object,
+    columns: Collection[str] = (),
 ) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """Returns the columns, and an iterator of the rows.
 
@@ -36,11 +32,12 @@ def embed(
         choice: The encoder, as the user named it, or None for the default.
         level: What gets a row.
         source: Where the functions are from, for messages.
+        columns: If any are named, the table has only those and the keys.
     """
     first = list(itertools.islice(rest := iter(functions), 1))
     target = first[0].numbering.target if first else ""
     choice = choice or pretrained.for_questions(lambda: target)
-    rows = _Rows(export_files.named(choice, lambda: target), level, source)
+    rows = _Rows(export_files.named(choice, lambda: target), level, source, columns)
     return rows.schema, map(rows.of, _groups(itertools.chain(first, rest)))
 
 
@@ -59,28 +56,39 @@ def _groups(
 
 
 class _Rows:
-    def __init__(self, export: export_files.Export, level: str, source: object) -> None:
+    def __init__(
+        self,
+        export: export_files.Export,
+        level: str,
+        source: object,
+        columns: Collection[str],
+    ) -> None:
         self._export, self._level, self._source = export, level, source
         self._encoder = bulk.BulkEncoder(export)
-        self._labels = export.labels
-        if self._labels and (self._labels[0].level, level) == labels.LEVELS:
+        labelled = [
+            label
+            for label in export.labels
+            if (label.level, level) != (labels.RANGE, labels.FUNCTION)
+        ]
+        if export.labels and not labelled:
             _log.warning(
                 "the labels of %s are of live ranges, so a table of functions has no "
                 "predictions. Use --level=range for those.",
                 export.folder,
             )
-            self._labels = ()
-        self._predict = bulk.LabelPredictor(export) if self._labels else None
-        self.schema = tables.schema(level, self._labels)
+        self._predict = bulk.LabelPredictor(export) if labelled else None
+        self.schema = tables.schema(level, labelled, columns)
+        self._encodes = "encoding" in self.schema.names or bool(labelled)
 
     def of(self, functions: Sequence[function.Function]) -> pa.Table:
         described = [one.ranges for one in functions if one.ranges]
         sizes = np.array([one.columns for one in functions])
         owners = np.repeat(np.arange(sizes.size), sizes)
         counts = np.concatenate([one.counts[0] for one in functions])
-        encodings = self._encoder.encode(
-            np.concatenate([*map(self._inputs, functions)]), counts
-        )
+        encodings = np.zeros((counts.size, self._export.encoding_size), np.float32)
+        if self._encodes:
+            inputs = np.concatenate([*map(self._inputs, functions)])
+            encodings = self._encoder.encode(inputs, counts)
         sums = [part.sum(axis=0) for part in np.split(encodings, sizes.cumsum()[:-1])]
         means = np.array(sums) / np.maximum(sizes, 1, dtype=np.float32)[:, None]
 
@@ -137,12 +145,13 @@ class _Rows:
     def _predictions(
         self, level: str, encodings: np.ndarray, ranges: np.ndarray
     ) -> dict[str, pa.Array]:
-        if not self._predict or self._labels[0].level != level:
+        ours = self._export.labels
+        if not self._predict or all(label.level != level for label in ours):
             return {}
         columns = {}
-        for label, values in zip(
-            self._labels, self._predict(encodings, ranges), strict=True
-        ):
+        for label, values in zip(ours, self._predict(encodings, ranges), strict=True):
+            if label.level != level:
+                continue
             predicted = pa.array(values[:, 0], pa.float64())
             if label.classes:
                 predicted = pa.array(label.classes).take(values.argmax(axis=1))
@@ -184,6 +193,6 @@ def _names(
 def _allocations(functions: Sequence[function.Function]) -> np.ndarray:
     flags = [
         np.concatenate([f.state.get(name, 0 * f.counts)[0] for f in functions]) > 0
-        for name in _ALLOCATIONS
+        for name in _FATES
     ]
-    return np.select(flags, list(_ALLOCATIONS.values()), "removed")
+    return np.select(flags, tables.ALLOCATIONS[:-1], tables.ALLOCATIONS[-1])

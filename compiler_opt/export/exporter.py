@@ -14,7 +14,7 @@ from compiler_opt.data import normalization
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.export import converting, llvm_rules, origin, parity, serving
-from compiler_opt.formats import export_files
+from compiler_opt.formats import export_files, provenance
 from compiler_opt.model import encoder as encoder_lib
 from compiler_opt.model import label_heads
 from compiler_opt.runtime import tflite
@@ -43,11 +43,12 @@ class Exporter:
         normalizer: normalization.Normalizer,
         sample: sample_lib.Sample,
         heads: Mapping[str, label_heads.LabelHead] = {},
+        trained_on: provenance.Provenance = provenance.NOTHING,
     ) -> None:
         """Every export is compared with Keras on the decisions of `sample`."""
         self._encoder = encoder
         self._vocabulary = vocabulary
-        self._heads = heads
+        self._heads, self._trained_on = heads, trained_on
         self._origin = origin.encode(vocabulary)
         self._serving = serving.Serving(encoder, vocabulary, normalizer, heads)
         self._parity = parity.Check(sample, vocabulary, normalizer)
@@ -73,6 +74,7 @@ class Exporter:
             name = export_files.LABELS_MODEL
             converting.convert(folder, serving.LABELS_SIGNATURE, name)
         (folder / export_files.ORIGIN).write_bytes(self._origin)
+        provenance.write(folder, self._trained_on)
         details: dict[str, object] = {
             "epoch": epoch,
             "step": step,

@@ -22,7 +22,7 @@ from compiler_opt.export import (
     parity,
     serving,
 )
-from compiler_opt.formats import export_files, origin_files
+from compiler_opt.formats import export_files, origin_files, provenance
 from compiler_opt.runtime import encoder, tflite
 from compiler_opt.schema import features, opcode_arrays
 
@@ -30,7 +30,8 @@ from compiler_opt.schema import features, opcode_arrays
 # Version 2 added `fills_context`.
 FORMAT_VERSION = 2
 
-_KEPT = (export_files.METADATA, export_files.ORIGIN, "saved_model.pb", "variables/*")
+_PASSED_ON = (export_files.ORIGIN, provenance.FILE_NAME)
+_KEPT = (export_files.METADATA, *_PASSED_ON, "saved_model.pb", "variables/*")
 
 
 @keras.saving.register_keras_serializable("compiler_opt")
@@ -174,8 +175,8 @@ class EncoderLayer(keras.layers.Layer):
         signatures.pop(serving.LABELS_SIGNATURE, None)
         tf.saved_model.save(self._loaded, str(folder), signatures)
         exporter.convert_encoder(folder)
-        if export_files.ORIGIN in (archive := self._archive()).namelist():
-            archive.extract(export_files.ORIGIN, folder)
+        archive = self._archive()
+        archive.extractall(folder, set(_PASSED_ON) & set(archive.namelist()))
         metadata = self._metadata()
         for name in ("labels", "quantized", "onnx_difference_from_keras"):
             metadata.pop(name, None)

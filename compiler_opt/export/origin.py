@@ -12,7 +12,7 @@ from compiler_opt.data import normalization
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.export import converting
-from compiler_opt.formats import export_files, origin_files
+from compiler_opt.formats import export_files, origin_files, provenance
 from compiler_opt.model import label_heads, pretraining
 from compiler_opt.runs import config
 
@@ -28,6 +28,7 @@ class Rebuilt(NamedTuple):
     heads: dict[str, label_heads.LabelHead]
     step: int
     epoch: int
+    trained_on: provenance.Provenance
 
 
 def encode(vocabulary: vocabulary_lib.Vocabulary) -> bytes:
@@ -77,4 +78,6 @@ def rebuild(export: export_files.Export, parse: Callable[[str], None]) -> Rebuil
     with files.reading_json(metadata, export_files.FORMAT_VERSION) as described:
         step, epoch = int(described["step"]), int(described["epoch"])
     sample = sample_lib.made_up(vocabulary)
-    return Rebuilt(encoder, vocabulary, normalizer, sample, heads, step, epoch)
+    return Rebuilt(
+        encoder, vocabulary, normalizer, sample, heads, step, epoch, export.trained_on
+    )

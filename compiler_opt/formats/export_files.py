@@ -7,7 +7,7 @@ import os
 import pathlib
 
 from compiler_opt.base import errors, files, urls
-from compiler_opt.formats import pretrained
+from compiler_opt.formats import pretrained, provenance
 from compiler_opt.runs import folders
 from compiler_opt.schema import labels as labels_lib
 from compiler_opt.schema import numberings
@@ -24,7 +24,7 @@ METADATA = "metadata.json"
 # All that an export's folder may hold.
 PARTS = (
     *(MODEL, COLUMNS_MODEL, OUTPUT_SPEC, METADATA),
-    *(LABELS_MODEL, ONNX_MODEL, ORIGIN),
+    *(LABELS_MODEL, ONNX_MODEL, ORIGIN, provenance.FILE_NAME),
     *("saved_model.pb", "fingerprint.pb", "variables", "assets"),
 )
 
@@ -62,6 +62,10 @@ class Export:
         return hashlib.sha256(content).hexdigest()[:16]
 
     @functools.cached_property
+    def trained_on(self) -> provenance.Provenance:
+        return provenance.read(self.folder, self.labels)
+
+    @functools.cached_property
     def opcode_numbers(self) -> dict[str, int]:
         return {name: number for number, name in self.numbering.names.items()}
 
@@ -91,7 +95,7 @@ def check_replaceable(folder: pathlib.Path) -> None:
 
 def replace(made: pathlib.Path, folder: pathlib.Path) -> None:
     """Copies an export into a folder, where no part of an earlier one then stays."""
-    for name in (LABELS_MODEL, ONNX_MODEL, ORIGIN):
+    for name in (LABELS_MODEL, ONNX_MODEL, ORIGIN, provenance.FILE_NAME):
         if not (made / name).exists():
             (folder / name).unlink(missing_ok=True)
     files.copy_into(made, folder)

@@ -1,69 +1,95 @@
-"""Reads a column of a CSV file as truth values, numbers or text, whichever it holds."""
+"""Reads a column of labels as truth values, numbers or text, whichever it holds."""
 
-import re
-from collections.abc import Sequence
+import pyarrow as pa
+from pyarrow import compute, csv
 
-from compiler_opt.formats import results
+from compiler_opt.formats import tables
 from compiler_opt.schema import labels
 
 Cell = labels.Class | None
 
-_TRUTHS = {"true": True, "false": False}
-_NO_NUMBER = ("", "nan", "na", "n/a", "#n/a", "null")
-_FAILED_FORMULA = re.compile(r"#[A-Z/0]+[!?]|Err:\d+")
-_GUARDED = tuple(f"'{start}" for start in results.STARTS_A_FORMULA)
-# With more, a column that also has a word is taken for numbers with a slip among them.
-_MOST_NUMBERS_AS_CLASSES = 8
+# Among numbers or truth values these are missing too. Among words they may be classes.
+DOUBTFUL = ("null", "NULL", "None")
+MISSING = [*{*csv.ConvertOptions().null_values, "<NA>", "NaT"} - {*DOUBTFUL}]
+
+_TRUE = ["true", "t", "yes", "y", "1", "1.0"]
+_FALSE = ["false", "f", "no", "n", "0", "0.0"]
+# In any language, such as #DIV/0! and #NV. The second form is LibreOffice's.
+_FAILED_FORMULA = r"^(#\p{Lu}[^\s\p{Ll}]*|Err:\d+)$"
 
 
 class CellError(Exception):
     """A cell does not fit its column."""
 
-    def __init__(self, index: int, cause: str) -> None:
-        super().__init__(cause)
-        self.index = index
+    def __init__(self, cells: pa.ChunkedArray, wrong: pa.ChunkedArray, cause: str):
+        self.row = compute.index(wrong, True).as_py()
+        super().__init__(f"{cells[self.row].as_py()[:40]!r} {cause}")
 
 
-def _style(point: str, group: str) -> re.Pattern[str]:
+def is_text(cells: pa.ChunkedArray) -> bool:
+    return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
+
+
+def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Returns text without blanks around it, or the mark that guards a formula."""
+    return tables.unguarded(compute.utf8_trim_whitespace(cells))
+
+
+def without(cells: pa.ChunkedArray, words: list[str]) -> pa.ChunkedArray:
+    """Makes the cells that hold one of these words null."""
+    return compute.if_else(compute.is_in(cells, pa.array(words)), None, cells)
+
+
+def values(cells: pa.ChunkedArray, delimiter: str | None) -> list[Cell]:
+    """Returns each cell's label, or None where it has none. Raises CellError.
+
+    `delimiter` is that of a CSV file. In a Parquet file, digits that are stored as
+    text stay text.
+    """
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    if pa.types.is_decimal(cells.type):
+        cells = cells.cast(pa.float64())
+    if is_text(cells):
+        cells = _typed(without(trimmed(cells), MISSING), delimiter)
+    return [None if value != value else value for value in cells.to_pylist()]
+
+
+def _typed(texts: pa.ChunkedArray, delimiter: str | None) -> pa.ChunkedArray:
+    failed = compute.match_substring_regex(texts, _FAILED_FORMULA)
+    if compute.any(failed).as_py():
+        raise CellError(texts, failed, "is a formula that failed")
+    cells = without(texts, [*DOUBTFUL])
+    lower = compute.utf8_lower(cells)
+    spellings = set(compute.unique(lower).drop_null().to_pylist())
+    # 0 and 1, or yes and no, are predicted as they were written, unless they are mixed.
+    is_mixed = len(cells.unique().drop_null()) > 2 and any(map(str.isalpha, spellings))
+    are_truths = spellings & {_TRUE[0], _FALSE[0]} or is_mixed
+    if are_truths and spellings <= {*_TRUE, *_FALSE}:
+        return compute.match_substring_regex(lower, f"^({'|'.join(_TRUE)})$")
+    # Spreadsheets part cells by semicolons where the decimal mark is a comma.
+    has_commas = compute.any(compute.match_substring(cells, ",")).as_py()
+    marks = (",.", ".,") if delimiter == ";" and has_commas else (".,", ",.")
+    numbers = min((_numbers(cells, *m) for m in marks), key=lambda n: n.null_count)
+    if numbers.null_count == cells.null_count:
+        return numbers if delimiter else texts
+    is_truth = compute.is_in(lower, pa.array([_TRUE[0], _FALSE[0]]))
+    for fits, kind in ((numbers.is_valid(), "a number"), (is_truth, "true or false")):
+        stray = compute.and_not(cells.is_valid(), fits)
+        ours, others = cells.filter(fits), cells.filter(stray)
+        if len(ours) > len(others) or len(ours.unique()) > len(others.unique()):
+            raise CellError(cells, stray, f"is not {kind} like the rest")
+    return texts
+
+
+def _numbers(cells: pa.ChunkedArray, point: str, group: str) -> pa.ChunkedArray:
+    """Parses numbers as a spreadsheet formats them. Any other cell becomes null."""
     whole = rf"\d+|[1-9]\d{{0,2}}(\{group}\d{{3}})+"
     digits = rf"(({whole})(\{point}\d*)?|\{point}\d+)"
-    return re.compile(
-        rf"[-+]?({digits}(e[-+]?\d+)?|inf)\s?%?", re.ASCII | re.IGNORECASE
+    number = rf"(?i)^[-+]?({digits}(e[-+]?\d+)?|inf)[\s\p{{Zs}}]?%?$"
+    cells = compute.if_else(compute.match_substring_regex(cells, number), cells, None)
+    bare = compute.replace_substring_regex(cells, rf"[\{group}%\s\p{{Zs}}]", "")
+    parsed = compute.replace_substring(bare, point, ".").cast(pa.float64())
+    return compute.divide(
+        parsed, compute.if_else(compute.ends_with(cells, "%"), 100, 1)
     )
-
-
-_STYLES = {".": _style(".", ","), ",": _style(",", ".")}
-
-
-def text(cell: str) -> str:
-    """Takes off the mark that keeps a spreadsheet from running a name."""
-    cell = cell.strip(" \N{NO-BREAK SPACE}")
-    return cell[1:] if cell.startswith(_GUARDED) else cell
-
-
-def values(cells: Sequence[str], delimiter: str) -> list[Cell]:
-    """Returns None for an empty cell. Raises CellError."""
-    texts = [text(cell) for cell in cells]
-    distinct = dict.fromkeys(one for one in texts if one.lower() not in _NO_NUMBER)
-    if failed := next(filter(_FAILED_FORMULA.fullmatch, distinct), None):
-        raise CellError(texts.index(failed), f"{failed} is a formula that failed")
-    if all(one.lower() in _TRUTHS for one in distinct):
-        return [_TRUTHS.get(one.lower()) for one in texts]
-    # Spreadsheets part cells by semicolons where the decimal mark is a comma.
-    prefers_comma = delimiter == ";" and any("," in one for one in distinct)
-    for point in ",." if prefers_comma else ".,":
-        if all(map(_STYLES[point].fullmatch, distinct)):
-            numbers = {one: _number(one, point) for one in distinct}
-            return [numbers.get(one) for one in texts]
-    words = [
-        one for one in distinct if not any(s.fullmatch(one) for s in _STYLES.values())
-    ]
-    if len(distinct) - len(words) > max(_MOST_NUMBERS_AS_CLASSES, len(words)):
-        odd = next(iter(words or [one for one in distinct if "," in one]))
-        raise CellError(texts.index(odd), f"{odd[:40]!r} is not a number like the rest")
-    return [one or None for one in texts]
-
-
-def _number(cell: str, point: str) -> float:
-    plain = cell.replace("." if point == "," else ",", "").replace(",", ".")
-    return float(plain.removesuffix("%")) / (100 if plain.endswith("%") else 1)

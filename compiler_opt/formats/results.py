@@ -38,7 +38,8 @@ EVALUATION = JsonFormat(
     1,
     ("decisions", "labelled_decisions", "evictions", "loss"),
 )
-PROBE = JsonFormat("the output of probe", 1, ("encoders", "tasks", "about"))
+# Since version 2, an interval may be null.
+PROBE = JsonFormat("the output of probe", 2, ("encoders", "tasks", "about"))
 FINDINGS = JsonFormat("a run's findings", 1, ("step", "confusions"))
 # A policy run's scores.json is one too.
 SCORES = JsonFormat(

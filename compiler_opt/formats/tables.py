@@ -5,7 +5,7 @@ import contextlib
 import logging
 import pathlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -44,27 +44,51 @@ _OF_BOTH = {
     "opcodes": pa.list_(pa.string()),
     "encoding": pa.list_(pa.float32()),
 }
+COLUMNS = _OF_A_FUNCTION | _OF_A_RANGE | _OF_BOTH
+ALLOCATIONS = ("spilled", "rematerialized", "split", "kept", "removed")
+# These tell which range or function a row is, and whether its code has changed.
+KEYS = ("project", "module", "function", "range", "fingerprint")
 _ADDED = ("demangled", "inlined_at")
 # Excel's limit, which is lower than that of Python's csv. One is for a leading quote.
 _LONGEST_CELL = 32_767 - 1
 _FORMULA = f"^([{re.escape(''.join(results.STARTS_A_FORMULA))}])"
 
 
-def schema(level: str, labels: Sequence[labels_lib.Label]) -> pa.Schema:
-    """The lists come last, so that a spreadsheet shows the other columns first."""
+def schema(
+    level: str, labels: Sequence[labels_lib.Label], only: Collection[str] = ()
+) -> pa.Schema:
+    """Returns the columns of a table: all of them, or `only` these beside the keys.
+
+    The lists come last, so that a spreadsheet shows the other columns first.
+    """
     types = _OF_A_FUNCTION | (_OF_A_RANGE if level == labels_lib.RANGE else {})
     for label in labels:
         kind = pa.array(label.classes).type if label.classes else pa.float64()
         types[PREDICTED + label.name] = kind
         if label.classes:
             types[PROBABILITY + label.name] = pa.float32()
-    return pa.schema(types | _OF_BOTH, {"compiler_opt_version": str(FORMAT_VERSION)})
+    types |= _OF_BOTH
+    if only:
+        if unknown := [name for name in only if name not in types]:
+            raise errors.UserError(
+                f"a table of {level}s has no column {unknown[0]!r}. Choose --columns "
+                f"from {', '.join(name for name in types if name not in KEYS)}."
+            )
+        types = {n: kind for n, kind in types.items() if n in KEYS or n in only}
+    return pa.schema(types, {"compiler_opt_version": str(FORMAT_VERSION)})
 
 
-def is_own(column: str) -> bool:
-    """Tells the columns that `embed` writes from a user's labels."""
-    fixed = column in _OF_A_FUNCTION | _OF_A_RANGE | _OF_BOTH
-    return fixed or column.startswith((PREDICTED, PROBABILITY))
+def may_hold(column: str, values: Collection[object]) -> bool:
+    """Tells whether `embed` could have written these values in one of its columns."""
+    if column == "allocation":
+        return all(value in ALLOCATIONS for value in values)
+    kinds = (int, float) if column == "line" else (str,)
+    return all(type(value) in kinds for value in values)
+
+
+def unguarded(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Takes off the mark that keeps a spreadsheet from running a text as a formula."""
+    return compute.replace_substring_regex(texts, f"^'{_FORMULA[1:]}", r"\1")
 
 
 def shown_fingerprint(fingerprint: str) -> str:
@@ -80,8 +104,12 @@ def shown_in_csv(text: str) -> str:
     return data[: _LONGEST_CELL - len(ending)].decode(errors="ignore") + ending
 
 
-def check(path: pathlib.Path, labels: Sequence[labels_lib.Label] = ()) -> None:
-    """Fails unless the file has exactly the columns of a table of ours.
+def check(
+    path: pathlib.Path,
+    labels: Sequence[labels_lib.Label] = (),
+    only: Collection[str] = (),
+) -> None:
+    """Fails unless the file has exactly our columns: all, or the keys and `only`.
 
     Only the predictions of `labels` count as ours. Nothing else would tell an earlier
     encoder's from a column that the user named alike.
@@ -100,6 +128,7 @@ def check(path: pathlib.Path, labels: Sequence[labels_lib.Label] = ()) -> None:
         for some in (labels, ())
     ]
     ours += [[name for name in own if name not in _ADDED] for own in ours]
+    ours += [[name for name in own if name in (*KEYS, *only)] for own in ours if only]
     if names not in ours:
         raise errors.UserError(f"{path} has other columns than those of embed.")
 

@@ -19,8 +19,6 @@ from compiler_opt.schema import labels as labels_lib
 _SIZE_SCALE = 0.25
 # A few labels are soon learned by heart. This keeps the head from growing sure of them.
 _SMOOTHING = 0.1
-_MOST_FITTED = 20_000
-_GROUPS = 16
 
 
 def named(
@@ -78,8 +76,13 @@ class LabelHead:
             return tf.nn.softmax(predicted)
         return predicted * self.label.deviation + self.label.mean
 
-    def measure(self, predicted: tf.Tensor, targets: tf.Tensor) -> losses.Sums:
-        """The baseline is the first class, or a standardised value of 0."""
+    def measure(
+        self, predicted: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor | float = 1.0
+    ) -> losses.Sums:
+        """Adds up the loss, in which classes have `weights`, and the scores.
+
+        The baseline is the first class, or a standardised value of 0.
+        """
         used = tf.math.is_finite(targets)
         targets = tf.where(used, targets, 0.0)
         if self.predicts_values:
@@ -92,8 +95,9 @@ class LabelHead:
             )
         classes = tf.cast(targets, tf.int32)
         known = used & (classes >= 0)
+        each = self.loss(predicted, tf.maximum(classes, 0)) * weights
         return losses.Sums(
-            loss=losses.sum_where(known, self.loss(predicted, tf.maximum(classes, 0))),
+            loss=losses.sum_where(known, each),
             weight=losses.count(known),
             count=losses.count(used),
             score=losses.count(used & (tf.argmax(predicted, 1, tf.int32) == classes)),
@@ -101,15 +105,18 @@ class LabelHead:
         )
 
     def fit(
-        self, encodings: np.ndarray, sizes: np.ndarray, targets: np.ndarray
+        self,
+        encodings: np.ndarray,
+        sizes: np.ndarray,
+        targets: np.ndarray,
+        groups: np.ndarray,
     ) -> None:
-        """Sets the weights to those of a cross-validated linear model."""
+        """Sets the weights to a linear model's, cross-validated over `groups`."""
         from compiler_opt.model import learners  # scikit-learn is slow to import.
 
-        (rows,) = np.isfinite(targets).nonzero()
-        rows = rows[:: -(-rows.size // _MOST_FITTED)]
-        inputs = np.array(self._inputs(encodings, sizes), np.float32)
-        learner = learners.Learner(inputs, targets, len(self.label.classes))
-        # Neighbours are mostly of one function, so they are validated together.
-        fitted = learner.best_linear(rows, np.arange(rows.size) * _GROUPS // rows.size)
+        classes = len(self.label.classes)
+        rows = learners.thinned(targets, bool(classes))
+        inputs = np.array(self._inputs(encodings, sizes), np.float32)[rows]
+        learner = learners.Learner(inputs, targets[rows], classes, balances=True)
+        fitted = learner.best_linear(np.arange(rows.size), groups[rows])
         self.layer.set_weights([fitted.kernel, fitted.bias])

@@ -14,10 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import ensemble, exceptions, linear_model, neural_network
 
+from compiler_opt.data import labelled
+
 # Up to this many labels, a forest beats boosting and all the folds are used.
 _FEW = 2000
 _FOLDS = 4
 _PASSES = 12
+_MOST_FITTED = 20_000
 _PENALTIES = (0.04, 0.2, 1.0)
 # With the last, a feature counts for more the more it correlates with the labels.
 _SCALINGS = ("none", "standard", "relevance")
@@ -47,19 +50,42 @@ def folds(groups: np.ndarray, count: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(distinct.size)[inverse] % count
 
 
+def thinned(targets: np.ndarray, are_classes: bool) -> np.ndarray:
+    """Returns the rows to fit to: those with a label, less some of a common class."""
+    (rows,) = np.isfinite(targets).nonzero()
+    if rows.size <= _MOST_FITTED:
+        return rows
+    kinds = targets[rows] if are_classes else np.zeros(rows.size)
+    parts = [rows[kinds == kind] for kind in np.unique(kinds)]
+    most = _MOST_FITTED // len(parts)
+    return np.sort(np.concatenate([part[:: -(-part.size // most)] for part in parts]))
+
+
 def _wanted(targets: np.ndarray, outputs: int) -> np.ndarray:
     return np.eye(outputs)[targets.astype(int)] if outputs > 1 else targets[:, None]
 
 
-def errors(predicted: np.ndarray, targets: np.ndarray) -> float:
+def errors(predicted: np.ndarray, targets: np.ndarray, balances: bool = False) -> float:
     """Returns the mean squared error, which for classes is the Brier score."""
-    return float(np.mean((predicted - _wanted(targets, predicted.shape[1])) ** 2))
+    squares = np.mean((predicted - _wanted(targets, predicted.shape[1])) ** 2, axis=1)
+    weights = labelled.balancing_weights(targets) if balances else None
+    return float(np.average(squares, weights=weights))
 
 
 class Learner:
-    """Fits to some of the `vectors`. All of them give the features' scales."""
+    """Fits to some of the `vectors`. All of them give the features' scales.
 
-    def __init__(self, vectors: np.ndarray, targets: np.ndarray, classes: int) -> None:
+    If it `balances`, its linear models take a rare class as seriously as a common one.
+    """
+
+    def __init__(
+        self,
+        vectors: np.ndarray,
+        targets: np.ndarray,
+        classes: int,
+        balances: bool = False,
+    ) -> None:
+        self.balances = balances and bool(classes)
         self.vectors, self.targets, self._classes = vectors, targets, classes
         self._mean, variances = vectors.mean(axis=0), vectors.var(axis=0)
         # A feature that is nearly constant, such as a rare opcode, is not blown up.
@@ -67,6 +93,8 @@ class Learner:
         self._variances = variances
 
     def best_linear(self, rows: np.ndarray, groups: np.ndarray) -> Linear:
+        if rows.size > _FEW:
+            return self._linear("standard", _PENALTIES[0], rows)
         return self._choose_linear(_Validation(self, rows, groups)).model()
 
     def best(self, rows: np.ndarray, groups: np.ndarray) -> Predictor:
@@ -134,11 +162,13 @@ class Learner:
             seen = np.unique(targets).astype(int)
             bias[seen] = 0
             if seen.size > 1:
-                model = linear_model.LogisticRegression(C=1 / penalty, tol=1e-3)
+                weighing = "balanced" if self.balances else None
+                model = linear_model.LogisticRegression(
+                    C=1 / penalty, tol=1e-3, class_weight=weighing
+                )
                 _fit(model, inputs, targets)
-                outputs = seen[
-                    -len(model.coef_) :
-                ]  # Two classes have one between them.
+                # Two classes have one output between them.
+                outputs = seen[-len(model.coef_) :]
                 kernel[:, outputs], bias[outputs] = model.coef_.T, model.intercept_
         else:
             model = linear_model.Ridge(4 * penalty).fit(inputs, targets)
@@ -211,6 +241,7 @@ class _Validation:
 
     def __init__(self, learner: Learner, rows: np.ndarray, groups: np.ndarray) -> None:
         self.rows, self._vectors = rows, learner.vectors
+        self._balances = learner.balances
         is_few = rows.size <= _FEW
         own = folds(groups, _FOLDS if is_few else 2 * _FOLDS)
         self._splits = [
@@ -229,4 +260,4 @@ class _Validation:
         )
 
     def error(self, predicted: np.ndarray) -> float:
-        return errors(predicted, self._targets)
+        return errors(predicted, self._targets, self._balances)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import difflib
+import functools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -234,6 +235,11 @@ class PretrainingModel(keras.Model):
     def encode_ranges(self, batch: items_lib.ItemBatch) -> tf.Tensor:
         return encode_ranges(self.encoder, self._vocab_size, self._normalize, batch)
 
+    @functools.cached_property
+    def encode_items(self) -> Callable[[items_lib.ItemBatch], tf.Tensor]:
+        """Is `encode_ranges`, traced once for all who need it."""
+        return tf.function(self.encode_ranges, autograph=False)
+
     def measure_matching(self, batch: items_lib.ItemBatch) -> dict[str, losses.Sums]:
         means = item_means(self.encode_ranges(batch), batch)
         if sketch := encoder.sketch_of(self.encoder):
@@ -248,7 +254,11 @@ class PretrainingModel(keras.Model):
     def measure_labels(self, batch: items_lib.ItemBatch) -> dict[str, losses.Sums]:
         means = item_means(self.encode_ranges(batch), batch)
         return {
-            name: head.measure(head.predict(means, batch.sizes), batch.targets[:, i])
+            name: head.measure(
+                head.predict(means, batch.sizes),
+                batch.targets[:, i],
+                batch.weights[:, i],
+            )
             for i, (name, head) in enumerate(self.objective.labelled.items())
         }
 

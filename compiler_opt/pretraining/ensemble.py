@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_opt.base import errors
-from compiler_opt.data import batch, label_matching, selection
+from compiler_opt.data import batch, label_matching, labelled, selection
 from compiler_opt.formats import label_files
 from compiler_opt.model import heads, losses, pretraining
 from compiler_opt.pretraining import evaluation, labelling
@@ -95,19 +95,19 @@ def check_predicts_actions(members: Sequence[Member]) -> None:
 def evaluate(
     members: Sequence[Member],
     entries: Sequence[index.Entry],
-    labels: label_files.LabelFile | None = None,
+    labels: label_files.LabelFiles | None = None,
 ) -> Evaluated:
     for member in members:
         selection.check_schema(entries, member.run.vocabulary.schema)
         selection.check_numbering(entries, member.run.vocabulary.opcodes.numbering)
-    matched = label_matching.match(labels, entries) if labels else []
+    rows = labels and labelled.LabelledRows.of(label_matching.match(labels, entries))
     evaluators = [
         evaluation.Evaluator(
             member.run,
             member.model,
             entries,
-            items=labelling.for_evaluation(labels, matched, member.run)
-            if labels
+            items=labelling.for_evaluation(labels, rows, member.run)
+            if labels and rows
             else None,
         )
         for member in members
@@ -127,7 +127,7 @@ def evaluate(
         if "action" in predictions:
             choices.add(batch, predictions["action"])
     for tally, evaluator in zip(tallies, evaluators, strict=True):
-        tally.totals.add(evaluator.measure_labels())
+        evaluator.add_labels(tally)
     apart = [tally.metrics() for tally in tallies]
     metrics = together.metrics() if together else apart[0]
     if shared != first.model.objective.on or (together and labels):

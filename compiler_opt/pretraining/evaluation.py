@@ -4,6 +4,7 @@ import collections
 import functools
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -48,7 +49,8 @@ class Evaluator:
     ) -> None:
         """`items` are the user's labels among the entries, and `pairs` their builds."""
         self._pairs = pairs
-        self._items = labelling.WholeItems(model, items) if items else None
+        self.labels = labelling.WholeItems(model, items) if items else None
+        self.confusions: dict[str, Any] = {}
         self._run = run
         self._model = model
         batcher = batching.Batcher(run.vocabulary, run.normalizer, masking.Masking())
@@ -77,14 +79,18 @@ class Evaluator:
             tally.add(batch, predictions)
             if watch:
                 watch(batch, predictions)
-        tally.totals.add(self.measure_labels())
+        self.add_labels(tally)
         if self._pairs:
             for number in range(_BATCHES_OF_PAIRS):
                 tally.totals.add(self._match(self._pairs.sample(_SEED, number)))
-        return tally.metrics(), tally.totals.scalars()
+        curves = {n: v for n, v in tally.of_labels.items() if v and "/" not in n}
+        return tally.metrics(), tally.totals.scalars() | curves
 
-    def measure_labels(self) -> dict[str, losses.Sums]:
-        return self._items.measure() if self._items else {}
+    def add_labels(self, tally: "Tally") -> None:
+        """Measures the heads of the user's labels, if there are any."""
+        if self.labels:
+            sums, tally.of_labels, self.confusions = self.labels.measure()
+            tally.totals.add(sums)
 
     def predictions(self) -> Iterator[tuple[batch_lib.Batch, pretraining.Predictions]]:
         if not self._kept and self._pipeline.decisions <= _MOST_KEPT:
@@ -117,6 +123,7 @@ class Tally:
         self._counts: collections.Counter[str] = collections.Counter()
         self._hits: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
         self.totals = losses.Totals(model.objective.terms)
+        self.of_labels: losses.Metrics = {}
 
     def add(self, batch: batch_lib.Batch, predictions: pretraining.Predictions) -> None:
         self.totals.add(self._model.measure(predictions, batch))
@@ -148,4 +155,4 @@ class Tally:
 
     def metrics(self) -> losses.Metrics:
         rates = {name: losses.ratio(*pair) for name, pair in self._hits.items()}
-        return {**self._counts, **self.totals.metrics(), **rates}
+        return {**self._counts, **self.totals.metrics(), **rates, **self.of_labels}

@@ -22,6 +22,7 @@ class Findings:
     Attributes:
         step: Whose weights it watched.
         texts: For TensorBoard: a few masked columns, the truth and the guesses.
+        labels: The confusion matrix of each label that has classes.
     """
 
     def __init__(self, vocabulary: opcodes.OpcodeVocabulary, step: int) -> None:
@@ -33,6 +34,7 @@ class Findings:
         self._selected = 0
         self._decision: dict[str, Any] | None = None
         self.texts: dict[str, str] = {}
+        self.labels: dict[str, Any] = {}
 
     def add(self, batch: batch_lib.Batch, predictions: pretraining.Predictions) -> None:
         if "mlm" in predictions:
@@ -114,4 +116,5 @@ class Findings:
                 for (true, guessed), count in self._confusions.most_common(_CONFUSIONS)
             ],
             "decision": self._decision,
+            "labels": self.labels,
         }

@@ -2,82 +2,68 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from compiler_opt.base import errors
 from compiler_opt.data import items as items_lib
-from compiler_opt.data import label_matching, labelled
+from compiler_opt.data import labelled
 from compiler_opt.formats import label_files
-from compiler_opt.model import losses, pretraining
+from compiler_opt.model import label_metrics, losses, pretraining
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.schema import labels as labels_lib
-from compiler_opt.trace import index
 
 _log = logging.getLogger(__name__)
 _CLASSES_SHOWN = 8
 
 
-def items(
-    file: label_files.LabelFile,
-    matched: Sequence[label_matching.Matched],
-    run: run_lib.Run,
-) -> items_lib.Items | None:
-    if not matched:
-        return None
-    columns = [label.name for label in file.labels]
-    return labelled.items(matched, columns, run.labels, run.vocabulary)
-
-
 def for_evaluation(
-    file: label_files.LabelFile,
-    matched: Sequence[label_matching.Matched],
-    run: run_lib.Run,
-) -> items_lib.Items | None:
-    """Is `items` for another file than the one that the run learned from."""
-    ours, theirs = ({(x.name, x.level) for x in one.labels} for one in (run, file))
+    files: label_files.LabelFiles, rows: labelled.LabelledRows, run: run_lib.Run
+) -> items_lib.Items:
+    """Returns the rows of other files than those that the run learned from."""
+    ours, theirs = ({(x.name, x.level) for x in one.labels} for one in (run, files))
     if not ours & theirs:
         known = ", ".join(f"{name!r} of each {level}" for name, level in sorted(ours))
         raise errors.UserError(
-            f"{run.folder.root} predicts none of the labels in {file.path}. It learned "
+            f"{run.folder.root} predicts none of the labels in {files}. It learned "
             f"{known or 'none'}. Train with this --labels, or leave it out."
         )
     for name, _ in sorted(theirs - ours):
-        _log.warning("%s has no head for %r in %s.", run.folder.root, name, file.path)
-    return items(file, matched, run)
-
-
-def among(
-    matched: Sequence[label_matching.Matched], entries: Sequence[index.Entry]
-) -> list[label_matching.Matched]:
-    identities = set(map(id, entries))
-    return [one for one in matched if id(one.entry) in identities]
+        _log.warning("%s has no head for %r in %s.", run.folder.root, name, files)
+    for label in run.labels:
+        labelled.warn_of_classes(label, rows, str(files))
+    if learned := sum(map(run.trained_on.has_labels_of, rows.table.entries)):
+        _log.warning(
+            "%s was trained on the labels of %d of the %d functions in %s, which "
+            "flatters it. Evaluate it on labels of other code.",
+            *(run.folder.root, learned, len(rows.table.entries), files),
+        )
+    return rows.items(run.labels, run.vocabulary)
 
 
 def announce(
     labels: Sequence[labels_lib.Label],
-    training: items_lib.Items,
-    validation: items_lib.Items | None,
+    training: labelled.LabelledRows,
+    validation: labelled.LabelledRows,
 ) -> None:
-    for column, label in enumerate(labels):
+    """Says what was made of each label, and what of it cannot be measured."""
+    for label in labels:
         kind = "is a number (for classes, write words)"
         if label.classes:
-            kind = (
-                f"has the classes {', '.join(map(str, label.classes[:_CLASSES_SHOWN]))}"
-            )
-            kind += f" and {label.outputs - _CLASSES_SHOWN} more" * (
-                label.outputs > _CLASSES_SHOWN
-            )
+            shown = ", ".join(map(str, label.classes[:_CLASSES_SHOWN]))
+            more = label.outputs - _CLASSES_SHOWN
+            kind = f"has the classes {shown}" + f" and {more} more" * (more > 0)
         trained, validated = (
-            np.isfinite(part.targets[:, column]).sum() if part else 0
-            for part in (training, validation)
+            part.counts(label.name).total() for part in (training, validation)
         )
         _log.info(
             "The label %r %s. Its head, %s, trains on %s %s(s) and is validated on %s.",
             *(label.name, kind, label.head),
             *(f"{trained:,}", label.level, f"{validated:,}"),
         )
+        labelled.warn_of_classes(label, validation, "the held-out functions")
         if not validated:
             _log.warning(
                 "no label of %r is held out, so nothing tells how good its predictions "
@@ -86,32 +72,67 @@ def announce(
             )
 
 
+class LabelResults(NamedTuple):
+    """How the heads of labels did on some items."""
+
+    sums: dict[str, losses.Sums]
+    metrics: losses.Metrics
+    confusions: dict[str, Any]  # By head, for a report.
+
+
 class WholeItems:
     """Runs a model on all of some items, with every range of each function."""
 
     def __init__(
         self, model: pretraining.PretrainingModel, some: items_lib.Items
     ) -> None:
-        self._heads, self._items = model.objective.labelled, some
+        self._model, self._items = model, some
+        self._heads = model.objective.labelled
+        self._targets = dict(zip(self._heads, some.targets.T, strict=True))
         self._sizes = some.sizes.astype(np.float32)
-        self._width = model.encoder.encoding_size
-        self._encode = tf.function(model.encode_ranges, [some.spec()], autograph=False)
 
     def _encodings(self) -> np.ndarray:
-        return self._items.means(self._encode, self._width)
+        model = self._model
+        return self._items.means(model.encode_items, model.encoder.encoding_size)
 
-    def fit(self, but: Collection[labels_lib.Label]) -> None:
-        """Fits the heads to the encoder as it is."""
+    def fit(self, groups: np.ndarray, but: Collection[labels_lib.Label] = ()) -> None:
+        """Fits the heads to the encoder as it is. Items of a group are near-copies."""
         encodings = self._encodings()
-        for head, targets in zip(
-            self._heads.values(), self._items.targets.T, strict=True
-        ):
+        for name, head in self._heads.items():
             if head.label not in but:
-                head.fit(encodings, self._sizes, targets)
+                head.fit(encodings, self._sizes, self._targets[name], groups)
 
-    def measure(self) -> dict[str, losses.Sums]:
-        encodings, columns = self._encodings(), self._items.targets.T
+    def _outputs(self) -> dict[str, tf.Tensor]:
+        encodings = self._encodings()
+        return {n: h.predict(encodings, self._sizes) for n, h in self._heads.items()}
+
+    def predictions(self) -> dict[str, np.ndarray]:
+        """Returns each head's answers for the items that have its label."""
         return {
-            name: head.measure(head.predict(encodings, self._sizes), targets)
-            for (name, head), targets in zip(self._heads.items(), columns, strict=True)
+            name: self._answers(name, outputs)
+            for name, outputs in self._outputs().items()
         }
+
+    def _answers(self, name: str, outputs: tf.Tensor) -> np.ndarray:
+        """Returns standardised numbers, or the logarithms of probabilities."""
+        if self._heads[name].label.classes:
+            # In float32, the surest answers would all tie.
+            outputs = tf.nn.log_softmax(tf.cast(outputs, tf.float64))
+        return outputs.numpy()[np.isfinite(self._targets[name])]
+
+    def measure(self) -> LabelResults:
+        results, scores, weights = LabelResults({}, {}, {}), [], []
+        for name, outputs in self._outputs().items():
+            head, targets = self._heads[name], self._targets[name]
+            results.sums[name] = head.measure(outputs, targets)
+            own = self._answers(name, outputs), targets[np.isfinite(targets)]
+            metrics = label_metrics.metrics(head.label, *own)
+            results.metrics.update(metrics)
+            if head.label.classes and own[1].size:
+                results.confusions[name] = label_metrics.confusions(head.label, *own)
+            if (score := metrics[label_metrics.main_name(head.label)]) is not None:
+                scores.append(score)
+                weights.append(self._model.objective.terms[name].weight)
+        if scores:
+            results.metrics["labels_score"] = float(np.average(scores, weights=weights))
+        return results

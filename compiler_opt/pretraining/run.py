@@ -14,7 +14,7 @@ from compiler_opt.data import masking, normalization, vocabulary_builder
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import settings as data_settings
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.formats import export_files
+from compiler_opt.formats import export_files, provenance
 from compiler_opt.model import heads, pooled_encoder, pretraining
 from compiler_opt.runs import config, folders
 from compiler_opt.schema import labels as labels_lib
@@ -32,6 +32,7 @@ class Run:
     baselines: baselines_lib.Baselines
     sample: sample_lib.Sample
     labels: tuple[labels_lib.Label, ...] = ()
+    trained_on: provenance.Provenance = provenance.NOTHING
 
     def new_model(self, precision: str = "float32") -> pretraining.PretrainingModel:
         """Builds the model that gin describes at present."""
@@ -53,11 +54,13 @@ class Description:
         split: The decisions of training and of validation: a count and hashes of each.
         settings: Those of the latest invocation.
         recipes: Identifies the bundled gin files that it began with.
+        inherited: What the weights of its warm start had been trained on.
     """
 
     split: Mapping[str, Any]
     settings: config.Settings
     recipes: str
+    inherited: provenance.Provenance
 
 
 def parse_config(
@@ -78,14 +81,14 @@ def save_data(run: Run) -> None:
 def save_description(run: Run, description: Description) -> None:
     """Makes the folder a run. Call it when everything that gin sets has been made."""
     files.write_text(run.folder.config, gin.operative_config_str())
-    has_ranges = any(name.endswith("_ranges") for name in description.split)
-    version = folders.FORMAT_VERSION if has_ranges else folders.VERSION_WITHOUT_RANGES
+    provenance.write(run.folder.root, run.trained_on)
     files.write_json(
         run.folder.description,
         {
-            "format_version": version,
+            "format_version": folders.FORMAT_VERSION,
             "release": __version__,
-            **dataclasses.asdict(description),
+            **vars(description),
+            "inherited": description.inherited.to_json(),
             "baselines": dataclasses.asdict(run.baselines),
             "labels": [*map(dataclasses.asdict, run.labels)],
         },
@@ -96,8 +99,12 @@ def load_description(folder: folders.RunFolder) -> Description:
     with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
         # Release 0.1 had no streaks.
         settings = {"data.streak": 1, **stored["settings"]}
+        # Release 0.4 did not note whether a run had a warm start.
+        inherited = provenance.Provenance(has_gaps=True)
+        if "inherited" in stored:
+            inherited = provenance.Provenance.from_json(stored["inherited"])
         return Description(
-            dict(stored["split"]), settings, config.bundled_version(folder)
+            dict(stored["split"]), settings, config.bundled_version(folder), inherited
         )
 
 
@@ -137,4 +144,5 @@ def load(folder: folders.RunFolder) -> Run:
         baselines=baselines,
         sample=sample_lib.load(folder.sample, vocabulary.schema),
         labels=labels,
+        trained_on=provenance.read(folder.root, labels),
     )

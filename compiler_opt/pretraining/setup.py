@@ -20,6 +20,7 @@ from compiler_opt.data import (
     labelled,
     masking,
     normalization,
+    older_splits,
     packing,
     pipeline,
     sample,
@@ -31,11 +32,12 @@ from compiler_opt.data import pairs as pairs_lib
 from compiler_opt.data import settings as data_settings
 from compiler_opt.data import split as split_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.formats import label_files
+from compiler_opt.formats import label_files, provenance
 from compiler_opt.model import losses, pretraining, range_heads
-from compiler_opt.pretraining import evaluation, idle_heads, labelling
+from compiler_opt.pretraining import evaluation, idle_heads
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import config, folders, resuming
+from compiler_opt.schema import labels as labels_lib
 from compiler_opt.trace import index, index_cache
 from compiler_opt.training import devices as devices_lib
 from compiler_opt.training import settings as settings_lib
@@ -60,8 +62,9 @@ class Training:
         folder: folders.RunFolder,
         devices: devices_lib.Devices,
         parent: vocabulary_lib.Vocabulary | None = None,
-        labels: label_files.LabelFile | None = None,
+        labels: label_files.LabelFiles | None = None,
         validation_hash: str | None = None,
+        inherited: provenance.Provenance = provenance.NOTHING,
     ) -> None:
         """A warm start gives a `parent` vocabulary, a resume a `validation_hash`."""
         # Settings first: a mistake in them should not wait for the traces to be read.
@@ -89,16 +92,13 @@ class Training:
         held_out = read(traces.validation) if traces.validation else []
         matched = label_matching.match(labels, [*entries, *held_out]) if labels else []
         counts = {one.entry.place: len(one.values) for one in matched}
-        split = split_lib.of_entries(
-            entries,
-            held_out,
-            data.validation_fraction,
-            counts,
-            began_with=lambda some: (
-                validation_hash
-                in (index.identify(some), index.identify(some, in_order=True))
-            ),
-        )
+        fraction = data.validation_fraction
+        split = older_splits.of_entries(entries, held_out, fraction, counts)
+        began_so = validation_hash in {
+            index.identify(split.validation, in_order) for in_order in (False, True)
+        }
+        if not began_so:
+            split = split_lib.of_entries(entries, held_out, fraction, counts, inherited)
         selection.check_schema(split.validation, schema)
         if not split.validation:
             settings.check_needs_no_validation(split.description)
@@ -115,9 +115,13 @@ class Training:
         selection.check_numbering([*entries, *held_out], counted.numbering)
         vocabulary = builder.build(counted, parent)
         normalizer = normalization.Normalizer(vocabulary)
-        parts = [
-            labelling.among(matched, s) for s in (split.training, split.validation)
-        ]
+        self.rows: list[labelled.LabelledRows] = []
+        fitted: tuple[labels_lib.Label, ...] = ()
+        if labels:
+            rows = labelled.LabelledRows.of(matched)
+            self.rows = [rows.among(split.training), rows.among(split.validation)]
+            fitted = labelled.fit_labels(labels.labels, self.rows[0], labels)
+        learned = self.rows[0].entries if labels else []
         self.run = run = run_lib.Run(
             folder=folder,
             data=data,
@@ -125,11 +129,14 @@ class Training:
             normalizer=normalizer,
             baselines=baselines.fit(counted, vocabulary, normalizer),
             sample=sample.take(split.validation or split.training, vocabulary),
-            labels=labelled.fit_labels(labels, parts[0]) if labels else (),
+            labels=fitted,
+            trained_on=inherited
+            | provenance.Provenance.of(split.training, learned, fitted),
         )
         self.split = split
         self.items, self.validation_items = (
-            labelling.items(labels, part, run) if labels else None for part in parts
+            part.items(fitted, vocabulary) if part else None
+            for part in [*self.rows, None, None][:2]
         )
         pairs = _pairs(split.training, vocabulary)
         # Each step also gets a batch of each of these.
@@ -172,7 +179,9 @@ class Training:
             chosen | {"model": vars(pretraining.ModelSettings())}
         )
         version = config.bundled_version(folder)
-        self.description = run_lib.Description(self._describe(), in_force, version)
+        self.description = run_lib.Description(
+            self._describe(), in_force, version, inherited
+        )
         config.announce_unused()
 
     def _new_step(self) -> step_lib.Step:

@@ -3,17 +3,18 @@
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import gin
 
 from compiler_opt.base import archives, errors, urls
 from compiler_opt.data import pipeline
 from compiler_opt.formats import results
-from compiler_opt.model import losses
-from compiler_opt.pretraining import findings, labelling, setup, warm_start
+from compiler_opt.model import label_metrics, losses
+from compiler_opt.pretraining import findings, labelling, setup, verdicts, warm_start
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import events, folders
+from compiler_opt.schema import labels as labels_lib
 from compiler_opt.schema import metric_tables
 from compiler_opt.trace import index
 from compiler_opt.training import checkpoints, loop, stopping
@@ -51,6 +52,7 @@ class PretrainingTask(loop.Task):
         checkpoints.set_weights(training.local_model, weights)
         self._seen = findings.Findings(training.run.vocabulary.opcodes, step)
         metrics, self._scalars = training.evaluator(self._seen.add)
+        self._seen.labels = training.evaluator.confusions
         return metrics
 
     def write_events(self) -> None:
@@ -161,7 +163,43 @@ def train(
     trainer.run(begin)
     if trainer.state.start and task.best:
         warm_start.say_whether_it_helped(trainer.state.start, task.best)
+    if team.is_chief and training.rows:
+        for line in metric_tables.class_lines(task.best["eval"] if task.best else {}):
+            _log.info("Held out, %s.", line)
+        _give_verdicts(training)
     return True
+
+
+def _give_verdicts(training: setup.Training) -> None:
+    """Measures the best weights on the held-out labels, beside their rivals."""
+    run, evaluator = training.run, training.evaluator
+    checkpoints.restore(run.folder.best_checkpoint, training.local_model)
+    ours = evaluator.labels.predictions() if evaluator and evaluator.labels else {}
+    plains = verdicts.plain_predictions(run.labels, *training.rows)
+    verdicts.announce(run.labels, training.rows[1], ours, plains)
+
+
+def _fit_heads(training: setup.Training, known: Collection[labels_lib.Label]) -> None:
+    """Fits the heads of labels to the local model's encoder.
+
+    A head that a warm start has for a `known` label stays if it does better.
+    """
+    assert training.items
+    model, rows = training.local_model, training.rows[0]
+    fitting = labelling.WholeItems(model, training.items)
+    groups = rows.table.families[rows.functions]
+    held_out = training.evaluator and training.evaluator.labels
+    heads = [h for h in model.objective.labelled.values() if h.label in known]
+    if not heads or not held_out:
+        fitting.fit(groups, but=known)
+        return
+    weights, before = [h.layer.get_weights() for h in heads], held_out.measure().metrics
+    fitting.fit(groups)
+    after = held_out.measure().metrics
+    for head, inherited in zip(heads, weights, strict=True):
+        name = label_metrics.main_name(head.label)
+        if (before[name] or 0) >= (after[name] or 0):
+            head.layer.set_weights(inherited)
 
 
 def _first_checkpoint(
@@ -174,9 +212,7 @@ def _first_checkpoint(
     weights = checkpoints.weights_of(step.model)
     if training.items:
         checkpoints.set_weights(model := training.local_model, weights)
-        labelling.WholeItems(model, training.items).fit(
-            but=donor.known if donor else ()
-        )
+        _fit_heads(training, donor.known if donor else ())
         checkpoints.set_weights(step.model, weights := checkpoints.weights_of(model))
     if donor:
         if metrics := task.evaluate(weights, step=0):
@@ -233,7 +269,5 @@ def _announce(training: setup.Training, total_steps: int) -> None:
         _log.info("Validating on %s (%s).", held_out, split.description)
     else:
         _log.info("Training without validation: %s.", split.description)
-    if training.items:
-        labelling.announce(
-            training.run.labels, training.items, training.validation_items
-        )
+    if training.rows:
+        labelling.announce(training.run.labels, *training.rows)

@@ -13,6 +13,7 @@ import numpy as np
 from compiler_opt.base import errors
 from compiler_opt.data import normalization
 from compiler_opt.data import vocabulary as vocabulary_lib
+from compiler_opt.formats import provenance
 from compiler_opt.model import heads, pretraining
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import config, folders, resuming
@@ -65,6 +66,7 @@ class Donor:
         weights: By their paths.
         axes: The names along those weights that have any.
         settings: All its gin settings.
+        trained_on: What it learned from.
         known: The user's labels that it has heads for.
         scales: The mean and deviation by which each ValueHead of its own standardised.
     """
@@ -74,6 +76,7 @@ class Donor:
     weights: checkpoints.Weights
     axes: _Axes
     settings: config.Settings
+    trained_on: provenance.Provenance
     known: tuple[labels_lib.Label, ...] = ()
     scales: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict)
 
@@ -90,6 +93,7 @@ class Donor:
             weights=checkpoints.weights_of(model),
             axes=_axes(run.vocabulary, run.normalizer, model.objective.trained),
             settings=config.in_force({}),
+            trained_on=run.trained_on,
             known=run.labels,
             scales=_scales(run, model),
         )
@@ -101,13 +105,14 @@ class Donor:
         encoder: keras.layers.Layer,
         vocabulary: vocabulary_lib.Vocabulary,
         normalizer: normalization.Normalizer,
+        trained_on: provenance.Provenance,
     ) -> "Donor":
         """Takes one without heads, which gin's present settings describe."""
         weights, axes = (
             checkpoints.weights_of(encoder),
             _axes(vocabulary, normalizer, {}),
         )
-        return cls(source, vocabulary, weights, axes, config.in_force({}))
+        return cls(source, vocabulary, weights, axes, config.in_force({}), trained_on)
 
     @property
     def inherited(self) -> config.Inherited:
@@ -259,6 +264,13 @@ def _scales(
 def say_whether_it_helped(start: checkpoints.Line, best: checkpoints.Line) -> None:
     """Compares the best weights of a run with those that it started from."""
     before, after = start["eval"], best["eval"]
+    if "labels_score" in before:  # The verdicts say the rest.
+        if best["step"]:
+            scores = before["labels_score"], after["labels_score"]
+            _log.info("Fine-tuning took the labels' score from %.3f to %.3f.", *scores)
+        else:
+            _log.info("Fine-tuning gained nothing, so the encoder stays as it was.")
+        return
     if not best["step"]:
         _log.warning(
             "no epoch beat the starting weights (%s), so they stay "
@@ -267,10 +279,8 @@ def say_whether_it_helped(start: checkpoints.Line, best: checkpoints.Line) -> No
         )
         return
     _log.info(
-        "Training took the %svalidation loss from %.3f to %.3f.",
-        "labels' " * ("labels_loss" in after),
-        metric_tables.criterion(before),
-        metric_tables.criterion(after),
+        "Training took the validation loss from %.3f to %.3f.",
+        *(before["loss"], after["loss"]),
     )
     worse = []
     for title, name, _ in metric_tables.rows([after]):

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from compiler_opt.data import range_table
 from compiler_opt.model import learners
-from compiler_opt.probe import tasks
 
 _AT_ONCE = 1024
 
 
 def hits(
-    queries: tasks.TaskExamples,
-    candidates: tasks.TaskExamples,
+    queries: range_table.Examples,
+    candidates: range_table.Examples,
     vectors: tuple[np.ndarray, np.ndarray],
 ) -> np.ndarray:
     """Tells which queries find their own function first.
@@ -26,7 +26,7 @@ def hits(
             for pair in _scalings(*vectors)
         ]
     )
-    halves = learners.folds(queries.code.files[queries.numbers], 2)
+    halves = learners.folds(queries.table.files[queries.numbers], 2)
     best = np.array([found[:, halves != half].sum(axis=1).argmax() for half in (0, 1)])
     return found[best[halves], np.arange(len(queries))]
 

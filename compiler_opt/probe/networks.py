@@ -9,10 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_opt.data import items as items_lib
+from compiler_opt.data import range_table
 from compiler_opt.export import origin
 from compiler_opt.model import encoder, learners, losses, pretraining
-from compiler_opt.probe import code as code_lib
-from compiler_opt.probe import tasks
 
 Weights = list[np.ndarray]
 
@@ -31,12 +30,11 @@ class Network:
     """
 
     def __init__(
-        self, found: origin.Rebuilt, code: code_lib.ProbedCode, outputs: int
+        self, found: origin.Rebuilt, table: range_table.RangeTable, outputs: int
     ) -> None:
         """Needs the encoder's gin settings. `outputs` is the most of any task."""
         self._found, self._encoder = found, found.encoder
-        pieces = [(f.counts[0], f.instructions, f.numbering) for f in code.functions]
-        self._ranges = items_lib.StoredRanges(pieces, found.vocabulary)
+        self._ranges = items_lib.StoredRanges(table.functions, found.vocabulary)
         self.pretrained: Weights = self._encoder.get_weights()
         keras.utils.set_random_seed(0)
         new = pretraining.new_encoder(found.vocabulary, found.normalizer)
@@ -46,20 +44,20 @@ class Network:
         self._encode = tf.function(self._encode_ranges, autograph=False)
         self._step = tf.function(self._take_step, autograph=False)
 
-    def frozen(self, weights: Weights) -> Callable[[tasks.TaskExamples], np.ndarray]:
+    def frozen(self, weights: Weights) -> Callable[[range_table.Examples], np.ndarray]:
         """Returns a function that encodes examples, and each range only once."""
         size = self._ranges.counts.size
         known = np.zeros((size, self._encoder.encoding_size), np.float32)
         is_known = np.zeros(size, bool)
         of_functions = self._function_weights(weights)
 
-        def encode(examples: tasks.TaskExamples) -> np.ndarray:
+        def encode(examples: range_table.Examples) -> np.ndarray:
             firsts, sizes = examples.ranges
-            ranges = items_lib.spans(firsts, sizes)[0]
+            ranges = range_table.spans(firsts, sizes)[0]
             if (new := np.unique(ranges[~is_known[ranges]])).size:
                 self._encoder.set_weights(weights)
                 known[new] = self._means(
-                    tasks.TaskExamples(examples.code, False, new, new)
+                    range_table.Examples(examples.table, False, new, new)
                 )
                 is_known[new] = True
             sums = np.add.reduceat(known[ranges], sizes.cumsum() - sizes)
@@ -77,11 +75,11 @@ class Network:
         self,
         start: Weights,
         head: learners.Linear | None,
-        sides: tuple[tasks.TaskExamples, tasks.TaskExamples],
+        sides: tuple[range_table.Examples, range_table.Examples],
         classes: int,
         rates: Sequence[float],
         steps: int,
-    ) -> Callable[[tasks.TaskExamples], np.ndarray]:
+    ) -> Callable[[range_table.Examples], np.ndarray]:
         """Trains on one side with each rate, and keeps what does best on the other.
 
         The function that is returned predicts with that, until the network's next use.
@@ -100,7 +98,7 @@ class Network:
         ]
 
         def predict(
-            examples: tasks.TaskExamples, places: int = _PLACES_TO_ENCODE
+            examples: range_table.Examples, places: int = _PLACES_TO_ENCODE
         ) -> np.ndarray:
             kernel, bias = (v.numpy()[..., :outputs] for v in variables[-2:])
             return learners.Linear(kernel, bias)(self._means(examples, places))
@@ -172,12 +170,12 @@ class Network:
         size, normalize = found.vocabulary.opcodes.size, found.normalizer.instructions
         return pretraining.encode_ranges(self._encoder, size, normalize, batch)
 
-    def _items(self, examples: tasks.TaskExamples, places: int) -> items_lib.Items:
+    def _items(self, examples: range_table.Examples, places: int) -> items_lib.Items:
         targets = examples.targets.astype(np.float32)[:, None]
         return items_lib.Items(self._ranges, *examples.ranges, targets, places)
 
     def _means(
-        self, examples: tasks.TaskExamples, places: int = _PLACES_TO_ENCODE
+        self, examples: range_table.Examples, places: int = _PLACES_TO_ENCODE
     ) -> np.ndarray:
         return self._items(examples, places).means(
             self._encode, self._encoder.encoding_size

@@ -11,8 +11,9 @@ import numpy as np
 import threadpoolctl
 
 from compiler_opt.base import errors
-from compiler_opt.model import learners
-from compiler_opt.probe import matching, networks, scores, tasks
+from compiler_opt.data import range_table
+from compiler_opt.model import learners, scores
+from compiler_opt.probe import matching, networks, tasks
 from compiler_opt.schema import probe_tables
 
 _log = logging.getLogger(__name__)
@@ -23,9 +24,10 @@ _SAMPLES = 2
 _STEPS = {"100": 24, "1000": 150, _ALL: 300}
 # By whether it is pretrained. With many labels, only the first is tried.
 _RATES = {True: (1.5e-3, 3e-4), False: (7e-3, 2e-2)}
+_CONFIDENCE = 0.95
 _VALIDATED = 5  # One label in this many.
 
-Vectors = Callable[[tasks.TaskExamples], np.ndarray]
+Vectors = Callable[[range_table.Examples], np.ndarray]
 # By the number of labels: the score, and those of the bootstrap's draws.
 Rows = dict[str, np.ndarray]
 
@@ -113,7 +115,7 @@ class Probe:
     def __init__(
         self,
         asked: Sequence[tasks.ProbeTask],
-        pairs: tuple[tasks.TaskExamples, tasks.TaskExamples] | None,
+        pairs: tasks.Pairs | None,
         effort: int,
         source: object,
     ) -> None:
@@ -121,7 +123,7 @@ class Probe:
         if not asked and not pairs:
             raise errors.UserError(
                 f"no task has enough labels in {source}, as shown above. Give traces "
-                "of more code."
+                "of more code, which no encoder was trained on."
             )
         self._tasks, self._pairs, self._effort = asked, pairs, effort
         self._found: dict[str, dict[str, Rows]] = collections.defaultdict(dict)
@@ -139,10 +141,12 @@ class Probe:
             self._found[tasks.MATCHING][name] = {_ALL: _scorer(queries).mean(hits)}
 
     def results(self) -> dict[str, Any]:
-        about = {
-            task.name: _about(task.scored, len(task.labelled)) | _metric(task)
-            for task in self._tasks
-        }
+        about, found = {}, {}
+        for task in self._tasks:
+            about[task.name] = _about(task.scored, len(task.labelled)) | _metric(task)
+            found[task.name] = _described(
+                self._found[task.name], task.scored, task.classes
+            )
         if self._pairs and tasks.MATCHING in self._found:
             count = len(self._pairs[1])
             about[tasks.MATCHING] = _about(self._pairs[0], 0) | {
@@ -150,22 +154,22 @@ class Probe:
                 "baseline": "chance",
                 "trivial": 1 / count,
             }
-        return {
-            "tasks": {name: _described(self._found[name]) for name in about},
-            "about": about,
-        }
+            found[tasks.MATCHING] = _described(
+                self._found[tasks.MATCHING], self._pairs[0]
+            )
+        return {"tasks": found, "about": about}
 
 
-def _scorer(examples: tasks.TaskExamples) -> scores.Scorer:
-    return scores.Scorer(examples.code.files[examples.functions])
+def _scorer(examples: range_table.Examples) -> scores.Scorer:
+    return scores.Scorer(examples.table.files[examples.functions])
 
 
-def _about(scored: tasks.TaskExamples, labels: int) -> dict[str, object]:
+def _about(scored: range_table.Examples, labels: int) -> dict[str, object]:
     return {
         "level": "function" if scored.are_functions else "live range",
         "labels": labels,
         "scored": len(scored),
-        "files": np.unique(scored.code.files[scored.functions]).size,
+        "files": np.unique(scored.table.files[scored.functions]).size,
     }
 
 
@@ -181,18 +185,30 @@ def _metric(task: tasks.ProbeTask) -> dict[str, object]:
     return {"metric": "R squared", "baseline": "the labels' mean", "trivial": trivial}
 
 
-def _described(found: dict[str, Rows]) -> dict[str, dict[str, dict[str, object]]]:
+def _described(
+    found: dict[str, Rows], scored: range_table.Examples, classes: int = 0
+) -> dict[str, dict[str, dict[str, object]]]:
     """Returns a task's part of the output, with each encoder's paired leads."""
+    scorer = _scorer(scored)
+
+    def score(row: np.ndarray) -> dict[str, object]:
+        interval = scorer.score_interval(row, _CONFIDENCE, scored.targets, classes or 1)
+        return {"score": float(row[0]), "interval": interval}
+
+    def lead(row: np.ndarray) -> dict[str, object]:
+        return {"score": float(row[0]), "interval": scorer.interval(row, _CONFIDENCE)}
+
     result = {
-        name: {size: scores.described(row) for size, row in rows.items()}
+        name: {size: score(row) for size, row in rows.items()}
         for name, rows in found.items()
     }
     for name, rows in found.items():
         kind, colon, encoder = name.partition(":")
+        rivals = {rival: rival for rival in ("plain", "histogram")}
+        rivals["summary"] = f"summary{colon}{encoder}"
         for size in rows if kind == "encoder" else ():
-            rivals = {"histogram": "histogram", "summary": f"summary{colon}{encoder}"}
             result[name][size]["lead"] = {
-                rival: scores.described(rows[size] - found[own][size])
+                rival: lead(rows[size] - found[own][size])
                 for rival, own in rivals.items()
                 if own in found
             }

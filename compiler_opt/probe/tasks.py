@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from compiler_opt.data import label_matching
-from compiler_opt.formats import label_files
-from compiler_opt.probe import code as code_lib
-from compiler_opt.schema import features, labels
+from compiler_opt.data import labelled, range_table
+from compiler_opt.probe import sides as sides_lib
+from compiler_opt.schema import features
+from compiler_opt.schema import labels as labels_lib
 
 MATCHING = "matching"
 # Of each side of a task. More are sampled.
@@ -26,38 +26,7 @@ _BUILT_IN = {
 }
 _SMALLEST_MATCHED = 10
 
-
-@dataclasses.dataclass(frozen=True)
-class TaskExamples:
-    """Live ranges, or else functions, by their numbers in the code.
-
-    Attributes:
-        targets: A class's number, or any number.
-    """
-
-    code: code_lib.ProbedCode
-    are_functions: bool
-    numbers: np.ndarray
-    targets: np.ndarray
-
-    def __len__(self) -> int:
-        return self.numbers.size
-
-    def __getitem__(self, which: np.ndarray) -> "TaskExamples":
-        return dataclasses.replace(
-            self, numbers=self.numbers[which], targets=self.targets[which]
-        )
-
-    @property
-    def functions(self) -> np.ndarray:
-        return self.numbers if self.are_functions else self.code.owners[self.numbers]
-
-    @property
-    def ranges(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each one's first range, and how many it has."""
-        if self.are_functions:
-            return self.code.firsts[self.numbers], self.code.sizes[self.numbers]
-        return self.numbers, np.ones_like(self.numbers)
+Pairs = tuple[range_table.Examples, range_table.Examples]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,50 +35,64 @@ class ProbeTask:
 
     name: str
     classes: int
-    labelled: TaskExamples
-    scored: TaskExamples
+    labelled: range_table.Examples
+    scored: range_table.Examples
 
 
-def built_in(code: code_lib.ProbedCode) -> Iterator[ProbeTask]:
+def _levels(table: range_table.RangeTable) -> np.ndarray:
+    return np.array([entry.optimization for entry in table.entries])
+
+
+def _first_copies(table: range_table.RangeTable) -> np.ndarray:
+    """Returns bool [F], false for further copies of a function, as from a header."""
+    keys = [(e.project, e.name, e.code, e.optimization) for e in table.entries]
+    firsts = np.unique(range_table.numbered(keys), return_index=True)[1]
+    return np.isin(np.arange(len(keys)), firsts)
+
+
+def built_in(
+    table: range_table.RangeTable, sides: sides_lib.Sides
+) -> Iterator[ProbeTask]:
     """Yields those that the traces have labels for, and says why not of the others."""
-    counted = ~code.is_repeat
-    if (code.levels != "Oz").any():  # Those are there to be matched.
-        counted &= code.levels != "Oz"
-    wanted = counted[code.owners] & (code.list_of_ranges(features.SHORT) != 1)
+    counted, is_small = _first_copies(table), _levels(table) == "Oz"
+    if not is_small.all():  # Those are there to be matched.
+        counted &= ~is_small
+    wanted = counted[table.owners] & (table.list_of_ranges(features.SHORT) != 1)
     for name, (source, classes, remedy) in _BUILT_IN.items():
-        values = code.list_of_ranges(source) - (source == features.VARIABLE_TYPE)
+        values = table.list_of_ranges(source) - (source == features.VARIABLE_TYPE)
         valid = np.isin(values, range(classes)) if classes else np.isfinite(values)
         (numbers,) = (wanted & valid).nonzero()
-        examples = TaskExamples(code, False, numbers, values[numbers])
-        yield from _task(name, classes, examples, f"Labels come with {remedy}.")
+        examples = range_table.Examples(table, False, numbers, values[numbers])
+        yield from _task(name, classes, examples, sides, f"Labels come with {remedy}.")
 
 
 def of_labels(
-    code: code_lib.ProbedCode,
-    file: label_files.LabelFile,
-    matched: Sequence[label_matching.Matched],
+    labels: Sequence[labels_lib.Label],
+    rows: labelled.LabelledRows,
+    sides: sides_lib.Sides,
 ) -> Iterator[ProbeTask]:
-    are_functions = file.level == labels.FUNCTION
-    starts = range(code.sizes.size) if are_functions else code.firsts
-    start_of = dict(zip(map(id, code.entries), starts, strict=True))
-    numbers = np.array([start_of[id(m.entry)] + n for m in matched for n in m.numbers])
-    rows = [values for one in matched for values in one.values]
-    for label, cells in zip(file.labels, zip(*rows, strict=True), strict=True):
-        given = [cell for cell in cells if cell is not None]
-        values = np.array(
-            [*map(label.classes.index, given)] if label.classes else given, np.float64
-        )
-        known = np.array([cell is not None for cell in cells])
-        examples = TaskExamples(code, are_functions, numbers[known], values)
+    """Yields a task for each label, and names any class that it cannot score."""
+    for label in labels:
         name = label.name + " (yours)" * (label.name in (*_BUILT_IN, MATCHING))
-        yield from _task(name, len(label.classes), examples, "Label more files.")
+        examples, remedy = rows.examples(label), "Label more functions."
+        for task in _task(name, len(label.classes), examples, sides, remedy):
+            shared = set(task.labelled.targets) & set(task.scored.targets)
+            if lost := [c for i, c in enumerate(label.classes) if i not in shared]:
+                _log.warning(
+                    "%r has %s on one side only, so that is not measured. %s",
+                    *(label.name, labelled.name_classes(lost), remedy),
+                )
+            yield task
 
 
 def _task(
-    name: str, classes: int, examples: TaskExamples, remedy: str
+    name: str,
+    classes: int,
+    examples: range_table.Examples,
+    masks: sides_lib.Sides,
+    remedy: str,
 ) -> Iterator[ProbeTask]:
-    is_scored = examples.code.is_scored[examples.functions]
-    sides = [examples[~is_scored], examples[is_scored]]
+    sides = [examples[m[examples.functions]] for m in (masks.labelled, masks.scored)]
     if any(len(side) < _FEWEST or np.ptp(side.targets) == 0 for side in sides):
         _log.info(
             "The task %r is left out. It has %s labels to learn from and %s to score, "
@@ -123,24 +106,17 @@ def _task(
             dataclasses.replace(side, targets=(side.targets - mean) / deviation)
             for side in sides
         ]
-    random = np.random.default_rng(0)
-    kept = [
-        side[np.sort(random.permutation(len(side))[:MOST_EXAMPLES])] for side in sides
-    ]
-    yield ProbeTask(name, classes, *kept)
+    yield ProbeTask(name, classes, *(side.at_most(MOST_EXAMPLES) for side in sides))
 
 
-def matching(
-    code: code_lib.ProbedCode, among: np.ndarray
-) -> tuple[TaskExamples, TaskExamples] | None:
+def matching(table: range_table.RangeTable, among: np.ndarray) -> Pairs | None:
     """Returns functions at -Oz and at -O2. Builds of one function share a target."""
-    names = [ascii((entry.project, entry.name)) for entry in code.entries]
-    identities = np.unique(names, return_inverse=True)[1]
-    every = TaskExamples(code, True, np.arange(identities.size), identities)
-    usable = among & ~code.is_repeat & (code.sizes >= _SMALLEST_MATCHED)
-    candidates = every[usable & (code.levels == "O2")]
+    names = range_table.numbered([(e.project, e.name) for e in table.entries])
+    every = range_table.Examples(table, True, np.arange(names.size), names)
+    usable = among & _first_copies(table) & (table.sizes >= _SMALLEST_MATCHED)
+    candidates = every[usable & (_levels(table) == "O2")]
     queries = every[
-        usable & (code.levels == "Oz") & np.isin(identities, candidates.targets)
+        usable & (_levels(table) == "Oz") & np.isin(names, candidates.targets)
     ]
     if len(queries) < _FEWEST:
         _log.info(

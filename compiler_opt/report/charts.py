@@ -95,7 +95,12 @@ def probe_figure(results: reading.Json) -> figure_lib.Figure:
             labels = [
                 int(size) if size.isdigit() else about["labels"] for size in scores
             ]
-            values = np.array([[s["score"], *s["interval"]] for s in scores.values()])
+            values = np.array(
+                [
+                    [s["score"], *(s["interval"] or [np.nan] * 2)]
+                    for s in scores.values()
+                ]
+            )
             xs = labels if about["labels"] else [list(task).index(way)]
             style = "o-" if way.startswith(("encoder", "fine_tuned")) else "s--"
             (lines[way],) = axes.plot(
@@ -106,7 +111,7 @@ def probe_figure(results: reading.Json) -> figure_lib.Figure:
             axes.set(xscale="log", xlabel="labels")
             axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
             axes.xaxis.set_minor_locator(ticker.NullLocator())
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=6)
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=7)
     return figure
 
 

@@ -1,6 +1,7 @@
 """Reads what runs, evaluate_policy, compare and probe leave behind."""
 
 import dataclasses
+import functools
 import json
 import logging
 import pathlib
@@ -137,15 +138,19 @@ def _lines(folder: folders.TrainingFolder) -> list[Json]:
 
 
 def _best(lines: list[Json]) -> Json:
-    return min(reversed(lines), key=lambda line: metric_tables.criterion(line["eval"]))
+    def better(best: Json, line: Json) -> Json:
+        gains = not line["eval"] or metric_tables.gain(line["eval"], best["eval"]) > 0
+        return line if gains else best
+
+    return functools.reduce(better, lines)
 
 
 def _pretraining(folder: folders.RunFolder, name: str) -> Pretraining:
     lines = _lines(folder)
     best = _best(lines)
     when = f"epoch {best['epoch']}"
-    start, criterion = lines[0].get("start"), metric_tables.criterion
-    if start and criterion(start) <= criterion(best["eval"]):
+    start = lines[0].get("start")
+    if start and metric_tables.gain(best["eval"], start) <= 0:
         best, when = {"eval": start}, "its warm start, which no epoch beat"
     has_findings = folder.findings.exists()
     findings = results.FINDINGS.read(folder.findings) if has_findings else None

@@ -11,8 +11,8 @@ from compiler_opt.base import errors, files, urls
 
 # Of a folder's description and config.gin. Version 2 added users' heads to runs, and
 # gave policy runs the checkpoints of pretraining. Version 3 added labels and live
-# ranges, and a run that has neither still says 2.
-FORMAT_VERSION = 3
+# ranges, and version 4 the record of what a run was trained on.
+FORMAT_VERSION = 4
 VERSION_WITHOUT_RANGES = 2
 
 
@@ -159,7 +159,7 @@ class RunFolder(TrainingFolder):
         self.exports = root / "encoder"
         self.best_export = self.exports / "best"
         self._parts += [self.vocabulary, self.sample, self.hparams_events]
-        self._parts += [self.findings, self.exports]
+        self._parts += [self.findings, self.exports, root / "trained_on.json"]
 
     def export(self, epoch: int) -> urls.Path:
         return self.exports / f"epoch{epoch}"

@@ -42,17 +42,26 @@ _REWARD_ROWS: Sequence[Row] = (
     ),
     ("reward error", "reward_mse", {"reward_mean_mse": "no change"}),
 )
+_LABEL_TITLES = {"auc": "AUC", "r2": "R squared", "average_precision": "av. precision"}
+_OF_A_LABEL = re.compile(rf"(\w+?)_({'|'.join(_LABEL_TITLES)})")
 
 
-def criterion(metrics: Metrics) -> float:
-    """Returns the loss that chooses the best epoch: that of --labels, or else all."""
-    return metrics.get("labels_loss", metrics.get("loss")) or 0.0
+def gain(metrics: Metrics, earlier: Metrics) -> float:
+    """Returns how much better some validation metrics are than earlier ones.
+
+    The score of the user's labels decides. Without one, their loss does, or else all.
+    """
+    for name, sign in (("labels_score", 1), ("labels_loss", -1), ("loss", -1)):
+        now, then = metrics.get(name), earlier.get(name)
+        if now is not None and then is not None:
+            return sign * (now - then)
+    return 0.0
 
 
 def describe_loss(metrics: Metrics) -> str:
     text = f"validation loss {metrics['loss']:.3f}"
-    if "labels_loss" in metrics:
-        text += f", of which the labels' is {metrics['labels_loss']:.3f}"
+    if "labels_score" in metrics:
+        text += f", labels' score {metrics['labels_score']:.3f}"
     return text
 
 
@@ -60,8 +69,12 @@ def text(metrics: Metrics, name: str) -> str:
     value = metrics.get(name)
     if value is None:
         return "n/a"
+    if "/" in name:  # A class's name may end in anything.
+        return f"{value:.1%}"
     if name.endswith("regret"):
         return f"{value:.3%}"
+    if name.endswith(("_auc", "_r2")):
+        return f"{value:.3f}"
     return f"{value:.4f}" if name.endswith("mse") else f"{value:.1%}"
 
 
@@ -84,7 +97,29 @@ def rows(runs: Iterable[Metrics]) -> list[Row]:
             if all(own != row[1] for row in found):
                 title = head[1] + " error" * (head[3] == "mse")
                 found.append((title, own, {name: head[2]}))
+        elif head := _OF_A_LABEL.fullmatch(name):
+            title = f"{head[1]} {_LABEL_TITLES[head[2]]}"
+            constant = {f"{head[1]}_prevalence": "constant"} if "_" in head[2] else {}
+            if (row := (title, name, constant)) not in found:
+                found.append(row)
     return found
+
+
+def of_classes(metrics: Metrics) -> list[tuple[str, str, str, str]]:
+    """Returns each class of the user's labels: its head, name, precision and recall."""
+    found = (re.fullmatch(r"(\w+)_recall/(.*)", name, re.DOTALL) for name in metrics)
+    return [
+        (m[1], m[2], text(metrics, f"{m[1]}_precision/{m[2]}"), text(metrics, m[0]))
+        for m in found
+        if m
+    ]
+
+
+def class_lines(metrics: Metrics) -> list[str]:
+    return [
+        f"{head} = {name}: precision {precision}, recall {recall}"
+        for head, name, precision, recall in of_classes(metrics)
+    ]
 
 
 def table(metrics: Metrics) -> str:
@@ -95,7 +130,7 @@ def table(metrics: Metrics) -> str:
         for title, name, baselines in rows([metrics])
     ]
     lines.append(f"{'unknown opcodes':22}{text(metrics, 'unknown_opcode_rate'):>8}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *class_lines(metrics)])
 
 
 def comparison(runs: Sequence[Metrics], summaries: Mapping[str, Metrics]) -> str:
@@ -121,7 +156,8 @@ def summary(metrics: Metrics) -> str:
     """Returns the main metrics, and those of the user's own heads, on one line."""
     usual = {name for _, name, _ in (*_ROWS, *_REWARD_ROWS)} - set(_IN_SUMMARY)
     return ", ".join(
-        f"{title} {text(metrics, name)} ({beside(metrics, baselines)})"
+        f"{title} {text(metrics, name)}"
+        + f" ({beside(metrics, baselines)})" * bool(baselines)
         for title, name, baselines in rows([metrics])
         if name not in usual and metrics.get(name) is not None
     )

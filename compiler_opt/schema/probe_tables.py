@@ -11,6 +11,7 @@ REPRESENTATIONS = (
     "scratch",
     "histogram",
     "summary",
+    "plain",
 )
 
 
@@ -23,7 +24,8 @@ def heading(name: str, about: Mapping[str, Any]) -> str:
 
 
 def _cell(entry: Mapping[str, Any]) -> str:
-    return "{:.3f} ({:.3f} to {:.3f})".format(entry["score"], *entry["interval"])
+    interval = " ({:.3f} to {:.3f})" if entry["interval"] else ""
+    return f"{entry['score']:.3f}" + interval.format(*entry["interval"] or ())
 
 
 def rows(about: Mapping[str, Any], task: Mapping[str, Any]) -> list[list[str]]:
@@ -46,4 +48,6 @@ def table(name: str, about: Mapping[str, Any], task: Mapping[str, Any]) -> str:
     cells = rows(about, task)
     widths = [max(map(len, column)) + 3 for column in zip(*cells, strict=True)]
     lines = ["".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    if not next(iter(task.values()))[ALL]["interval"]:
+        lines.append("The scored labels are in too few files for an interval.")
     return "\n  ".join([heading(name, about), *lines])

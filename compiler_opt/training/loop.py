@@ -269,8 +269,8 @@ class Loop:
         line["eval"] = metrics
         if state.start and not state.epoch:
             line["start"] = state.start["eval"]
-        best, criterion = state.best_line, metric_tables.criterion
-        if not best or not metrics or criterion(metrics) < criterion(best["eval"]):
+        best = state.best_line
+        if not best or not metrics or metric_tables.gain(metrics, best["eval"]) > 0:
             best = line
 
         self._publish(weights, line, is_latest=True, is_best=best is line)

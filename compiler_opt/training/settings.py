@@ -53,6 +53,7 @@ class TrainSettings:
     epochs_per_invocation: int | None = None
     target_loss: float | None = None
     patience: int | None = None
+    full_run: bool = False
 
     batch_size: int = 256
     seed: int = 0
@@ -88,7 +89,7 @@ class TrainSettings:
                 check(f"train.{name}", getattr(self, name))
         checks.positive("train.learning_rate", self.learning_rate)
         checks.one_of("train.precision", self.precision, PRECISIONS)
-        for name in ("deterministic", "static_shapes"):
+        for name in ("deterministic", "static_shapes", "full_run"):
             checks.boolean(f"train.{name}", getattr(self, name))
         is_path = self.cache_dir is None or isinstance(self.cache_dir, str)
         checks.require(is_path, "train.cache_dir", self.cache_dir, "a quoted folder")

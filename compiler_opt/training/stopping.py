@@ -8,12 +8,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from compiler_opt.schema import metric_tables
 from compiler_opt.training import checkpoints, schedules
 from compiler_opt.training import settings as settings_lib
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Tools such as timeout send one signal twice, to the process and to its group.
 _ECHO_SECONDS = 1
+# In AUC or R squared. Fine-tuning goes on while each epoch adds this much.
+_LEAST_GAIN = 0.005
 
 
 class Limit(enum.Enum):
@@ -23,6 +26,7 @@ class Limit(enum.Enum):
     STEPS = "max_steps"
     TARGET = "target_loss"
     PATIENCE = "patience"
+    NO_GAIN = "full_run"
     INVOCATION = "epochs_per_invocation"
     TIME = "max_seconds"
 
@@ -62,6 +66,7 @@ class Limits:
             # A warm start may meet the target at once, but has no export yet.
             Limit.TARGET: loss is not None and loss <= target and state.step > 0,
             Limit.PATIENCE: state.epochs_since_best >= (settings.patience or math.inf),
+            Limit.NO_GAIN: not settings.full_run and _labels_have_levelled_off(state),
             Limit.INVOCATION: epochs_now
             >= (settings.epochs_per_invocation or math.inf),
             Limit.TIME: out_of_time,
@@ -84,6 +89,14 @@ class Limits:
         )
 
 
+def _labels_have_levelled_off(state: checkpoints.State) -> bool:
+    """Tells whether the last epoch after a warm start gained little for the labels."""
+    if not state.start or "labels_score" not in state.start["eval"] or not state.lines:
+        return False
+    *earlier, last = (line["eval"] for line in (state.start, *state.lines))
+    return min(metric_tables.gain(last, metrics) for metrics in earlier) < _LEAST_GAIN
+
+
 def finished_by(
     settings: settings_lib.TrainSettings, state: checkpoints.State
 ) -> Limit | None:
@@ -94,6 +107,11 @@ def finished_by(
 
 
 def explain(settings: settings_lib.TrainSettings, limit: Limit) -> str:
+    if limit is Limit.NO_GAIN:
+        return (
+            "the held-out labels gain no more from fine-tuning. train.full_run = True "
+            "goes on to the last epoch."
+        )
     again = limit in (Limit.INVOCATION, Limit.TIME)
     remedy = "The same command goes on" if again else "Change it to go on"
     return (

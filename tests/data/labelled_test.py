@@ -10,7 +10,7 @@ from pyarrow import parquet
 
 from compiler_opt import api
 from compiler_opt.base import errors
-from compiler_opt.data import label_matching, labelled, split, vocabulary
+from compiler_opt.data import label_matching, labelled, older_splits, split, vocabulary
 from compiler_opt.formats import label_files
 from compiler_opt.model import label_heads
 from compiler_opt.schema import labels
@@ -33,7 +33,7 @@ def tables():
 
 def read(tmp_path, rows):
     parquet.write_table(pa.Table.from_pylist(rows), tmp_path / "labels.parquet")
-    return label_files.read(tmp_path / "labels.parquet")
+    return label_files.read([tmp_path / "labels.parquet"])
 
 
 def test_each_row_that_is_left_out_is_counted_and_named(
@@ -46,7 +46,12 @@ def test_each_row_that_is_left_out_is_counted_and_named(
     rows[5]["fingerprint"] = None
     rows += [rows[6], rows[7] | {"x": -1.0}]
     matched = label_matching.match(read(tmp_path, rows), entries)
-    assert sorted(x for one in matched for (x,) in one.values) == [5, 6, 8, 9]
+    assert sorted(v["x"] for one in matched for v in one.values.values()) == [
+        5,
+        6,
+        8,
+        9,
+    ]
     for start, named in (
         ("2 of 12 labelled rows match no function", "row 1 (gone in"),
         ("1 of 12 labelled rows name no live range", "range 999"),
@@ -70,13 +75,32 @@ def test_labels_that_cannot_be_used_at_all(tmp_path, entries, tables):
             label_matching.match(file, others)
 
 
-def test_validation_gets_whole_functions_with_labels(entries):
+def test_labels_of_ranges_that_cannot_be_checked_are_refused(
+    tmp_path, entries, tables, caplog
+):
+    rows = [
+        {name: row[name] for name in ("module", "function", "range")} | {"x": i % 2}
+        for i, row in enumerate(tables["range"])
+    ]
+    # Rows without a label count too.
+    whole = [row | {"x": None} if i % 3 else row for i, row in enumerate(rows)]
+    assert label_matching.match(read(tmp_path, whole), entries)
+    assert "only the number of each function's ranges" in caplog.text
+    for changed in (rows[:-1], [*rows, rows[0] | {"range": 999}]):
+        with pytest.raises(errors.UserError, match="have no fingerprint"):
+            label_matching.match(read(tmp_path, changed), entries)
+
+
+@pytest.mark.parametrize("splitting", [split, older_splits])
+def test_validation_gets_whole_functions_with_labels(entries, splitting):
     marked = [e for e in entries if e.ranges and e.module == "lstring.c"]
     counts = {entry.place: 1 for entry in marked}
     for given in ([], index.build([str(helpers.COMPACT)])):
-        parts = split.of_entries(entries, given, 0.1, counts)
+        parts = splitting.of_entries(entries, given, 0.1, counts)
         held_out = sum(entry.place in counts for entry in parts.validation)
-        assert held_out == round(len(marked) / 5)
+        assert held_out == pytest.approx(
+            len(marked) / 5, abs=2 if splitting is split else 0.5
+        )
         assert len(parts.training) + len(parts.validation) == len(entries) + len(given)
         trained = {(entry.module, entry.name) for entry in parts.training}
         assert not trained & {(entry.module, entry.name) for entry in parts.validation}
@@ -88,7 +112,7 @@ def test_a_batch_holds_each_items_own_instructions(tmp_path, entries, tables, le
     file = read(tmp_path, [row | {"number": i} for i, row in enumerate(rows)])
     known = vocabulary.load(helpers.FIXTURES / "run_v3" / "vocab")
     matched = label_matching.match(file, entries)
-    items = labelled.items(matched, ["number"], file.labels, known)
+    items = labelled.LabelledRows.of(matched).items(file.labels, known)
     items = dataclasses.replace(items, places=256)
 
     def opcodes(batch, column):
@@ -132,7 +156,7 @@ def test_a_head_starts_as_a_fit_to_the_encodings(classes):
     head.build(3)
     head.loss = head.default_loss()
     sizes, later = np.ones(400, np.float32), np.arange(400) >= 200
-    head.fit(encodings, sizes, np.where(later, np.nan, targets))
+    head.fit(encodings, sizes, np.where(later, np.nan, targets), np.arange(400))
     sums = head.measure(
         head.predict(encodings, sizes), np.where(later, targets, np.nan)
     )

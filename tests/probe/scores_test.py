@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from compiler_opt.model import learners
-from compiler_opt.probe import scores
+from compiler_opt.model import learners, scores
 
 
 @pytest.mark.parametrize("classes", [0, 2, 4])
@@ -34,7 +33,7 @@ def test_a_score_is_scikit_learns_and_a_draw_repeats_whole_files(classes):
     assert (shares[:, 1:] == 0).any()
     for draw in (0, 1, 2, -1):
         assert row[draw] == pytest.approx(expected(shares[files, draw]), abs=1e-5)
-    low, high = scores.described(row)["interval"]
+    low, high = scorer.score_interval(row, 0.95, targets, classes or 1)
     assert low < row[0] < high
 
 
@@ -54,3 +53,18 @@ def test_labels_that_are_all_alike_give_that_class():
     vectors, rows = np.random.default_rng(0).normal(size=(40, 3)), np.arange(20)
     predict = learners.Learner(vectors, np.repeat([1.0, 0.0], 20), 2).best(rows, rows)
     assert predict(vectors)[:, 1] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("files", [1, 3, 6, 30])
+@pytest.mark.parametrize("share", [0.02, 0.5])
+def test_an_interval_of_coin_flips_is_honest_or_absent(files, share):
+    random, misses = np.random.default_rng(0), []
+    for _ in range(100):
+        groups = random.integers(files, size=200)
+        targets = np.float64(np.arange(200) < share * 200)
+        scorer = scores.Scorer(groups)
+        row = scorer.of(random.random((200, 2)), targets)
+        if interval := scorer.score_interval(row, 0.95, targets, 2):
+            misses.append(not interval[0] <= 0.5 <= interval[1])
+    # An exact 95% interval misses 10 times or more in 3% of such tests.
+    assert len(misses) == 100 * (files > 3) and sum(misses) < 10

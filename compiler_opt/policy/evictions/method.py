@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import tensorflow as tf
 
 from compiler_opt.base import errors, hashing, urls
-from compiler_opt.data import selection, split
+from compiler_opt.data import older_splits, selection, split
 from compiler_opt.formats import results
 from compiler_opt.policy import improvement, objectives, rollouts
 from compiler_opt.policy import run as run_lib
@@ -33,12 +33,10 @@ _log = logging.getLogger(__name__)
 def train(run: run_lib.PolicyRun) -> checkpoints.State:
     request, settings, folder = run.request, run.settings, run.folder
     entries = run.entries("an eviction policy imitates")
-    parts = split.of_entries(
-        entries,
-        run.validation_entries(),
-        run.fraction,
-        began_with=lambda some: run.stored.fixed.get("--eval_trace") == _identify(some),
-    )
+    given = run.validation_entries()
+    parts = older_splits.of_entries(entries, given, run.fraction)
+    if run.stored.fixed.get("--eval_trace") != _identify(parts.validation):
+        parts = split.of_entries(entries, given, run.fraction)
     numbering = selection.choose_numbering(parts.training)
     selection.check_numbering([*parts.training, *parts.validation], numbering)
     if not parts.validation:

@@ -1,12 +1,10 @@
-"""The plain alternatives to an encoder: an opcode histogram, and a summary."""
+"""The plain alternatives to an encoder: features of a range that need no training."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
-from compiler_opt.data import items
-from compiler_opt.probe import code as code_lib
-from compiler_opt.probe import tasks
+from compiler_opt.data import range_table
 from compiler_opt.schema import features
 
 # For a live range: how many opcodes, and values of each hashed feature, are counted.
@@ -15,12 +13,14 @@ _COMMONEST_HASHES = 64
 
 
 def _instructions(
-    examples: tasks.TaskExamples,
+    examples: range_table.Examples,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns their instructions, each one's example, and each range's count."""
-    counts = examples.code.counts
-    ranges, of_range = items.spans(*examples.ranges)
-    places, owners = items.spans((counts.cumsum() - counts)[ranges], counts[ranges])
+    counts = examples.table.counts
+    ranges, of_range = range_table.spans(*examples.ranges)
+    places, owners = range_table.spans(
+        (counts.cumsum() - counts)[ranges], counts[ranges]
+    )
     return places, of_range[owners], counts[ranges]
 
 
@@ -39,26 +39,27 @@ def _counted(ranks: np.ndarray, owners: np.ndarray, rows: int, most: int) -> np.
 class OpcodeHistogram:
     """The square roots of the opcodes' counts, in a live range or a whole function."""
 
-    def __init__(self, code: code_lib.ProbedCode) -> None:
-        self._ranks = _ranks(np.concatenate([code.opcodes, *code.whole_opcodes]))
+    def __init__(self, table: range_table.RangeTable) -> None:
+        self._of_ranges, self._of_functions = table.opcodes
+        self._ranks = _ranks(np.concatenate([self._of_ranges, *self._of_functions]))
 
-    def __call__(self, examples: tasks.TaskExamples) -> np.ndarray:
-        code, most = examples.code, self._ranks.size
+    def __call__(self, examples: range_table.Examples) -> np.ndarray:
+        most = self._ranks.size
         if examples.are_functions:
-            lists = [code.whole_opcodes[number] for number in examples.numbers]
+            lists = [self._of_functions[number] for number in examples.numbers]
             opcodes = np.concatenate(lists)
             owners = np.repeat(np.arange(len(lists)), [*map(len, lists)])
         else:
             places, owners, _ = _instructions(examples)
-            opcodes, most = code.opcodes[places], min(most, _COMMONEST_OPCODES)
+            opcodes, most = self._of_ranges[places], min(most, _COMMONEST_OPCODES)
         return _counted(self._ranks[opcodes], owners, len(examples), most)
 
 
 class FeatureSummary:
     """Sums, means and extremes of the per-instruction features beside the opcode."""
 
-    def __init__(self, code: code_lib.ProbedCode, names: Iterable[str]) -> None:
-        values = {n: np.nan_to_num(code.feature(n), posinf=1e9) for n in names}
+    def __init__(self, table: range_table.RangeTable, names: Iterable[str]) -> None:
+        values = {n: np.nan_to_num(table.feature(n), posinf=1e9) for n in names}
         self._hashes = []
         for name in features.HASHED:
             if name in values:
@@ -66,7 +67,7 @@ class FeatureSummary:
                 self._hashes.append(_ranks(hashes, features.HASHES)[hashes])
         self._values = values
 
-    def __call__(self, examples: tasks.TaskExamples) -> np.ndarray:
+    def __call__(self, examples: range_table.Examples) -> np.ndarray:
         places, owners, counts = _instructions(examples)
         most = features.HASHES if examples.are_functions else _COMMONEST_HASHES
         hashes = [
@@ -96,3 +97,21 @@ class FeatureSummary:
             columns += [weighed, weighed / np.maximum(total, 1e-9)]
         # Linear around 0 and logarithmic beyond, so that ratios become differences.
         return np.arcsinh(np.column_stack(columns) * 16.0)
+
+
+class PlainFeatures:
+    """The histogram, the summary, and the facts that a range policy reads."""
+
+    def __init__(self, table: range_table.RangeTable) -> None:
+        offered = [set(entry.contents.instruction) for entry in table.entries]
+        shared = sorted(set.intersection(*offered))
+        self._parts = OpcodeHistogram(table), FeatureSummary(table, shared)
+        facts = [table.list_of_ranges(name) for name in features.FACTS]
+        self._facts = np.nan_to_num(np.stack(facts, 1), posinf=0, neginf=0)
+
+    def __call__(self, examples: range_table.Examples) -> np.ndarray:
+        firsts, sizes = examples.ranges
+        facts = self._facts[range_table.spans(firsts, sizes)[0]]
+        means = np.add.reduceat(facts, sizes.cumsum() - sizes) / sizes[:, None]
+        parts = [part(examples) for part in self._parts]
+        return np.hstack([*parts, means], dtype=np.float32)

@@ -1,0 +1,101 @@
+"""Says of each label whether its head beats a constant, and the plain features."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import threadpoolctl
+
+from compiler_opt.data import labelled, plain, range_table
+from compiler_opt.model import label_metrics, learners, scores
+from compiler_opt.schema import labels as labels_lib
+
+_log = logging.getLogger(__name__)
+# Higher than usual, because the same labels have chosen the best epoch.
+_CONFIDENCE = 0.99
+# With fewer files that have held-out labels, the interval draws functions.
+_FEWEST_FILES = 20
+
+
+def plain_predictions(
+    labels: Sequence[labels_lib.Label],
+    training: labelled.LabelledRows,
+    validation: labelled.LabelledRows,
+) -> dict[str, np.ndarray]:
+    """Fits `probe`'s models to the plain features, and predicts the held-out labels."""
+    features, found = plain.PlainFeatures(training.table), {}
+    for label in labels:
+        examples, scored = training.examples(label), validation.examples(label)
+        if not label_metrics.is_measurable(scored.targets, label.outputs):
+            continue
+        examples = examples[learners.thinned(examples.targets, bool(label.classes))]
+        learner = learners.Learner(
+            features(examples), examples.targets, len(label.classes)
+        )
+        groups = examples.table.families[examples.functions]
+        with threadpoolctl.threadpool_limits(1):  # More only spin on so few rows.
+            predict = learner.best(np.arange(len(examples)), groups)
+            found[label.head] = predict(features(scored))
+    return found
+
+
+def announce(
+    labels: Sequence[labels_lib.Label],
+    validation: labelled.LabelledRows,
+    ours: Mapping[str, np.ndarray],
+    plains: Mapping[str, np.ndarray],
+) -> None:
+    """Logs one verdict for each label. One that beats no constant is a warning."""
+    for label in labels:
+        is_better, text = (
+            False,
+            "cannot be measured: too few of its labels are held out",
+        )
+        if label.head in plains:
+            predictions = ours[label.head], plains[label.head]
+            is_better, text = verdict(validation.examples(label), *predictions)
+        _log.log(
+            logging.INFO if is_better else logging.WARNING,
+            "Verdict: %r %s." if is_better else "the verdict is that %r %s.",
+            *(label.name, text),
+        )
+
+
+def verdict(
+    scored: range_table.Examples, ours: np.ndarray, plains: np.ndarray
+) -> tuple[bool, str]:
+    """Tells whether our predictions beat a constant, and says so with the evidence."""
+    table, targets, outputs = scored.table, scored.targets, ours.shape[1]
+    files = table.files[scored.functions]
+    scorer = scores.Scorer(files)
+    if np.unique(files).size < _FEWEST_FILES or not scorer.has_intervals:
+        scorer = scores.Scorer(table.families[scored.functions])
+    own, rival = scorer.of(ours, targets), scorer.of(plains, targets)
+    interval = scorer.score_interval(own, _CONFIDENCE, targets, outputs)
+    lead = scorer.interval(own - rival, _CONFIDENCE)
+    metric, constant = ("AUC", 0.5) if outputs > 1 else ("R squared", 0.0)
+    evidence = f"On {len(scored):,} held-out labels its {metric} is {own[0]:.3f}"
+    if not interval or not lead:
+        return False, (
+            f"is not shown to be better than a constant. {evidence}, but they are in "
+            "too few functions for an interval. Label more functions"
+        )
+    evidence += (
+        f" ({_CONFIDENCE:.0%} interval {interval[0]:.3f} to {interval[1]:.3f}). A "
+        f"constant has {constant:g}, and the plain features {rival[0]:.3f}, a lead of "
+        f"{own[0] - rival[0]:.3f} ({lead[0]:.3f} to {lead[1]:.3f})"
+    )
+    if interval[0] <= constant:
+        return (
+            False,
+            f"is no better than a constant, or too few labels show it. {evidence}",
+        )
+    if lead[0] > 0:
+        return (
+            True,
+            f"is better than a constant, and than the plain features. {evidence}",
+        )
+    return (
+        True,
+        f"is better than a constant, but not than the plain features. {evidence}",
+    )
