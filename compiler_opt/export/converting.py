@@ -92,6 +92,7 @@ def convert(
     converter.optimizations = [tf.lite.Optimize.DEFAULT] * quantize
     # A scale for each channel would need a runtime newer than TensorFlow Lite 2.16.
     converter._experimental_disable_per_channel_quantization_for_dense_layers = True
+    converter.exclude_conversion_metadata = True  # It takes a copy of the file to add.
     converted = converter.convert()
     if signature != tflite.SIGNATURE:
         # Each file has one signature, so all can have the name that callers try first.

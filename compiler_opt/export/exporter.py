@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import pathlib
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +14,14 @@ from compiler_opt.base import errors, files, urls
 from compiler_opt.data import normalization
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.export import converting, llvm_rules, origin, parity, serving
+from compiler_opt.export import (
+    converting,
+    llvm_rules,
+    origin,
+    parity,
+    patching,
+    serving,
+)
 from compiler_opt.formats import export_files, provenance
 from compiler_opt.model import encoder as encoder_lib
 from compiler_opt.model import label_heads
@@ -52,6 +60,7 @@ class Exporter:
         self._origin = origin.encode(vocabulary)
         self._serving = serving.Serving(encoder, vocabulary, normalizer, heads)
         self._parity = parity.Check(sample, vocabulary, normalizer)
+        self._templates: dict[str, patching.Template] = {}
 
     def export(self, destinations: Sequence[urls.Path], epoch: int, step: int) -> None:
         """Makes copies of one export, which appear only if it passes every check."""
@@ -69,16 +78,16 @@ class Exporter:
     ) -> None:
         """Writes into a folder from `converting.making`, and checks the files."""
         tf.saved_model.save(self._serving.module, str(folder), self._serving.signatures)
-        convert_encoder(folder)
-        if self._heads:
-            name = export_files.LABELS_MODEL
-            converting.convert(folder, serving.LABELS_SIGNATURE, name)
+        difference = self._patched(folder)
+        if not difference <= parity.TOLERANCE:
+            self._convert(folder)
+            difference = self._check(folder, destination)
         (folder / export_files.ORIGIN).write_bytes(self._origin)
         provenance.write(folder, self._trained_on)
         details: dict[str, object] = {
             "epoch": epoch,
             "step": step,
-            "difference_from_keras": self._check(folder, destination),
+            "difference_from_keras": difference,
         }
         if sketch := encoder_lib.sketch_of(self._encoder):
             details["function_weights"] = sketch.function_weights().numpy().tolist()
@@ -87,6 +96,44 @@ class Exporter:
         if quantize:
             details |= self._quantize(folder, destination)
         files.write_json(folder / export_files.METADATA, self._metadata | details)
+
+    def _weights(self) -> dict[str, list[np.ndarray]]:
+        """Returns the weights that each TFLite file holds."""
+        weights = dict.fromkeys(_MODELS, self._encoder.get_weights())
+        if heads := [w for h in self._heads.values() for w in h.layer.get_weights()]:
+            weights[export_files.LABELS_MODEL] = heads
+        return weights
+
+    def _convert(self, folder: pathlib.Path) -> None:
+        convert_encoder(folder)
+        if self._heads:
+            self._serving.convert_labels(folder / export_files.LABELS_MODEL)
+        self._templates = {
+            name: patching.Template((folder / name).read_bytes(), weights)
+            for name, weights in self._weights().items()
+        }
+
+    def _patched(self, folder: pathlib.Path) -> float:
+        """Writes the last conversion's files with the present weights, if it can.
+
+        Returns how far they are from Keras, which is infinite if it cannot.
+        """
+        for name, weights in self._weights().items():
+            template = self._templates.get(name)
+            if not (content := template and template.with_weights(weights)):
+                return math.inf
+            (folder / name).write_bytes(content)
+        converting.write_output_spec(folder, [export_files.OUTPUT])
+        return self._difference(folder)
+
+    def _difference(self, folder: pathlib.Path) -> float:
+        whole, columns = (tflite.Model(folder / name) for name in _MODELS)
+        difference = self._parity.largest_difference(self._encoder, columns, whole)
+        if self._heads:
+            labels = tflite.Model(folder / export_files.LABELS_MODEL)
+            of_labels = self._parity.of_labels(self._encoder, self._heads, labels)
+            difference = float(np.max([difference, of_labels]))
+        return difference
 
     def _add_onnx(
         self, folder: pathlib.Path, destination: urls.Path
@@ -133,13 +180,7 @@ class Exporter:
         tolerance: float = parity.TOLERANCE,
     ) -> float:
         """Returns how far the files are from Keras."""
-        faults = llvm_rules.violations(folder)
-        whole, columns = (tflite.Model(folder / name) for name in _MODELS)
-        difference = self._parity.largest_difference(self._encoder, columns, whole)
-        if self._heads:
-            labels = tflite.Model(folder / export_files.LABELS_MODEL)
-            of_labels = self._parity.of_labels(self._encoder, self._heads, labels)
-            difference = float(np.max([difference, of_labels]))
+        faults, difference = llvm_rules.violations(folder), self._difference(folder)
         if not difference <= tolerance:
             faults.append(f"LiteRT and Keras differ by {difference:.2g}")
         if faults:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from compiler_opt.data import normalization
+from compiler_opt.data import normalization, packing
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.formats import export_files
@@ -82,22 +82,27 @@ class Check:
         rows = numbers.reshape(-1, numbers.shape[2])
         present = rows != features.PADDING_OPCODE
         vocabulary = self._vocabulary.opcodes
-        tokens = (
-            vocabulary.tokenize(rows.ravel(), vocabulary.numbering) * present.ravel()
-        )
+        tokens = vocabulary.tokenize(rows[present], vocabulary.numbering)
         if not encoder_lib.spells(encoder):
             tokens = vocabulary.unspelled(tokens)
+        owners, positions = present.nonzero()
+        starts, (count,) = packing.pack(present.sum(axis=1), [rows.shape[1]])
+
+        def packed(values: np.ndarray, dtype: type, filler: int = 0) -> np.ndarray:
+            result: np.ndarray = np.full(count * rows.shape[1], filler, dtype)
+            result[starts[owners] + positions] = values
+            return result
+
         raw = [
-            self._inputs[name].ravel().astype(np.float32)
+            packed(self._inputs[name].reshape(rows.shape)[present], np.float32)
             for name in self._vocabulary.schema.instruction
         ]
-        owners, positions = np.indices(rows.shape, np.int32)
         _, encodings = encoder(
-            tokens,
+            packed(tokens, np.int32),
             self._normalizer.instructions.from_list(raw) if raw else None,
             layout=layouts.Packed(
-                [np.where(present, owners, len(rows))],
-                (positions * present).ravel(),
+                [packed(owners, np.int32, len(rows)).reshape(count, -1)],
+                packed(positions, np.int32),
                 len(rows),
             ),
         )

@@ -1,5 +1,6 @@
 """The encoder as callers see it: raw features in, with its vocabulary inside."""
 
+import pathlib
 from collections.abc import Mapping
 
 import numpy as np
@@ -73,6 +74,15 @@ class Serving:
         )
         traced = tf.function(answer, autograph=False)
         self.signatures[LABELS_SIGNATURE] = traced.get_concrete_function(*specs)
+
+    def convert_labels(self, path: pathlib.Path) -> None:
+        """Writes the heads as TFLite. Alone, they convert quicker than the encoder."""
+        heads = tf.Module()
+        heads.weights = list(self.module.heads)
+        converter = tf.lite.TFLiteConverter.from_concrete_functions(
+            [self.signatures[LABELS_SIGNATURE]], heads
+        )
+        path.write_bytes(converter.convert())
 
     def _decision(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         shape = [self._schema.columns, self._schema.max_instructions]

@@ -3,15 +3,16 @@
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import gin
+import numpy as np
 
 from compiler_opt.base import archives, errors, urls
 from compiler_opt.data import pipeline
 from compiler_opt.formats import results
 from compiler_opt.model import label_metrics, losses
-from compiler_opt.pretraining import findings, labelling, setup, verdicts, warm_start
+from compiler_opt.pretraining import findings, labelling, setup, warm_start
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import events, folders
 from compiler_opt.schema import labels as labels_lib
@@ -160,22 +161,28 @@ def train(
     training.pipeline.prepare()
     if team.is_chief and training.evaluator:
         training.evaluator.prepare()
+    plains = None
+    if team.is_chief and training.rows:
+        from compiler_opt.pretraining import verdicts  # It imports scikit-learn.
+
+        plains = verdicts.start_plain_predictions(run.labels, *training.rows)
     trainer.run(begin)
     if trainer.state.start and task.best:
         warm_start.say_whether_it_helped(trainer.state.start, task.best)
-    if team.is_chief and training.rows:
+    if plains:
         for line in metric_tables.class_lines(task.best["eval"] if task.best else {}):
             _log.info("Held out, %s.", line)
-        _give_verdicts(training)
+        _give_verdicts(training, plains())
     return True
 
 
-def _give_verdicts(training: setup.Training) -> None:
+def _give_verdicts(training: setup.Training, plains: Mapping[str, np.ndarray]) -> None:
     """Measures the best weights on the held-out labels, beside their rivals."""
+    from compiler_opt.pretraining import verdicts
+
     run, evaluator = training.run, training.evaluator
     checkpoints.restore(run.folder.best_checkpoint, training.local_model)
     ours = evaluator.labels.predictions() if evaluator and evaluator.labels else {}
-    plains = verdicts.plain_predictions(run.labels, *training.rows)
     verdicts.announce(run.labels, training.rows[1], ours, plains)
 
 

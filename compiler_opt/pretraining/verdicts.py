@@ -1,7 +1,8 @@
 """Says of each label whether its head beats a constant, and the plain features."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from multiprocessing import pool
 
 import numpy as np
 import threadpoolctl
@@ -15,6 +16,18 @@ _log = logging.getLogger(__name__)
 _CONFIDENCE = 0.99
 # With fewer files that have held-out labels, the interval draws functions.
 _FEWEST_FILES = 20
+
+
+def start_plain_predictions(
+    labels: Sequence[labels_lib.Label],
+    training: labelled.LabelledRows,
+    validation: labelled.LabelledRows,
+) -> Callable[[], dict[str, np.ndarray]]:
+    """Starts on them while TensorFlow builds its graphs. The result waits for them."""
+    threads = pool.ThreadPool(1)  # Its threads do not hold up an exit.
+    started = threads.apply_async(plain_predictions, (labels, training, validation))
+    threads.close()
+    return started.get
 
 
 def plain_predictions(
