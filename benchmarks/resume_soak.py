@@ -112,7 +112,9 @@ def _outcome(root: pathlib.Path) -> dict[str, object]:
                 f"{name}: {n}": arrays[n].tobytes() for n in arrays if n != "state"
             }
     for number, text in enumerate((root / "metrics.jsonl").read_text().splitlines()):
-        found[f"line {number}"] = json.loads(text) | {"decisions_per_second": None}
+        found[f"line {number}"] = {
+            n: v for n, v in json.loads(text).items() if not n.endswith("_per_second")
+        }
     for export in (root / "encoder").iterdir():
         found[f"files of {export.name}"] = sorted(p.name for p in export.iterdir())
         found[export.name] = (export / "metadata.json").read_text()

@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 
 from compiler_opt import api
-from compiler_opt.cli import exporting
+from compiler_opt.pretraining import loading
 from compiler_opt.runs import folders
 from compiler_opt.runtime import tflite
 from tests import helpers
@@ -206,7 +206,7 @@ def test_the_documented_fine_tuning_gives_an_export_that_commands_take(
     session = onnxruntime.InferenceSession("onnx/columns.onnx")
     [encodings] = session.run(["encoding"], left["inputs"])
     np.testing.assert_allclose(encodings, expected, atol=1e-4)
-    donor = exporting.donor(folders.RunFolder(tmp_path / "tuned"))
+    donor = loading.donor(folders.RunFolder(tmp_path / "tuned"))
     helpers.assert_same(list(donor.weights.values()), left["layer"].get_weights())
     assert helpers.command("evaluate", flags[0], f"--trace={helpers.RANGES}") == 1
     assert "which has no heads" in capsys.readouterr().err

@@ -224,7 +224,7 @@ def test_9_a_batch_draws_on_the_whole_trace_and_a_split_keeps_functions_whole(tm
         for part in (training.split.training, training.split.validation)
     )
     assert held_out and not trained & held_out
-    assert training.pipeline.decisions == helpers.count_decisions(
+    assert training.pipeline.examples == helpers.count_decisions(
         examples[i] for i in trained
     )
 

@@ -9,11 +9,12 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.backend.event_processing import plugin_event_accumulator
 
-from benchmarks import resume_soak
+from benchmarks import parts, resume_soak
 from compiler_opt.cli import main
-from compiler_opt.data import split
-from compiler_opt.pretraining import run, setup
+from compiler_opt.data import pipeline, split
+from compiler_opt.pretraining import starting
 from compiler_opt.runs import folders
+from compiler_opt.schema import features
 from compiler_opt.training import devices
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
@@ -122,21 +123,30 @@ def renumber(example, shift, version):
     context["llvm_version"].bytes_list.value[:] = [version.encode()]
 
 
-def prepare(trace, *bindings, on=None, parent=None):
+def prepare(trace, *bindings, on=None, gin_file="tiny.gin", warm_start=None):
     """Returns a tiny run, with nothing held out, that is ready to train."""
-    run.parse_config(["tiny.gin"], ["data.validation_fraction = 0", *bindings])
     traces = trace if isinstance(trace, list) else [trace]
-    return setup.Training(
-        split.Traces([str(path) for path in traces]),
-        folders.RunFolder(pathlib.Path("unused")),
-        on or devices.local(),
-        parent,
+    request = starting.Request(
+        folder=folders.RunFolder(pathlib.Path("unused")),
+        traces=split.Traces([str(path) for path in traces]),
+        gin_files=[str(gin_file)],
+        bindings=["data.validation_fraction = 0", *bindings],
+        warm_start=warm_start and (lambda: folders.RunFolder(warm_start)),
     )
+    return parts.of(request, on or devices.local())
+
+
+def in_order(entries, batcher, settings):
+    """Returns one batch of all the decisions, as evaluation would have them."""
+    own = pipeline.on_disk(features.DECISIONS, entries, batcher, 999, settings, False)
+    [batch] = pipeline.Pipeline({features.DECISIONS: own}).batches(seed=0)
+    return batch
 
 
 def step(training, batches, rate):
-    """Takes a step, and waits for its result."""
-    return training.step.read([training.step(batches, rate)])[0]
+    """Takes a step on each replica's decisions, and waits for its result."""
+    by_kind = [{features.DECISIONS: batch} for batch in batches]
+    return training.step.read([training.step(by_kind, rate)])[0]
 
 
 def assert_same(first, second):

@@ -30,8 +30,9 @@ LAYERS = {
     "data": {"schema", "trace", "formats"},
     "model": {"schema", "data"},
     "training": {"schema", "runs", "data", "model"},
-    "pretraining": {"schema", "trace", "runs", "formats", "data", "model", "training"},
-    "export": {"schema", "runs", "formats", "runtime", "data", "model"},
+    "pretraining": {"schema", "trace", "runs", "formats", "data", "model", "training"}
+    | {"export"},
+    "export": {"schema", "runs", "formats", "runtime", "clang", "data", "model"},
     "probe": {"schema", "trace", "formats", "data", "model", "export"},
     "policy": {"schema", "trace", "runs", "formats", "runtime", "clang", "measure"}
     | {"data", "model", "training", "export"},

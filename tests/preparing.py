@@ -24,7 +24,6 @@ import tensorflow as tf  # noqa: E402
 
 pytest.register_assert_rewrite("tests.compiling", "tests.helpers")
 
-from compiler_opt.data import pipeline  # noqa: E402
 from compiler_opt.export import exporter  # noqa: E402
 from compiler_opt.trace import reading  # noqa: E402
 from tests import compiling, helpers, sharing  # noqa: E402
@@ -64,19 +63,6 @@ def _no_lines_that_depend_on_the_clock():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reading, "QUIET_SECONDS", math.inf)
         yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _shared_pipelines():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pipeline, "Pipeline", sharing.shared_pipeline)
-        yield
-
-
-@pytest.fixture
-def fresh_pipelines(monkeypatch):
-    """For a test of the pipeline itself, or one that patches its parts."""
-    monkeypatch.setattr(pipeline, "Pipeline", sharing.REAL_PIPELINE)
 
 
 @pytest.fixture

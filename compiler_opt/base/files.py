@@ -10,7 +10,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import webencodings
@@ -304,12 +304,17 @@ def check_version(path: urls.Path, found: object, supported: int) -> None:
 
 
 @contextlib.contextmanager
-def reading_json(path: urls.Path, version: int) -> Iterator[Mapping[str, Any]]:
-    """Yields a file's JSON object; a field that is missing or wrong is damage."""
+def reading_json(
+    path: urls.Path, version: int, upgrade: Callable[[Any], Any] = dict
+) -> Iterator[dict[str, Any]]:
+    """Yields a file's JSON object, after its `upgrade` to the newest `version`.
+
+    A field that the body finds missing or wrong is reported as damage.
+    """
     try:
         content = json.loads(read_text(path))
         check_version(path, content["format_version"], version)
-        yield content
+        yield upgrade(content)
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise errors.UserError(
             f"{path} is damaged ({type(error).__name__}: {error}). "

@@ -49,19 +49,19 @@ def run(values: options.Values) -> None:
     output = _check_output(values)
     clang = toolchain.inspect(values.clang_path) if values.clang_path else None
     shared.start_tensorflow()
-    from compiler_opt.cli import exporting
     from compiler_opt.data import sample as sample_lib
-    from compiler_opt.export import converting, exporter
+    from compiler_opt.export import converting, exporter, numbering
+    from compiler_opt.pretraining import loading
 
-    found = exporting.encoder_in(folder, values.checkpoint)
+    found = loading.encoder_in(folder, values.checkpoint)
     vocabulary, sample = found.vocabulary, found.sample
     if clang:
         own = vocabulary.opcodes.numbering
         theirs = opcode_table.read(clang, values.target or own.target or clang.target)
-        vocabulary = exporting.renumbered(vocabulary, theirs, folder.root)
+        vocabulary = numbering.renumbered(vocabulary, theirs, folder.root)
         sample = sample_lib.renumbered(sample, own, theirs)
     else:
-        vocabulary = exporting.with_all_opcodes(vocabulary, found.encoder)
+        vocabulary = numbering.with_all_opcodes(vocabulary, found.encoder)
     writer = exporter.Exporter(
         found.encoder,
         vocabulary,

@@ -148,12 +148,12 @@ def _ways(
     outputs: int,
 ) -> Iterator[tuple[str, "probing.Vectors | probing.Trainable"]]:
     """Yields each representation. Those of a further encoder have its name too."""
-    from compiler_opt.cli import exporting
     from compiler_opt.data import plain
+    from compiler_opt.pretraining import loading
     from compiler_opt.probe import networks, probing
 
     for number, (name, folder) in enumerate(runs.items()):
-        found = exporting.encoder_in(folder, "best")
+        found = loading.encoder_in(folder, "best")
         network = networks.Network(found, table, outputs)
         vectors = network.frozen(network.pretrained)
         ways: dict[str, probing.Vectors | probing.Trainable] = {

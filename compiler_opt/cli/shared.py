@@ -19,7 +19,6 @@ from compiler_opt.runs import folders
 
 if typing.TYPE_CHECKING:
     from compiler_opt.formats import label_files
-    from compiler_opt.runs import config
 
 _log = logging.getLogger(__name__)
 
@@ -150,26 +149,14 @@ def _import_for_good(name: str) -> None:
         gc.enable()
 
 
-def saved_config(
-    values: options.Values, folder: folders.TrainingFolder
-) -> "config.Inherited | None":
-    """Returns what a resume takes over, or None if the folder holds no run yet."""
-    from compiler_opt.runs import config
-
-    given = values["gin_files"].present or values.gin_bindings
-    return config.saved_in(folder, bool(given)) if folder.holds_run() else None
-
-
 def parse_gin(
-    values: options.Values,
-    bindings: Sequence[str] = (),
-    inherited: "config.Inherited | None" = None,
-    resumes: bool = False,
+    values: options.Values, bindings: Sequence[str] = (), saved: str = ""
 ) -> None:
+    """Parses the command's gin flags, after a resumed run's `saved` config."""
     from compiler_opt.pretraining import run
 
-    named = values.gin_files if values["gin_files"].present or not resumes else []
-    run.parse_config(named, [*values.gin_bindings, *bindings], inherited)
+    named = values.gin_files if values["gin_files"].present or not saved else []
+    run.parse_config(named, [*values.gin_bindings, *bindings], saved, bool(saved))
 
 
 def say_how_to_see_curves(root: object) -> None:

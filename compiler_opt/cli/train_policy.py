@@ -71,11 +71,12 @@ def run(values: options.Values) -> None:
         from compiler_opt.policy import run as run_lib
         from compiler_opt.policy.evictions import method as evictions
         from compiler_opt.policy.ranges import method as ranges
+        from compiler_opt.runs import config
         from compiler_opt.training import devices
 
         devices.warn_of_idle_gpus()
-        saved = shared.saved_config(values, folder)
-        shared.parse_gin(values, inherited=saved, resumes=bool(saved))
+        saved = config.to_resume(folder) if folder.holds_run() else ""
+        shared.parse_gin(values, saved=saved)
         code = None
         if compiler:
             runner = rollouts.Rollouts(compiler, pool)

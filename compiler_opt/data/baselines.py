@@ -36,7 +36,9 @@ def fit(
     statistics: statistics_lib.Statistics,
     vocabulary: vocabulary_lib.Vocabulary,
     normalizer: normalization.Normalizer,
+    lists: Sequence[str],
 ) -> Baselines:
+    """Fits the baselines of the built-in heads, and of those that read `lists`."""
     state_mean: list[float] = []
     for name in vocabulary.schema.state:
         values, counts = statistics.histograms[name].counts()
@@ -52,7 +54,7 @@ def fit(
         state_mean=state_mean,
         majority_token=token(names[majority]),
         token_by_flags=[token(names[i]) for i in by_flags],
-        lists={name: _describe(name, *pair) for name, pair in statistics.lists.items()},
+        lists={name: _describe(name, *statistics.lists[name]) for name in lists},
     )
 
 

@@ -1,8 +1,9 @@
 """What the model is fed.
 
-A batch has B decisions of C columns; a *slot* is decision * C + column. The slots
-hold U distinct columns, whose instructions are packed into rows, several columns to
-a row, and the rows lie end to end in P *places*. Any list may end in filler.
+A batch has B examples of one kind, each with C columns. A decision has a column for
+each candidate, and a live range is a single column. A *slot* is example * C + column.
+The slots hold U distinct columns, whose instructions are packed into rows, several
+columns to a row. The rows lie end to end in P *places*. Any list may end in padding.
 """
 
 from typing import NamedTuple
@@ -31,35 +32,47 @@ class Selected(NamedTuple):
     """The S instructions that masking selected, as they were before it."""
 
     places: tf.Tensor  # int32 [S].
-    tokens: tf.Tensor  # int32 [S]; PADDING for filler.
+    tokens: tf.Tensor  # int32 [S]; PADDING for padding.
     features: tf.Tensor  # float32 [S, F].
-    repeats: tf.Tensor  # float32 [S]: those of its column; 0 for filler.
+    repeats: tf.Tensor  # float32 [S]: those of its column; 0 for padding.
 
 
 class Targets(NamedTuple):
-    """What two of the column heads predict, at M legal columns."""
+    """The M legal columns, with what the state and action heads predict."""
 
     legal: tf.Tensor  # bool [B, C]; none in a decision without these targets.
-    slots: tf.Tensor  # int32 [M]; B * C for filler.
-    state: tf.Tensor  # float32 [M, W], normalised.
+    slots: tf.Tensor  # int32 [M]; B * C for padding.
+    state: tf.Tensor  # float32 [M, W], normalised. Live ranges have none: W is 0.
     action: tf.Tensor  # int32 [B], or NO_LABEL.
 
 
+class Items(NamedTuple):
+    """The I functions, or single ranges, that a batch's live ranges make up."""
+
+    owners: tf.Tensor  # int32 [B]: a range's item, or I for padding.
+    sizes: tf.Tensor  # float32 [I]: how many ranges an item has in all.
+    targets: tf.Tensor  # float32 [I, labels]; NaN where an item has none.
+    weights: tf.Tensor  # float32 [I, labels], of the targets in a loss.
+
+
 class Batch(NamedTuple):
+    """A field that its kind of example lacks is an empty tuple."""
+
     instructions: Instructions
     selected: Selected
     current: Targets
-    next: Targets
-    least_frequent: tf.Tensor  # int32 [B], a baseline's choice, or NO_LABEL.
-    decisions: tf.Tensor  # int32 []: how many of the B are not filler.
+    decisions: tf.Tensor  # int32 []: how many of the B examples are not padding.
     # float32 [B, C] for each feature list that a head asks for; NaN where it has none.
     lists: dict[str, tf.Tensor]
-    # bool [B]: a row whose columns are live ranges. It has no state and no action.
-    of_ranges: tf.Tensor
+    # Only of decisions: the later one's targets, and a baseline's choice, int32 [B].
+    next: Targets = ()  # type: ignore[assignment]
+    least_frequent: tf.Tensor = ()
+    # Only of pairs of functions, and of labelled rows. Those are never masked.
+    items: Items = ()  # type: ignore[assignment]
 
     def unmasked(self) -> "Batch":
         """Returns the batch with the selected instructions as they were."""
-        # Filler goes to a place past the last. Dropping it would vary a static shape.
+        # Padding goes to a place past the last. Dropping it would vary a static shape.
         real = self.selected.tokens != opcodes.PADDING
         places = tf.where(real, self.selected.places, tf.size(self.instructions.tokens))
 

@@ -1,8 +1,9 @@
-"""Masks and packs a group of decisions into a Batch."""
+"""Masks and packs some parsed examples into a Batch."""
 
 import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -45,21 +46,24 @@ class Batcher:
     static_shape: packing.StaticShape | None = None
     merges: bool = False
 
-    def __call__(self, group: streaks.Decisions, seed: tf.Tensor) -> batch_lib.Batch:
+    def __call__(self, group: streaks.Parsed, seed: tf.Tensor) -> batch_lib.Batch:
         instructions, selected = self._instructions(group, seed)
-        state = self.normalizer.state(group.state)
+        lists = {n: self._per_example(v, math.nan) for n, v in group.lists.items()}
+        count, decided = tf.size(group.key), group.decided
+        if not decided:  # Each live range is a legal column, and has no other target.
+            no_action = tf.fill([count], features.NO_LABEL)
+            own = streaks.Choices(group.counts >= 0, tf.range(count), no_action)
+            current = self._targets(own, tf.zeros([count, 0]))
+            return batch_lib.Batch(instructions, selected, current, count, lists)
+        state = self.normalizer.state(decided.state)
         return batch_lib.Batch(
             instructions=instructions,
             selected=selected,
-            current=self._targets(group.current, state),
-            next=self._targets(group.next, state),
-            least_frequent=self._per_decision(group.least_frequent, features.NO_LABEL),
-            decisions=tf.size(group.key),
-            lists={
-                name: self._per_decision(values, math.nan)
-                for name, values in group.lists.items()
-            },
-            of_ranges=self._per_decision(group.of_ranges, False),
+            current=self._targets(decided.current, state),
+            decisions=count,
+            lists=lists,
+            next=self._targets(decided.next, state),
+            least_frequent=self._per_example(decided.least_frequent, features.NO_LABEL),
         )
 
     @property
@@ -68,21 +72,22 @@ class Batcher:
         kinds = 1 if self.static_shape else min(self.row_kinds, longest)
         return [math.ceil(longest * i / kinds) for i in range(kinds, 0, -1)]
 
-    def _size(self, per_decision: tf.Tensor) -> tf.Tensor | int:
-        """Returns B. A replica that has no decision gets one of filler."""
+    def _size(self, per_example: tf.Tensor) -> tf.Tensor | int:
+        """Returns B. A replica that has no example gets one of padding."""
         if self.static_shape:
             return self.static_shape.decisions
-        return tf.maximum(tf.shape(per_decision)[0], 1)
+        return tf.maximum(tf.shape(per_example)[0], 1)
 
-    def _num_slots(self, per_decision: tf.Tensor) -> tf.Tensor | int:
-        return self._size(per_decision) * self.vocabulary.schema.columns
+    def _num_slots(self, per_slot: tf.Tensor) -> tf.Tensor | int:
+        return self._size(per_slot) * per_slot.shape[1]
 
-    def _columns(self, group: streaks.Decisions, seed: tf.Tensor) -> _Columns:
-        width = self.vocabulary.schema.columns
+    def _columns(self, group: streaks.Parsed, seed: tf.Tensor) -> _Columns:
+        """Finds the distinct columns, and the keys of their masks."""
+        width = group.counts.shape[1]
         slots = tf.cast(tf.where(tf.reshape(group.counts, [-1]) > 0)[:, 0], tf.int32)
         tokens, inputs = group.tokens, self.normalizer.instructions(group.features)
         # In a streak a column's mask follows from its content, so repeats stay alike.
-        identity = slots % width
+        identity = slots % width + tf.gather(group.salt, slots // width)
         if self.merges:
             # Of the raw values: a logarithm's last bit depends on its place in a batch.
             identity = tf.gather(contents(tokens, group.features), group.columns)
@@ -104,7 +109,7 @@ class Batcher:
         )
 
     def _instructions(
-        self, group: streaks.Decisions, seed: tf.Tensor
+        self, group: streaks.Parsed, seed: tf.Tensor
     ) -> tuple[batch_lib.Instructions, batch_lib.Selected]:
         tokens, inputs, keys, slots, which = self._columns(group, seed)
         vocabulary = self.vocabulary.opcodes
@@ -128,11 +133,11 @@ class Batcher:
             places[:, None], 1 + tf.range(tf.size(places)), [sum(sizes)]
         )
 
-        def packed(values: tf.Tensor, filler: tf.Tensor | float) -> tf.Tensor:
-            first = tf.fill([1, *values.shape[1:]], tf.cast(filler, values.dtype))
+        def packed(values: tf.Tensor, padding: tf.Tensor | float) -> tf.Tensor:
+            first = tf.fill([1, *values.shape[1:]], tf.cast(padding, values.dtype))
             return tf.gather(tf.concat([first, values], axis=0), sources)
 
-        num_slots = self._num_slots(group.key)
+        num_slots = self._num_slots(group.counts)
         distinct = num_slots if self.static_shape else _rounded_size(keys)
         columns = tf.tensor_scatter_nd_update(
             tf.fill([num_slots], distinct), slots[:, None], which
@@ -147,10 +152,10 @@ class Batcher:
             owners=tuple(
                 map(tf.reshape, tf.split(packed(owners, distinct), sizes), shapes)
             ),
-            columns=tf.reshape(columns, [-1, self.vocabulary.schema.columns]),
+            columns=tf.reshape(columns, [-1, group.counts.shape[1]]),
             repeats=times,
         )
-        capacity = self._selected_capacity(selected)
+        capacity = self._selected_capacity(selected, num_slots)
         return instructions, batch_lib.Selected._make(
             _fill(tf.gather(values, selected), capacity, 0)
             for values in (places, tokens.values, inputs, tf.gather(times, owners))
@@ -172,27 +177,39 @@ class Batcher:
             zip(rows, row_lengths, strict=True)
         )
 
-    def _selected_capacity(self, selected: tf.Tensor) -> tf.Tensor | int:
+    def _selected_capacity(self, selected: tf.Tensor, slots: int) -> tf.Tensor | int:
         if not self.static_shape:
             return _rounded_size(selected)
         places = self.static_shape.rows * self._row_lengths[0]
-        slots = self.static_shape.decisions * self.vocabulary.schema.columns
         # Rounding up adds at most one selection to each column.
         return min(places, math.ceil(places * self.masking.rate) + slots)
 
-    def _targets(self, labels: streaks.Labels, state: tf.Tensor) -> batch_lib.Targets:
-        legal, rows, action = labels
+    def _targets(self, choices: streaks.Choices, state: tf.Tensor) -> batch_lib.Targets:
+        legal, rows, action = choices
         slots = tf.cast(tf.where(tf.reshape(legal, [-1]))[:, 0], tf.int32)
         capacity = self._num_slots(legal) if self.static_shape else _rounded_size(slots)
         return batch_lib.Targets(
-            legal=self._per_decision(legal, False),
+            legal=self._per_example(legal, False),
             slots=_fill(slots, capacity, self._num_slots(legal)),
             state=_fill(tf.gather(state, rows), capacity, 0),
-            action=self._per_decision(action, features.NO_LABEL),
+            action=self._per_example(action, features.NO_LABEL),
         )
 
-    def _per_decision(self, values: tf.Tensor, filler: float) -> tf.Tensor:
-        return _fill(values, self._size(values), filler)
+    def _per_example(self, values: tf.Tensor, padding: float) -> tf.Tensor:
+        return _fill(values, self._size(values), padding)
+
+
+def traced(
+    function: Callable[..., Any], *specs: Any
+) -> tf.types.experimental.ConcreteFunction:
+    """Traces a function that makes a batch, for `call`."""
+    return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+
+def call(function: tf.types.experimental.ConcreteFunction, *given: Any) -> Any:
+    """Runs such a function on the CPU, whatever device trains."""
+    with tf.device("/CPU:0"):
+        return function(*tf.nest.map_structure(tf.convert_to_tensor, given))
 
 
 def contents(tokens: tf.RaggedTensor, inputs: tf.Tensor) -> tf.Tensor:
@@ -213,10 +230,10 @@ def _rounded_size(values: tf.Tensor) -> tf.Tensor:
 
 
 def _fill(
-    values: tf.Tensor, size: tf.Tensor | int, filler: tf.Tensor | float
+    values: tf.Tensor, size: tf.Tensor | int, padding: tf.Tensor | float
 ) -> tf.Tensor:
     """Extends the first axis to `size`."""
     paddings = [[0, size - tf.shape(values)[0]]] + [[0, 0]] * (values.shape.rank - 1)
-    filled = tf.pad(values, paddings, constant_values=tf.cast(filler, values.dtype))
+    filled = tf.pad(values, paddings, constant_values=tf.cast(padding, values.dtype))
     known_size = size if isinstance(size, int) else None
     return tf.ensure_shape(filled, [known_size, *values.shape[1:]])

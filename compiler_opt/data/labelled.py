@@ -1,8 +1,4 @@
-"""The live ranges and functions that have a user's labels, with their targets.
-
-Few rows have one, so an ordinary batch would mostly hold none. Each step therefore
-gets a second, small batch of these alone. They are kept in memory.
-"""
+"""The live ranges and functions that have a user's labels, with their targets."""
 
 import collections
 import dataclasses
@@ -12,9 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from compiler_opt.base import errors, hashing
-from compiler_opt.data import items as items_lib
-from compiler_opt.data import label_matching, range_table
-from compiler_opt.data import vocabulary as vocabulary_lib
+from compiler_opt.data import label_matching, range_table, sources
 from compiler_opt.schema import labels as labels_lib
 from compiler_opt.trace import index
 
@@ -104,9 +98,9 @@ class LabelledRows:
         return every[np.isfinite(every.targets)]
 
     def items(
-        self, labels: Sequence[labels_lib.Label], vocabulary: vocabulary_lib.Vocabulary
-    ) -> items_lib.Items:
-        """Returns the rows as the encoder reads them. There must be one."""
+        self, labels: Sequence[labels_lib.Label], store: sources.RangeStore
+    ) -> sources.InMemory:
+        """Returns the rows as a source of batches. `store` is of their table."""
         are_functions, table = self.ranges < 0, self.table
         targets = np.stack([*map(self.targets, labels)], 1, dtype=np.float32)
         weights = np.ones_like(targets)
@@ -114,12 +108,12 @@ class LabelledRows:
             if label.classes:
                 known = np.isfinite(targets[:, column])
                 weights[known, column] = balancing_weights(targets[known, column])
-        return items_lib.Items(
-            items_lib.StoredRanges(table.functions, vocabulary),
+        return sources.InMemory(
+            store,
             np.where(are_functions, table.firsts[self.functions], self.ranges),
             np.where(are_functions, table.sizes[self.functions], 1),
             targets,
-            weights=weights,
+            weights,
         )
 
 
@@ -134,33 +128,25 @@ def _spelled(value: labels_lib.Class) -> str:
     return value if isinstance(value, str) else f"{value:.15g}"
 
 
-def fit_labels(
-    labels: Sequence[labels_lib.Label], training: LabelledRows, source: object
-) -> tuple[labels_lib.Label, ...]:
-    """Gives each label the training split's classes, or its mean and deviation."""
-    fitted = []
-    for label in labels:
-        counts = training.counts(label.name)
-        if len(counts) < 2:
-            raise errors.UserError(
-                f"in {source}, {label.name!r} has {counts.total()} label(s) to train "
-                "on, and no two that differ, once some functions are held out. Label "
-                "rows of each kind in more functions."
-            )
-        if label.classes:
-            seen = [one for one in label.classes if counts[one]]
-            classes = tuple(sorted(seen, key=lambda one: (-counts[one], one)))
-            fitted.append(dataclasses.replace(label, classes=classes))
-        else:
-            numbers = np.array(sorted(counts.elements()), np.float64)
-            largest = np.abs(numbers).max()  # Or their squares might overflow.
-            mean, deviation = (
-                largest * f(numbers / largest) for f in (np.mean, np.std)
-            )
-            fitted.append(
-                dataclasses.replace(label, mean=float(mean), deviation=float(deviation))
-            )
-    return tuple(fitted)
+def fitted(
+    label: labels_lib.Label, training: LabelledRows, source: object
+) -> labels_lib.Label:
+    """Gives a label the training split's classes, or its mean and deviation."""
+    counts = training.counts(label.name)
+    if len(counts) < 2:
+        raise errors.UserError(
+            f"in {source}, {label.name!r} has {counts.total()} label(s) to train on, "
+            "and no two that differ, once some functions are held out. Label rows of "
+            "each kind in more functions."
+        )
+    if label.classes:
+        seen = [one for one in label.classes if counts[one]]
+        classes = tuple(sorted(seen, key=lambda one: (-counts[one], one)))
+        return dataclasses.replace(label, classes=classes)
+    numbers = np.array(sorted(counts.elements()), np.float64)
+    largest = np.abs(numbers).max()  # Or their squares might overflow.
+    mean, deviation = (largest * f(numbers / largest) for f in (np.mean, np.std))
+    return dataclasses.replace(label, mean=float(mean), deviation=float(deviation))
 
 
 def warn_of_classes(
@@ -189,9 +175,8 @@ def name_classes(names: Sequence[labels_lib.Class]) -> str:
     return f"the class{'es' * (len(names) > 1)} {', '.join(map(str, names))}"
 
 
-def identity(some: items_lib.Items) -> str:
+def identity(some: sources.InMemory) -> str:
     """Returns a hash of the targets, and of the opcodes that they belong to."""
-    stored, ranges = some.ranges, range_table.spans(some.firsts, some.sizes)[0]
-    lengths = np.diff(stored.starts, append=stored.tokens.size)
-    places = range_table.spans(stored.starts[ranges], lengths[ranges])[0]
+    stored, ranges = some.store, range_table.spans(some.firsts, some.sizes)[0]
+    places = range_table.spans(stored.starts[ranges], stored.lengths[ranges])[0]
     return hashing.name((some.targets.tobytes(), stored.tokens[places].tobytes()))

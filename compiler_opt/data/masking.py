@@ -189,4 +189,5 @@ def _traced(config: Masking) -> tf.types.experimental.Callable:
     )
 
 
+NONE = Masking(rate=0)
 configured = gin.external_configurable(Masking, "masking")

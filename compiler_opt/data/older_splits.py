@@ -34,7 +34,7 @@ def _with_labels(
     touched = set(map(group_of, labelled))
     rest = [entry for entry in entries if group_of(entry) not in touched]
     # Where most of the code has labels, what is held out with them is enough.
-    if not validation and 2 * index.count_rows(rest) > index.count_rows(entries):
+    if not validation and 2 * index.weigh(rest) > index.weigh(entries):
         others = split.hold_out(rest, fraction)
     else:
         others = of_entries(rest, validation, fraction=0)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -48,6 +48,21 @@ class StaticShape:
             len(counts) <= self.decisions
             and pack(counts, [self.row_length])[1][0] <= self.rows
         )
+
+    def holds_all(self, counts: np.ndarray, workers: np.ndarray, replicas: int) -> bool:
+        """Tells whether each worker's examples fit, once dealt to its replicas.
+
+        They must also fit as on one replica, so that a step does not depend on the
+        number of replicas.
+        """
+        for worker in np.unique(workers):
+            own = counts[workers == worker]
+            dealt = shards(own, replicas) if replicas > 1 else []
+            if not (self.whole or self).holds(own) or not all(
+                self.holds(own[indices]) for indices in dealt
+            ):
+                return False
+        return True
 
 
 def shards(counts: np.ndarray, replicas: int) -> list[np.ndarray]:
@@ -108,41 +123,14 @@ def pack(
     return (row_starts[rows_of] + offsets).astype(np.int32), counts
 
 
-def split_to_fit(
-    counts: np.ndarray, workers: np.ndarray, shape: StaticShape, replicas: int = 1
-) -> np.ndarray:
-    """Cuts a batch into parts, so that every replica's shard of each fits `shape`.
+def split_to_fit(step: range, fits: Callable[[range], bool]) -> Iterator[range]:
+    """Cuts a step's examples into parts that fit. Mostly there is just one.
 
     Each part is what is left, halved until it fits. So a run that resumes between
-    two parts cuts the rest as it would have. It is the whole part that must fit, as on
-    one replica, so the parts do not depend on the number of replicas.
-
-    Args:
-        counts: [decisions, columns].
-        workers: [decisions], who trains on each.
-        shape: What one replica takes.
-        replicas: How many each worker divides its decisions among.
-
-    Returns:
-        The start and the end of each part, int64 [parts, 2].
+    two parts cuts the rest as it would have.
     """
-
-    def fits(part: slice) -> bool:
-        for worker in np.unique(workers[part]):
-            own = counts[part][workers[part] == worker]
-            # Shards of a part that fits have room to spare, but a step needs certainty.
-            dealt = shards(own, replicas) if replicas > 1 else []
-            if not (
-                (shape.whole or shape).holds(own)
-                and all(shape.holds(own[indices]) for indices in dealt)
-            ):
-                return False
-        return True
-
-    parts, start = [], 0
-    while size := len(counts) - start:
-        while not fits(slice(start, start + size)):
-            size //= 2
-        parts.append((start, start + size))
-        start += size
-    return np.array(parts, np.int64)
+    while part := step:
+        while not fits(part):
+            part = part[: len(part) // 2]
+        yield part
+        step = step[len(part) :]

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from compiler_opt.base import hashing
-from compiler_opt.data import items as items_lib
-from compiler_opt.data import vocabulary as vocabulary_lib
+from compiler_opt.data import batch, batching, range_table, sources
 from compiler_opt.trace import index
 
 # Smaller functions are too much alike, and larger ones would leave room for few.
@@ -39,28 +38,37 @@ class Pairs:
         self,
         entries: Sequence[index.Entry],
         functions: Sequence[Sequence[index.Entry]],
-        vocabulary: vocabulary_lib.Vocabulary,
+        batcher: batching.Batcher,
         places: int,
+        is_static: bool = False,
     ) -> None:
-        """`functions` is what `find` returned for the entries."""
+        """Reads the `functions` that `find` returned, for batches of `places`."""
         builds = [entry for own in functions for entry in own]
         chosen = set(map(id, builds))
         stored = [entry for entry in entries if id(entry) in chosen]
         starts = np.cumsum([0, *(entry.ranges for entry in stored)])
         firsts = dict(zip(map(id, stored), starts, strict=False))
-        parsed = (one for _, one in index.read_showing("pairing", stored))
+        parsed = [one for _, one in index.read_showing("pairing", stored)]
         self._builds = np.array([len(own) for own in functions])
         owners = np.repeat(np.arange(len(functions), dtype=np.float32), self._builds)
-        self._items = items_lib.Items(
-            ranges=items_lib.StoredRanges(parsed, vocabulary),
+        self._items = sources.InMemory(
+            store=sources.RangeStore(parsed, batcher),
             firsts=np.array([firsts[id(entry)] for entry in builds]),
             sizes=np.array([entry.ranges for entry in builds]),
             targets=owners[:, None],
+            weights=np.ones_like(owners)[:, None],
+            batch_size=places // 32,
             places=places,
+            is_static=is_static,
         )
-        self.spec = self._items.spec
+        self.size, self.batch_size = len(functions), self._items.batch_size // 2
 
-    def sample(self, *seeds: int) -> items_lib.ItemBatch:
+    @property
+    def spec(self) -> batch.Batch:
+        return self._items.spec
+
+    def draw(self, *seeds: int) -> batch.Batch:
+        """Returns two builds each of some random functions, with all their ranges."""
         random, count = np.random.default_rng(seeds), self._builds.size
         starts = random.integers(count, size=(self._items.places // 256 + 1, 1))
         drawn = ((starts + np.arange(_NEIGHBOURS)) % count).ravel()
@@ -69,4 +77,7 @@ class Pairs:
         one = random.integers(builds)
         other = (one + random.integers(1, builds)) % builds
         firsts = (self._builds.cumsum() - self._builds)[functions]
-        return self._items.whole(np.stack([firsts + one, firsts + other], 1).ravel())
+        items = np.stack([firsts + one, firsts + other], 1).ravel()
+        items = items[: self._items.batch_size]
+        spans = range_table.spans(self._items.firsts[items], self._items.sizes[items])
+        return self._items.batch(items, *spans)

@@ -1,34 +1,33 @@
-"""The tf.data pipeline: interleave, shuffle and batch, then parse, mask and pack."""
+"""The input pipeline: it reads, shuffles and groups examples, and has them batched.
 
+An epoch has each decision and each live range of the shards once. A step has a batch
+of each kind of example, in which they all keep pace with each other.
+"""
+
+import collections
 import dataclasses
 import functools
+import itertools
 import math
 import pathlib
-from collections.abc import Generator, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent import futures
+from typing import Any, NamedTuple, Protocol
 
-import tensorflow as tf
+import numpy as np
 
-from compiler_opt.base import errors, workers
-from compiler_opt.data import batch, batching, packing, shards, streak_format, streaks
+from compiler_opt.base import workers
+from compiler_opt.data import batch, batching, packing, shards, sources, streak_format
 from compiler_opt.data import settings as settings_lib
+from compiler_opt.schema import features
 from compiler_opt.trace import index
 
 _DECISIONS_IN_A_SHARD = 4096
 _MOST_SHARDS = 1024
-_SHARDS_READ_AT_ONCE = 16
-_READ_BUFFER_BYTES = 2**18
-_DECISIONS_EXPANDED_AT_ONCE = 1024
 # Nothing in evaluation is shuffled, so its streaks only save space.
 _UNSHUFFLED_STREAK = 32
 _PREFETCHED_STEPS = 4
 _MOST_THREADS = 16
-# A shard is corrupt, is gone, or lacks records.
-_DAMAGE = (
-    tf.errors.DataLossError,
-    tf.errors.NotFoundError,
-    tf.errors.FailedPreconditionError,
-)
 
 
 class WorkerPlace(NamedTuple):
@@ -42,185 +41,183 @@ class WorkerPlace(NamedTuple):
 class Input(NamedTuple):
     """What one step trains on."""
 
-    batches: tuple[Any, ...]  # One for each of this worker's replicas.
-    decisions: tf.Tensor | int  # How many there are on all the workers.
+    batches: tuple[Any, ...]  # For each of this worker's replicas.
+    examples: int  # By how many the step advances the epoch, on all the workers.
+
+
+class Drawn(Protocol):
+    """Examples in memory, of which each step gets a random batch."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def batch_size(self) -> int: ...
+
+    @property
+    def spec(self) -> batch.Batch: ...
+
+    def draw(self, *seeds: int) -> batch.Batch: ...
+
+
+def on_disk(
+    kind: str,
+    entries: Sequence[index.Entry],
+    batcher: batching.Batcher,
+    batch_size: int,
+    settings: settings_lib.DataSettings,
+    shuffle: bool,
+    lists: Sequence[str] = (),
+    place: WorkerPlace = WorkerPlace(),  # noqa: B008
+    cache_dir: pathlib.Path | None = None,
+    pool: workers.Pool = workers.EVERY_CORE,
+) -> sources.OnDisk:
+    """Returns the source of one kind of example. `batch_size` counts decisions."""
+    scale = settings.examples_per_decision(kind)
+    layout = streak_format.Format(
+        vocabulary=batcher.vocabulary,
+        kind=kind,
+        length=(settings.streak if shuffle else _UNSHUFFLED_STREAK) * scale,
+        shift=settings.next_shift,
+        aligns=settings.align_registers,
+        lists=tuple(lists),
+        shared_key=shuffle and settings.streak > 1,
+    )
+    size = sum(entry.examples for entry in entries)
+    buffer_size, count = min(settings.shuffle_buffer * scale, size) * shuffle, 1
+    if 0 < buffer_size < size:
+        in_a_shard = min(buffer_size, _DECISIONS_IN_A_SHARD * scale)
+        count = min(math.ceil(size / in_a_shard), _MOST_SHARDS)
+    return sources.OnDisk(
+        shards.Shards(entries, layout, count, *place[:2], cache_dir, pool),
+        dataclasses.replace(batcher, merges=layout.shared_key),
+        batch_size * scale,
+        buffer_size,
+    )
 
 
 class Pipeline:
-    """Gives the decisions of some functions in batches, each decision once a pass.
+    """Makes each step's batches, by kind.
 
     Attributes:
-        decisions: How many a pass has. A row of live ranges counts as one.
-        batch_size: How many a step has, on all the workers.
-        entries: The functions, in the order of a pass that is not shuffled.
-        threads: How many batches are made at once.
+        stored: The kinds that an epoch passes over; they fill a step together.
+        drawn: Those that each step takes a sample of.
+        pacing: The number of examples of each kind that an epoch is counted in. Those
+            are the stored kinds, or without any the first drawn one.
+        examples: How many an epoch has.
+        batch_size: How many of those a step has, on all the workers.
+        threads: How many steps are made at once.
     """
 
     def __init__(
         self,
-        entries: Sequence[index.Entry],
-        batcher: batching.Batcher,
-        batch_size: int,
-        settings: settings_lib.DataSettings,
-        shuffle: bool,
+        stored: Mapping[str, sources.OnDisk],
+        drawn: Mapping[str, Drawn] = {},
         place: WorkerPlace = WorkerPlace(),  # noqa: B008
-        cache_dir: pathlib.Path | None = None,
-        lists: Sequence[str] = (),
-        pool: workers.Pool = workers.EVERY_CORE,
     ) -> None:
-        self.entries = shards.in_order(entries)
-        self.decisions = index.count_rows(entries)
-        self.batch_size = min(batch_size, self.decisions)
+        self.stored, self.drawn, self.place = stored, drawn, place
+        paced: Mapping[str, Any] = stored or dict([next(iter(drawn.items()))])
+        self.pacing = {kind: source.size for kind, source in paced.items()}
+        self.examples = sum(self.pacing.values())
+        steps = sum(source.size / source.batch_size for source in paced.values())
+        self.batch_size = min(round(self.examples / steps), self.examples)
         self.threads = min(workers.default_count(), _MOST_THREADS)
-        self._buffer_size = min(settings.shuffle_buffer, self.decisions) * shuffle
-        self._place = place
-        self._format = streak_format.Format(
-            vocabulary=batcher.vocabulary,
-            length=settings.streak if shuffle else _UNSHUFFLED_STREAK,
-            shift=settings.next_shift,
-            aligns=settings.align_registers,
-            lists=tuple(lists),
-            shared_key=shuffle and settings.streak > 1,
-        )
-        self._batcher = dataclasses.replace(batcher, merges=self._format.shared_key)
-        count = 1
-        if 0 < self._buffer_size < self.decisions:
-            size = min(self._buffer_size, _DECISIONS_IN_A_SHARD)
-            count = min(math.ceil(self.decisions / size), _MOST_SHARDS)
-        self._shards = shards.Shards(
-            entries, self._format, count, place.worker, place.workers, cache_dir, pool
-        )
-        self._paths: list[str] = []
-        self._make_input = tf.function(self._input, autograph=False)  # Traced once.
 
-    @functools.cached_property
-    def element_spec(self) -> batch.Batch:
-        return self._dataset([""], seeds=[0], start=0).element_spec.batches[0]
+    @property
+    def spec(self) -> dict[str, batch.Batch]:
+        """The shapes of one replica's batches."""
+        every: dict[str, Any] = {**self.stored, **self.drawn}
+        return {kind: source.spec for kind, source in every.items()}
+
+    def count(self, kind: str, position: int) -> int:
+        """Returns how many of the first examples of an epoch are of this kind."""
+        if kind not in self.pacing:
+            return 0
+        first = next(iter(self.pacing))
+        of_first = position * self.pacing[first] // self.examples
+        return of_first if kind == first else position - of_first
 
     def prepare(self) -> None:
         """Writes the shards now, and not at the first pass."""
-        self._paths = self._paths or [str(p.absolute()) for p in self._shards.prepare()]
+        for source in self.stored.values():
+            _ = source.paths
 
     def inputs(
-        self, seeds: Sequence[int], start: int = 0
+        self, seeds: Iterable[int], start: int = 0
     ) -> Generator[Input, None, None]:
-        """Yields a pass for each seed, the first from its `start`th decision on.
+        """Yields an epoch for each seed, the first from its `start`th example on.
 
         The order and the masks follow from the seed alone: not from the batch size,
-        the workers, the threads or the cache. Each call takes about a second to start.
+        the workers, the threads or the cache.
         """
-        self.prepare()
-        changed = errors.UserError(
-            f"{pathlib.Path(self._paths[0]).parent}, which holds the prepared traces, "
-            "changed while it was in use. Run the same command again to resume."
-        )
-        try:
-            dataset = self._dataset(self._paths, seeds, start)
-            self.element_spec = dataset.element_spec.batches[0]  # It saves a tracing.
-            yield from dataset
-        except _DAMAGE as error:
-            raise changed from error
+        _ = self.spec  # Traces each source's function once, before the threads call it.
+        started: collections.deque[futures.Future[Input]] = collections.deque()
+        with futures.ThreadPoolExecutor(self.threads) as threads:
+            for number, seed in enumerate(seeds):
+                for make in self._steps(seed, 0 if number else start):
+                    started.append(threads.submit(make))
+                    if len(started) > max(_PREFETCHED_STEPS, self.threads):
+                        yield started.popleft().result()
+            while started:
+                yield started.popleft().result()
 
-    def batches(self, seed: int) -> Iterator[batch.Batch]:
-        """Yields a whole pass, for a single replica."""
-        return (batches[0] for batches, _ in self.inputs([seed]))
+    def batches(
+        self, seed: int, kind: str = features.DECISIONS
+    ) -> Iterator[batch.Batch]:
+        """Yields one kind's batches of a whole epoch, for a single replica."""
+        return (one.batches[0][kind] for one in self.inputs([seed]))
 
-    def _dataset(
-        self, paths: Sequence[str], seeds: Sequence[int], start: int
-    ) -> tf.data.Dataset:
-        groups = self._passes(paths, seeds, start)
-        return groups.map(
-            self._make_input, num_parallel_calls=self.threads, deterministic=True
-        ).prefetch(_PREFETCHED_STEPS)
+    def _steps(self, seed: int, start: int) -> Iterator[Callable[[], Input]]:
+        """Yields a function for each step, which makes its input."""
+        # Steps end where they would have, had the epoch begun at 0.
+        first_end = (start // self.batch_size + 1) * self.batch_size
+        ends = [*range(first_end, self.examples, self.batch_size), self.examples]
+        bounds = [start, *ends] if start < self.examples else []
+        groups = {
+            kind: source.groups(seed, [self.count(kind, bound) for bound in bounds])
+            for kind, source in self.stored.items()
+        }
+        for begin, end in itertools.pairwise(bounds):
+            whole = {kind: next(own) for kind, own in groups.items()}
+            part_of = functools.partial(self._part, whole, begin)
+            fits = functools.partial(self._fits, part_of)
+            for part in packing.split_to_fit(range(begin, end), fits):
+                yield functools.partial(self._input, part_of(part), part, seed)
 
-    def _passes(
-        self, paths: Sequence[str], seeds: Sequence[int], start: int
-    ) -> tf.data.Dataset:
-        """Returns the `_groups` of every pass, with the whole pipeline's options."""
-        passes = (
-            [self._records(paths, seed) for seed in seeds],
-            tf.constant(seeds, tf.int64),
-            tf.constant([start] + [0] * (len(seeds) - 1), tf.int64),
-        )
-        dataset = tf.data.Dataset.zip(*map(tf.data.Dataset.from_tensor_slices, passes))
-        options = tf.data.Options()
-        # The tuner's thread can sleep through the end of a pass, for up to a minute.
-        options.autotune.enabled = False
-        # Rewriting this graph delays every pass, and gains nothing.
-        options.experimental_optimization.apply_default_optimizations = False
-        options.experimental_optimization.inject_prefetch = False
-        # A batch's ops are small: one thread for each batch is the cheapest way.
-        options.threading.max_intra_op_parallelism = 1
-        return dataset.flat_map(self._groups).with_options(options)
-
-    def _records(self, paths: Sequence[str], seed: int) -> tf.data.Dataset:
-        names = tf.data.Dataset.from_tensor_slices(paths)
-        records = names.shuffle(len(paths), seed, False).interleave(
-            lambda path: tf.data.TFRecordDataset(path, buffer_size=_READ_BUFFER_BYTES),
-            cycle_length=_SHARDS_READ_AT_ONCE,
-        )
-        records = records.apply(
-            tf.data.experimental.assert_cardinality(self._shards.records)
-        )
-        if not self._buffer_size:
-            return records
-        size = math.ceil(self._buffer_size / self._format.length)
-        return records.shuffle(size, seed, reshuffle_each_iteration=False)
-
-    def _groups(
-        self, records: tf.data.Dataset, seed: tf.Tensor, start: tf.Tensor
-    ) -> tf.data.Dataset:
-        """Returns each step's decisions, still unparsed, with their masks' seed."""
-        # Batches end where they would have, had the pass begun at 0.
-        used = start % self.batch_size
-        groups = (
-            records.batch(math.ceil(_DECISIONS_EXPANDED_AT_ONCE / self._format.length))
-            .map(functools.partial(streaks.rows_of, self._format))
-            .unbatch()
-            .skip(start - used)
-            .batch(self.batch_size)
-        )
-        groups = groups.enumerate().map(
-            lambda i, group: group.take(
-                tf.range(tf.where(i == 0, used, 0), tf.size(group.row, tf.int64))
+    def _part(
+        self, whole: Mapping[str, sources.StoredRows], begin: int, part: range
+    ) -> dict[str, sources.StoredRows]:
+        """Returns the examples in a `part` of a step that starts at `begin`."""
+        found = {}
+        for kind, rows in whole.items():
+            first, start, stop = (
+                self.count(kind, position)
+                for position in (begin, part.start, part.stop)
             )
-        )
-        if self._batcher.static_shape:
-            groups = groups.flat_map(self._split_to_fit)
-        return groups.map(lambda group: (group, seed))
+            found[kind] = rows.take(slice(start - first, stop - first))
+        return found
 
-    def _split_to_fit(self, group: streaks.DecisionRows) -> tf.data.Dataset:
-        """Returns parts, mostly just one, that fit the static shape everywhere."""
-        shape = self._batcher.static_shape
-        assert shape
-        parts = tf.numpy_function(
-            functools.partial(
-                packing.split_to_fit, shape=shape, replicas=self._place.replicas
-            ),
-            [group.counts, group.worker],
-            tf.int64,
-            stateful=False,
+    def _fits(
+        self, part_of: Callable[[range], Mapping[str, sources.StoredRows]], part: range
+    ) -> bool:
+        return all(
+            shape.holds_all(rows.counts, rows.worker, self.place.replicas)
+            for kind, rows in part_of(part).items()
+            if (shape := self.stored[kind].batcher.static_shape)
         )
-        return tf.data.Dataset.from_tensor_slices(
-            tf.ensure_shape(parts, [None, 2])
-        ).map(lambda part: group.take(tf.range(part[0], part[1])))
 
-    def _input(self, group: streaks.DecisionRows, seed: tf.Tensor) -> Input:
-        own = tf.where(group.worker == self._place.worker)[:, 0]
-        replicas = self._place.replicas
-        if self._batcher.static_shape and replicas > 1:
-            dealt = tf.numpy_function(
-                functools.partial(packing.shards, replicas=replicas),
-                [tf.gather(group.counts, own)],
-                [tf.int64] * replicas,
-                stateful=False,
-            )
-            parts = [tf.gather(own, tf.ensure_shape(one, [None])) for one in dealt]
-        else:
-            size = (tf.size(own) - 1) // replicas + 1
-            parts = [own[i * size : (i + 1) * size] for i in range(replicas)]
-        batches = tuple(
-            self._batcher(streaks.parse(self._format, group.take(part)), seed)
-            for part in parts
-        )
-        return Input(batches, tf.size(group.row))
+    def _input(
+        self, groups: Mapping[str, sources.StoredRows], part: range, seed: int
+    ) -> Input:
+        # Every replica gets the same of these, so that their number changes nothing.
+        drawn = {kind: one.draw(seed, part.start) for kind, one in self.drawn.items()}
+        batches = tuple(dict(drawn) for _ in range(self.place.replicas))
+        for kind, rows in groups.items():
+            source, own = self.stored[kind], rows.take(rows.worker == self.place.worker)
+            if source.batcher.static_shape:
+                dealt = packing.shards(own.counts, len(batches))
+            else:
+                dealt = np.array_split(np.arange(len(own.row)), len(batches))
+            for of_replica, indices in zip(batches, dealt, strict=True):
+                of_replica[kind] = source.batch(own.take(indices), seed)
+        return Input(batches, len(part))

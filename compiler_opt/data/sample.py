@@ -29,13 +29,14 @@ def take(
     schema, numbering = vocabulary.schema, vocabulary.opcodes.numbering
     ours = [e for e in entries if not numbering.is_known_to_differ(e.numbering)]
     parts: dict[str, list[np.ndarray]] = {name: [] for name in schema.inputs}
-    for stored in index.read((ours or entries)[:_FUNCTIONS]):
-        parsed = stored.in_rows()
+    for parsed in index.read((ours or entries)[:_FUNCTIONS]):
         dense = parsed.padded(schema.max_instructions)
         dense = function.with_context(dense, schema.instruction)
         steps = np.linspace(0, parsed.decisions - 1, _DECISIONS_A_FUNCTION, dtype=int)
+        # Live ranges are repeated or cut to fill the columns of the decisions.
+        shape = _DECISIONS_A_FUNCTION, schema.columns, schema.max_instructions
         for name, dtype in schema.inputs.items():
-            parts[name].append(dense[name][steps].astype(dtype))
+            parts[name].append(np.resize(dense[name][steps], shape).astype(dtype))
     return {name: np.concatenate(arrays) for name, arrays in parts.items()}
 
 

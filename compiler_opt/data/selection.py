@@ -122,7 +122,7 @@ def choose_numbering(
     numberings = {id(entry.numbering): entry.numbering for entry in entries}
     decisions: collections.Counter[int] = collections.Counter()
     for entry in entries:
-        decisions[id(entry.numbering)] += entry.rows
+        decisions[id(entry.numbering)] += entry.weight
 
     def claim(numbering: opcodes.Numbering) -> tuple[object, ...]:
         # A trace that says nothing of its compiler is read in another's numbering.

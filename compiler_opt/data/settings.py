@@ -24,6 +24,7 @@ class DataSettings:
     streak: int = 1
     row_kinds: int = 4
     ranges: bool = True
+    ranges_per_decision: int = 24
 
     def __post_init__(self) -> None:
         checks.size("data.max_instructions", self.max_instructions)
@@ -38,3 +39,8 @@ class DataSettings:
         checks.integer("data.streak", self.streak)
         checks.size("data.row_kinds", self.row_kinds)
         checks.boolean("data.ranges", self.ranges)
+        checks.size("data.ranges_per_decision", self.ranges_per_decision)
+
+    def examples_per_decision(self, kind: str) -> int:
+        """Returns how many examples count as one decision in a batch or a streak."""
+        return self.ranges_per_decision if kind == features.LIVE_RANGES else 1

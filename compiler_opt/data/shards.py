@@ -73,7 +73,7 @@ class Shards:
         return [folder / f"{number:04d}.tfrecord" for number in range(self.count)]
 
     def _streaks(self, entry: index.Entry) -> int:
-        return math.ceil(entry.rows / self.format.length)
+        return math.ceil(entry.examples / self.format.length)
 
     def _is_whole(self, folder: pathlib.Path) -> bool:
         found = sum(

@@ -62,13 +62,11 @@ def of_entries(
     if len(new) == len(usual.validation):
         return usual
     description = f"{usual.description}, without what the warm start was trained on"
-    if not validation and 2 * index.count_rows(new) < index.count_rows(
-        usual.validation
-    ):
+    if not validation and 2 * index.weigh(new) < index.weigh(usual.validation):
         unseen = [entry for entry in entries if not parent.has_function(entry)]
-        share = fraction * index.count_rows(entries) / max(index.count_rows(unseen), 1)
+        share = fraction * index.weigh(entries) / max(index.weigh(unseen), 1)
         other = hold_out(unseen, min(share, 0.5))
-        if index.count_rows(other.validation) > index.count_rows(new):
+        if index.weigh(other.validation) > index.weigh(new):
             new = list(other.validation)
             description = f"{other.description}, of those new to the warm start"
     if not new:
@@ -239,7 +237,7 @@ def hold_out(entries: Sequence[index.Entry], fraction: float) -> Split:
     if not fraction:
         return Split(entries, [], "data.validation_fraction is 0")
     kept, held_out, description = divide(
-        entries, fraction, lambda entry: entry.rows, units(entries)
+        entries, fraction, lambda entry: entry.weight, units(entries)
     )
     return Split(kept, held_out, description or "the trace has a single function")
 

@@ -147,9 +147,11 @@ class Statistics:
         self.opcodes = dict(zip(names, arrays["opcodes"], strict=True))
         self._moments = arrays["moments"].tolist()
 
-    def batch_instructions(self, batch_size: int, streak: int) -> float:
+    def batch_instructions(
+        self, batch_size: int, streak: int, kind: str = features.DECISIONS
+    ) -> float:
         """Returns a count of instructions that few shuffled batches exceed."""
-        decisions, instructions, squares = self._moments
+        decisions, instructions, squares = self._moments[kind == features.LIVE_RANGES]
         mean = instructions / decisions
         variance = max(squares / decisions - mean**2, 0)
         # A streak's decisions are of much the same size.
@@ -168,9 +170,9 @@ def _count_some(
     opcodes: dict[str, np.ndarray] = collections.defaultdict(
         lambda: np.zeros(_PATTERNS, np.int64)
     )
-    moments = np.zeros(3, np.int64)  # Of the instructions in a decision.
+    moments = np.zeros((2, 3), np.int64)  # Of a decision's size, and a range's.
     for _, whole in functions:
-        parsed = whole.in_rows().truncated(schema.max_instructions)
+        parsed = whole.by_example().truncated(schema.max_instructions)
         for name in () if parsed.ranges else schema.state:
             histograms[name].add(parsed.state[name][parsed.legal])
         for name in labels.keys() & parsed.state.keys():
@@ -189,7 +191,7 @@ def _count_some(
             opcodes[name] += row
 
         sizes = parsed.counts.sum(axis=1, dtype=np.int64)
-        moments += sizes.size, sizes.sum(), sizes @ sizes
+        moments[int(bool(parsed.ranges))] += sizes.size, sizes.sum(), sizes @ sizes
     every = [*itertools.chain(histograms.values(), *labels.values())]
     for histogram in every:
         histogram.merge()

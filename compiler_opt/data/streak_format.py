@@ -1,7 +1,8 @@
 """The record of a prepared shard: how it is written, without TensorFlow.
 
-A record holds a *streak*: some consecutive decisions of one function. Most columns of
-a decision were there in the one before, so it stores each distinct column once.
+A record holds a *streak*: some consecutive decisions, or live ranges, of one function.
+Most columns of a decision were there in the one before, so it stores each distinct
+column once.
 
 It is a tf.train.Example. `worker` says who trains on it, and `counts` how many
 instructions each column has; every worker needs these to find the same batches.
@@ -11,7 +12,7 @@ After the streak's own rows, its targets have those that the next_ heads look ah
 
 import dataclasses
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,10 @@ from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.schema import features, function
 from compiler_opt.trace import writing
 
+# This many live ranges share a key, and differ in their salt. Evaluation's masks follow
+# from both, so another number would change every run's metrics.
+_RANGES_A_KEY = 32
+
 
 @dataclasses.dataclass(frozen=True)
 class Format:
@@ -27,42 +32,42 @@ class Format:
 
     Attributes:
         vocabulary: The run's.
-        length: The decisions in a streak. A function's last may have fewer.
+        kind: DECISIONS or LIVE_RANGES.
+        length: The examples in a streak. A function's last may have fewer.
         shift: How many decisions the next_ heads look ahead.
         aligns: Whether their columns are put in the order of this decision's
             registers, where the trace has those.
         lists: The trace's further feature lists, which heads read as labels.
-        shared_key: Whether a streak's decisions are masked alike, so that a column
+        shared_key: Whether a streak's examples are masked alike, so that a column
             that it repeats can be encoded once.
     """
 
     vocabulary: vocabulary_lib.Vocabulary
+    kind: str
     length: int
     shift: int
     aligns: bool = False
     lists: Sequence[str] = ()
     shared_key: bool = False
 
+    @property
+    def columns(self) -> int:
+        """How many an example has."""
+        return self.vocabulary.schema.columns if self.kind == features.DECISIONS else 1
+
     def encode(
         self, parsed: function.Function, fingerprint: int, workers: np.ndarray, own: int
     ) -> list[bytes]:
         """Returns a function's records, given each streak's worker, and this one."""
-        schema = self.vocabulary.schema
-        parsed = parsed.in_rows().truncated(schema.max_instructions)
-        total = parsed.decisions
-        words = self._words(parsed)
+        parsed = parsed.by_example().truncated(self.vocabulary.schema.max_instructions)
+        total, words = len(parsed.counts), self._words(parsed)
         sizes = parsed.counts * words.shape[1] * words.itemsize
         data, ends = words.tobytes(), sizes.cumsum().reshape(sizes.shape)
-        state = np.zeros((*parsed.legal.shape, len(schema.state)), np.float32)
-        for i, name in enumerate(() if parsed.ranges else schema.state):
-            state[:, :, i] = parsed.state[name]
-        lists = np.full((total, len(self.lists), parsed.columns), np.nan, np.float32)
+        lists = np.full((total, len(self.lists), self.columns), np.nan, np.float32)
         for i, name in enumerate(self.lists):
             lists[:, i] = parsed.state.get(name, np.nan)
-        least_frequent = _least_frequent(parsed)
-        aligns = self.aligns and not parsed.ranges
-        registers = parsed.state.get(features.REGISTER) if aligns else None
-        later = successors(parsed.legal, registers, self.shift)
+        keys, salts = np.divmod(np.arange(total), _RANGES_A_KEY if parsed.ranges else 1)
+        targets_of = (lambda _: {}) if parsed.ranges else self._targets(parsed)
 
         def body(steps: np.ndarray) -> bytes:
             present = sizes[steps] > 0
@@ -73,24 +78,17 @@ class Format:
                 distinct.setdefault(data[end - size : end], len(distinct))
                 for end, size in zip(*spans, strict=True)
             ]
-            ahead = steps + min(self.shift, total)
-            rows = np.concatenate([steps, ahead[(ahead > steps[-1]) & (ahead < total)]])
             keyed = np.full_like(steps, steps[0]) if self.shared_key else steps
             lengths = np.fromiter(map(len, distinct), np.int32) // words.strides[0]
             fields = {
-                "key": fingerprint ^ keyed,
+                "key": fingerprint ^ keys[keyed],
+                "salt": salts[steps].astype(np.int32),
                 "columns": columns,
-                "least_frequent": least_frequent[steps],
-                "of_ranges": np.full(steps.size, bool(parsed.ranges)),
                 "lists": lists[steps],
-                "successors": later[steps],
                 "lengths": lengths,
                 "instructions": b"".join(distinct),
-                "legal": parsed.legal[rows],
-                "action": parsed.actions[rows],
-                "state": state[rows][parsed.legal[rows]],
             }
-            return zlib.compress(_example(fields), level=1)
+            return zlib.compress(_example(fields | targets_of(steps)), level=1)
 
         records = []
         for start, worker in zip(range(0, total, self.length), workers, strict=True):
@@ -102,6 +100,31 @@ class Format:
             }
             records.append(_example(fields))
         return records
+
+    def _targets(
+        self, parsed: function.Function
+    ) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+        """Returns a function that gives the targets of some of its decisions."""
+        names, total = self.vocabulary.schema.state, parsed.decisions
+        state = np.zeros((*parsed.legal.shape, len(names)), np.float32)
+        for i, name in enumerate(names):
+            state[:, :, i] = parsed.state[name]
+        least_frequent = _least_frequent(parsed)
+        registers = parsed.state.get(features.REGISTER) if self.aligns else None
+        later = successors(parsed.legal, registers, self.shift)
+
+        def of_steps(steps: np.ndarray) -> dict[str, np.ndarray]:
+            ahead = steps + min(self.shift, total)
+            rows = np.concatenate([steps, ahead[(ahead > steps[-1]) & (ahead < total)]])
+            return {
+                "least_frequent": least_frequent[steps],
+                "successors": later[steps],
+                "legal": parsed.legal[rows],
+                "action": parsed.actions[rows],
+                "state": state[rows][parsed.legal[rows]],
+            }
+
+        return of_steps
 
     def _words(self, parsed: function.Function) -> np.ndarray:
         names = self.vocabulary.schema.instruction

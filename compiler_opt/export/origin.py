@@ -61,9 +61,9 @@ def rebuild(export: export_files.Export, parse: Callable[[str], None]) -> Rebuil
     parse(text)
     normalizer = normalization.Normalizer(vocabulary)
     encoder = pretraining.new_encoder(vocabulary, normalizer)
-    heads = {label.head: label_heads.LabelHead(label) for label in export.labels}
+    heads = {x.head: label_heads.LabelHead(x, i) for i, x in enumerate(export.labels)}
     for head in heads.values():
-        head.build(export.encoding_size)
+        head.layer = head.new_layer(export.encoding_size)
     loaded = converting.saved_model_of(export.folder)
     weights = [*encoder.weights, *(w for h in heads.values() for w in h.layer.weights)]
     stored = [*loaded.weights, *(loaded.heads if heads else ())]

@@ -6,7 +6,7 @@ import hashlib
 import os
 import pathlib
 
-from compiler_opt.base import errors, files, urls
+from compiler_opt.base import errors, files, older, urls
 from compiler_opt.formats import pretrained, provenance
 from compiler_opt.runs import folders
 from compiler_opt.schema import labels as labels_lib
@@ -120,8 +120,8 @@ def find(path: pathlib.Path) -> Export:
 
 def described(folder: pathlib.Path) -> Export:
     """Reads the metadata in an export's folder."""
-    with files.reading_json(folder / METADATA, FORMAT_VERSION) as stored:
-        numbers = stored["opcode_numbers"] | stored.get("spelled_opcode_numbers", {})
+    with files.reading_json(folder / METADATA, FORMAT_VERSION, older.export) as stored:
+        numbers = stored["opcode_numbers"] | stored["spelled_opcode_numbers"]
         return Export(
             folder,
             numberings.Numbering(
@@ -135,6 +135,6 @@ def described(folder: pathlib.Path) -> Export:
             int(stored["max_instructions"]),
             int(stored["encoding_size"]),
             "quantized" in stored,
-            labels_lib.from_json(stored.get("labels", ())),
-            tuple(map(float, stored.get("function_weights", [1.0]))),
+            labels_lib.from_json(stored["labels"]),
+            tuple(map(float, stored["function_weights"])),
         )

@@ -22,9 +22,6 @@ GENERAL_RUN = _FOLDER / "general" / "run"
 GENERAL_ENCODER = _FOLDER / "general" / "encoder"
 STOCK_POLICY = _FOLDER / "stock_policy"
 
-# The start of the SHA-256 of columns.tflite, in each earlier release.
-EARLIER_ENCODERS = ("bfe105d382ef5d5cd2b7ed8cc899340d",)
-
 # Returns a triple. It may be slow, so it is called only for the bare word.
 Target = Callable[[], str]
 

@@ -9,7 +9,7 @@ import typing
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from compiler_opt.base import files, hashing, urls
+from compiler_opt.base import files, hashing, older, urls
 from compiler_opt.schema import labels as labels_lib
 
 if typing.TYPE_CHECKING:
@@ -92,8 +92,7 @@ def write(folder: urls.Path, record: Provenance) -> None:
 
 def read(folder: urls.Path, labels: Iterable[labels_lib.Label]) -> Provenance:
     """Reads the record of a run or an export, which has heads for these `labels`."""
-    if not (folder / FILE_NAME).exists():  # Release 0.4 kept none.
-        names = frozenset(label.name for label in labels)
-        return Provenance(has_gaps=True, unrecorded_labels=names)
+    if not (folder / FILE_NAME).exists():
+        return Provenance.from_json(older.trained_on([label.name for label in labels]))
     with files.reading_json(folder / FILE_NAME, FORMAT_VERSION) as stored:
         return Provenance.from_json(stored)

@@ -141,6 +141,5 @@ class ColumnHead(keras.layers.Layer):
 
 configured = gin.external_configurable(
     ColumnHead,
-    module="compiler_opt.model.heads",  # Part of its full name in gin.
     denylist=["encoding_size", "with_action", "outputs", "name"],
 )

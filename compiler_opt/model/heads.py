@@ -31,7 +31,8 @@ class Facts(NamedTuple):
     normalizer: normalization.Normalizer
     baselines: baselines_lib.Baselines
     width: int  # Of an instruction's vector.
-    encoding_size: int
+    encoding_size: int  # Of the part of an encoding that a column's context has.
+    whole_size: int  # With the usage and the sketch.
 
 
 class Encoded(NamedTuple):
@@ -39,8 +40,12 @@ class Encoded(NamedTuple):
 
     vectors: tf.Tensor  # [P, width], one for each instruction.
     context: column_head.Context  # The columns' encodings.
-    context_with_action: column_head.Context
+    context_with_action: column_head.Context | None = None  # Only of decisions.
     usage_codes: tf.Tensor | None = None  # [P, usage_size], if their head is on.
+    # [I, whole_size], of a batch that has items: the mean of each one's encodings, and
+    # that mean as a function's vector.
+    item_means: tf.Tensor | None = None
+    function_vectors: tf.Tensor | None = None
 
 
 class Head(abc.ABC):
@@ -48,6 +53,7 @@ class Head(abc.ABC):
 
     Attributes:
         name: Its name in gin, in the metrics and in checkpoints.
+        learns_from: The kinds of example that it gets batches of.
         lists: The trace's further feature lists that it wants in `batch.lists`.
         predicts_values: Whether it is scored by squared error, not by accuracy.
         looks_ahead: Whether it is about a later decision, given this one's action.
@@ -58,6 +64,7 @@ class Head(abc.ABC):
         meaning: What two runs must share for an ensemble to average its outputs.
     """
 
+    learns_from: Sequence[str] = (features.DECISIONS,)
     lists: Sequence[str] = ()
     predicts_values = False
     looks_ahead = False
@@ -126,6 +133,7 @@ class ValueHead(_ColumnTask):
     The numbers are standardised, and one that is not finite is no label.
     """
 
+    learns_from: Sequence[str] = (features.DECISIONS, features.LIVE_RANGES)
     predicts_values = True
     default_loss = staticmethod(loss_functions.squared_error)
     mean: Sequence[float] = (0.0,)  # Of each output's targets, for the baseline.
@@ -209,6 +217,8 @@ class ChoiceHead(_ColumnTask):
 class _State(ValueHead):
     """Predicts LLVM's own features of each column."""
 
+    learns_from = (features.DECISIONS,)
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.lists, self.looks_ahead = (), name == "next_state"
@@ -222,11 +232,7 @@ class _State(ValueHead):
         return self._new_layer(len(self.mean))
 
     def targets(self, batch: batch_lib.Batch) -> tf.Tensor:
-        if self.looks_ahead:
-            return batch.next.state
-        rows = batch.current.slots // batch.current.legal.shape[1]
-        of_ranges = tf.gather(tf.pad(batch.of_ranges, [[0, 1]]), rows)
-        return tf.where(of_ranges[:, None], np.nan, batch.current.state)
+        return self.columns(batch).state
 
 
 class _Action(ChoiceHead):
@@ -270,6 +276,7 @@ class _Reward(ValueHead):
     Only the columns that `generate_default_trace --trials` tried have a label.
     """
 
+    learns_from = (features.DECISIONS,)
     _reads_action = True
 
     def __init__(self, name: str) -> None:
@@ -311,6 +318,8 @@ class _Reward(ValueHead):
 
 class _MaskedOpcodes(Head):
     """Predicts the opcode of each instruction that masking selected."""
+
+    learns_from = (features.DECISIONS, features.LIVE_RANGES)
 
     def build(self) -> keras.layers.Layer:
         parts = self.facts.vocabulary.parts()

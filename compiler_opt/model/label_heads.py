@@ -12,7 +12,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from compiler_opt.model import loss_functions, losses, transformer
+from compiler_opt.data import batch as batch_lib
+from compiler_opt.model import heads, loss_functions, losses, transformer
+from compiler_opt.schema import features
 from compiler_opt.schema import labels as labels_lib
 
 # Brings the logarithm of a function's size to the scale of an encoding's values.
@@ -42,22 +44,26 @@ def smoothed() -> loss_functions.Loss:
     return loss_functions.cross_entropy.__wrapped__(_SMOOTHING)
 
 
-class LabelHead:
-    """Has the attributes of a heads.Head, but reads a batch of labelled items."""
+class LabelHead(heads.Head):
+    """Predicts one of the user's labels from the mean encoding of a labelled row."""
 
-    loss: loss_functions.Loss
-    layer: keras.layers.Dense
+    learns_from = (features.LABELLED,)
 
-    def __init__(self, label: labels_lib.Label) -> None:
-        self.label, self.name = label, label.head
-        self.output_labels = label.classes
+    def __init__(self, label: labels_lib.Label, column: int) -> None:
+        """Takes the label, and its `column` among the targets of a batch's items."""
+        super().__init__(label.head)
+        self.label, self._column = label, column
         self.predicts_values = not label.classes
         self.default_loss = smoothed if label.classes else loss_functions.huber
         self._reads_size = label.level == labels_lib.FUNCTION
 
-    def build(self, encoding_size: int) -> None:
+    def build(self) -> keras.layers.Layer:
+        self.output_labels = self.label.classes
+        return self.new_layer(self.facts.whole_size)
+
+    def new_layer(self, encoding_size: int) -> keras.layers.Layer:
         width, outputs = encoding_size + self._reads_size, self.label.outputs
-        self.layer = transformer.dense(width, outputs, self.name, dtype="float32")
+        return transformer.dense(width, outputs, self.name, dtype="float32")
 
     def _inputs(self, encodings: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
         if not self._reads_size:
@@ -65,18 +71,25 @@ class LabelHead:
         size = tf.math.log(tf.expand_dims(sizes, 1) + 1) * _SIZE_SCALE
         return tf.concat([encodings, size], axis=1)
 
-    def predict(self, encodings: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+    def predict(self, encoded: heads.Encoded, batch: batch_lib.Batch) -> tf.Tensor:
+        return self.outputs(encoded.item_means, batch.items.sizes)
+
+    def outputs(self, encodings: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
         """Takes [N, D], each the mean of `sizes` ranges. Returns logits, or [N, 1]."""
         return self.layer(self._inputs(encodings, sizes))
 
     def answer(self, encodings: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
-        """Is `predict` for users: probabilities, or the number in their own unit."""
-        predicted = self.predict(encodings, sizes)
+        """Returns the classes' probabilities, or the number in the user's own unit."""
+        predicted = self.outputs(encodings, sizes)
         if self.label.classes:
             return tf.nn.softmax(predicted)
         return predicted * self.label.deviation + self.label.mean
 
-    def measure(
+    def measure(self, predicted: tf.Tensor, batch: batch_lib.Batch) -> losses.Sums:
+        items, column = batch.items, self._column
+        return self.sums(predicted, items.targets[:, column], items.weights[:, column])
+
+    def sums(
         self, predicted: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor | float = 1.0
     ) -> losses.Sums:
         """Adds up the loss, in which classes have `weights`, and the scores.

@@ -1,164 +1,22 @@
-"""The encoder under its heads, and the gin settings that choose them."""
+"""The encoder under its heads."""
 
-import contextlib
-import dataclasses
-import difflib
-import functools
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
 
-import gin
 import keras
 import tensorflow as tf
 
-from compiler_opt.base import checks, errors
+from compiler_opt.base import checks
 from compiler_opt.data import baselines as baselines_lib
 from compiler_opt.data import batch as batch_lib
-from compiler_opt.data import items as items_lib
 from compiler_opt.data import normalization
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.model import (
-    column_head,
-    encoder,
-    label_heads,
-    layouts,
-    loss_functions,
-    losses,
-    range_heads,
-)
-from compiler_opt.model import heads as heads_lib
-from compiler_opt.schema import labels as labels_lib
-from compiler_opt.schema import opcodes
+from compiler_opt.model import column_head, encoder, heads, layouts, losses, range_heads
+from compiler_opt.model import objective as objective_lib
+from compiler_opt.schema import features, opcodes
 
 # What each head that is on predicted, by its name.
 Predictions = dict[str, tf.Tensor]
-AnyHead = heads_lib.Head | label_heads.LabelHead
-
-
-@gin.configurable("model")
-@dataclasses.dataclass(frozen=True)
-class ModelSettings:
-    encoder: Callable[[int, int, int], keras.layers.Layer] = encoder.configured
-    heads: Mapping[str, Callable[[str], heads_lib.Head]] | None = None
-
-
-@gin.configurable("loss_weights", module="compiler_opt.model.losses")
-def _loss_weights(
-    cur_state: float = 1.0,
-    action: float = 1.0,
-    next_state: float = 1.0,
-    next_action: float = 1.0,
-    mlm: float = 10.0,
-    reward: float = 0.0,
-    **own: float,
-) -> dict[str, float]:
-    """The defaults stand in the signature, so that gin saves them with a run."""
-    weights = (cur_state, action, next_state, next_action, mlm, reward)
-    return dict(zip(heads_lib.BUILT_IN, weights, strict=True)) | own
-
-
-@gin.configurable("losses", module="compiler_opt.model.losses")
-def _losses(**chosen: Any) -> dict[str, Any]:
-    return chosen
-
-
-class Objective:
-    """The heads that gin describes at present, not yet built.
-
-    Attributes:
-        heads: All of them by name, but `reward` only if it is on.
-        terms: Each one's weight.
-        on: Those whose weight is above 0.
-        lists: The trace's further feature lists that these read.
-        loss_names: The function that made each one's loss.
-        labelled: The heads of the user's labels, which are always on.
-        trained: Those, and the others that are on.
-        of_ranges: The settings of the heads that only live ranges train.
-    """
-
-    def __init__(self, labels: Sequence[labels_lib.Label] = ()) -> None:
-        self.of_ranges = range_heads.RangeHeads()
-        self.heads = {name: _new_head(name, new) for name, new in _factories().items()}
-        further = self.of_ranges.weights()
-        self.heads |= {
-            n: new(n) for n, new in range_heads.HEADS.items() if n in further
-        }
-        self.labelled = {label.head: label_heads.LabelHead(label) for label in labels}
-        every: dict[str, AnyHead] = {**self.heads, **self.labelled}
-        weights, chosen = _loss_weights(), _losses()
-        for group, names in (("loss_weights", weights), ("losses", chosen)):
-            for name in names.keys() - every.keys():
-                close = difflib.get_close_matches(name, every, n=1)
-                remedy = "Add it to model.heads."
-                if close:
-                    remedy = f"Did you mean {group}.{close[0]}?"
-                raise errors.UserError(f"{group}.{name} names no head. {remedy}")
-        self.terms, self.loss_names = {}, {}
-        for name, head in every.items():
-            check = checks.positive if name in self.labelled else checks.number
-            check(f"loss_weights.{name}", weight := (weights | further).get(name, 1.0))
-            self.terms[name] = losses.Term(
-                weight, head.predicts_values, name in self.labelled
-            )
-            self.loss_names[name] = chosen.get(name, head.default_loss)
-            head.loss = _new_loss(head, self.loss_names[name])
-        if not self.terms["reward"].weight:  # Its metrics would all be null.
-            del self.heads["reward"], self.terms["reward"]
-        self.on = {n: head for n, head in self.heads.items() if self.terms[n].weight}
-        if self.of_ranges.matching:
-            self.terms[range_heads.MATCHING] = losses.Term(self.of_ranges.matching)
-        if not self.on and not labels and not self.of_ranges.matching:
-            raise errors.UserError("all the loss_weights are 0. Set one above 0.")
-        self.trained = {name: every[name] for name in (*self.on, *self.labelled)}
-        self.lists = sorted({name for head in self.on.values() for name in head.lists})
-
-
-def with_head_names(labels: Sequence[labels_lib.Label]) -> tuple[labels_lib.Label, ...]:
-    taken = {*_factories(), *range_heads.RangeHeads().weights(), "encoder", "labels"}
-    return label_heads.named(labels, taken)
-
-
-def _factories() -> dict[str, Callable[[str], heads_lib.Head]]:
-    own, taken = ModelSettings().heads or {}, {*heads_lib.BUILT_IN, "encoder"}
-    taken |= range_heads.RangeHeads().weights().keys()
-    checks.require(
-        isinstance(own, dict)
-        and all(re.fullmatch(r"[a-z]\w*", str(n), re.ASCII) for n in own)
-        and not own.keys() & taken,
-        "model.heads",
-        list(own) if isinstance(own, dict) else own,
-        "new names in lower case, each with its class: {'cost': @ValueHead}",
-    )
-    return {**heads_lib.BUILT_IN, **dict(sorted(own.items()))}
-
-
-def _new_head(name: str, factory: Callable[[str], heads_lib.Head]) -> heads_lib.Head:
-    with _trying_head(name, factory):
-        head = factory(name)
-        if not isinstance(head, heads_lib.Head):
-            raise TypeError("it is not a heads.Head")
-    return head
-
-
-@contextlib.contextmanager
-def _trying_head(name: str, kind: object) -> Iterator[None]:
-    with (
-        checks.trying(f"model.heads[{name!r}]", kind, "a class such as @ValueHead"),
-        gin.config_scope(name),
-    ):
-        yield
-
-
-def _new_loss(head: AnyHead, factory: Any) -> loss_functions.Loss:
-    name = f"losses.{head.name}"
-    example = "@huber" if head.predicts_values else "@cross_entropy"
-    checks.function(name, factory, 0, example)
-    with checks.trying(name, factory, f"a loss for that head, such as {example}"):
-        loss, predicted = factory(), tf.ones([2, 3])
-        targets = predicted if head.predicts_values else tf.zeros([2], tf.int32)
-        tf.ensure_shape(loss(predicted, targets), [2])
-    return loss
+RangeEncoder = Callable[[batch_lib.Batch], tf.Tensor]
 
 
 class PretrainingModel(keras.Model):
@@ -169,56 +27,46 @@ class PretrainingModel(keras.Model):
         vocabulary: vocabulary_lib.Vocabulary,
         normalizer: normalization.Normalizer,
         baselines: baselines_lib.Baselines,
-        labels: Sequence[labels_lib.Label] = (),
+        objective: objective_lib.Objective,
     ) -> None:
         super().__init__(name="model", autocast=False)
         self._vocab_size = vocabulary.opcodes.size
-        self._normalize = normalizer.instructions
-        self.objective = Objective(labels)
+        self.objective = objective = objective.without(())  # Its own heads, to build.
         self.encoder = new_encoder(vocabulary, normalizer)
         self._read_by_heads = encoder.read_by_heads(self.encoder)
         size = getattr(self.encoder, "usage_size", 0)
-        valid = size > 0 or range_heads.USAGE not in self.objective.on
+        valid = size > 0 or range_heads.USAGE not in objective.on
         checks.require(
             valid, "Encoder.usage_size", size, "above 0 with range_heads.usage"
         )
-        facts = heads_lib.Facts(
+        facts = heads.Facts(
             vocabulary=vocabulary,
             normalizer=normalizer,
             baselines=baselines,
             width=self.encoder.width,
             encoding_size=self._read_by_heads,
+            whole_size=self.encoder.encoding_size,
         )
-        for head in self.objective.heads.values():
+        for head in objective.heads.values():
             head.facts = facts
-        for name, head in self.objective.on.items():
-            with _trying_head(name, type(head)):
+        for name, head in objective.on.items():
+            with objective_lib.trying_head(name, type(head)):
                 head.layer = head.build()
                 if not all(w.path.startswith(f"{name}/") for w in head.layer.weights):
                     raise ValueError(f"its weights' paths do not start with {name}/")
-        for labelled in self.objective.labelled.values():
-            labelled.build(self.encoder.encoding_size)
-        self.head_layers = [head.layer for head in self.objective.trained.values()]
+        self.head_layers = [head.layer for head in objective.on.values()]
+        self._range_encoder: RangeEncoder | None = None
         self.built = True
 
-    def call(self, batch: batch_lib.Batch) -> Predictions:
-        vectors, distinct = self._encode(batch)
-        encodings = tf.gather(
-            tf.pad(distinct[:, : self._read_by_heads], [[0, 1], [0, 0]]),
-            batch.instructions.columns,
-        )
-        # A compiled step prunes whichever of these no head reads.
-        context = column_head.Context.of(encodings, batch.current.legal)
-        encoded = heads_lib.Encoded(
-            vectors,
-            context,
-            context.with_action(encodings, batch.current.action),
-            self._usage_codes(batch),
-        )
-        predictions = {}
+    def call(
+        self, batch: batch_lib.Batch, *, kind: str = features.DECISIONS
+    ) -> Predictions:
+        """Returns the predictions of the heads that learn from this kind of example."""
+        encoded, predictions = self._encoded(batch), {}
         for name, head in self.objective.on.items():
-            with _trying_head(name, type(head)):
-                predictions[name] = head.predict(encoded, batch)
+            if kind in head.learns_from:
+                with objective_lib.trying_head(name, type(head)):
+                    predictions[name] = head.predict(encoded, batch)
         return predictions
 
     def measure(
@@ -227,88 +75,101 @@ class PretrainingModel(keras.Model):
         """Returns the sums of each head that has predictions."""
         sums = {}
         for name, predicted in predictions.items():
-            head = self.objective.on[name]
-            with _trying_head(name, type(head)):
+            head = self.objective.heads[name]
+            with objective_lib.trying_head(name, type(head)):
                 sums[name] = losses.Sums._make(head.measure(predicted, batch))
         return sums
 
-    def encode_ranges(self, batch: items_lib.ItemBatch) -> tf.Tensor:
-        return encode_ranges(self.encoder, self._vocab_size, self._normalize, batch)
+    def training_sums(
+        self, batches: Mapping[str, batch_lib.Batch]
+    ) -> dict[str, losses.Sums]:
+        """Runs the model on a batch of each kind, and adds up each head's sums."""
+        totals: dict[str, losses.Sums] = {}
+        for kind, batch in batches.items():
+            predictions = self(batch, kind=kind, training=True)
+            for name, sums in self.measure(predictions, batch).items():
+                if name in totals:
+                    sums = losses.Sums._make(map(tf.add, totals[name], sums))
+                totals[name] = sums
+        return totals
 
-    @functools.cached_property
-    def encode_items(self) -> Callable[[items_lib.ItemBatch], tf.Tensor]:
-        """Is `encode_ranges`, traced once for all who need it."""
-        return tf.function(self.encode_ranges, autograph=False)
+    def range_encoder(self, spec: batch_lib.Batch) -> RangeEncoder:
+        """Is the function of that name, traced once for all who need it."""
+        if not self._range_encoder:
+            self._range_encoder = range_encoder(self.encoder, self._vocab_size, spec)
+        return self._range_encoder
 
-    def measure_matching(self, batch: items_lib.ItemBatch) -> dict[str, losses.Sums]:
-        means = item_means(self.encode_ranges(batch), batch)
-        if sketch := encoder.sketch_of(self.encoder):
-            means *= sketch.function_weights()
-        temperature = self.objective.of_ranges.temperature
-        return {
-            range_heads.MATCHING: range_heads.measure_matching(
-                means, batch, temperature
-            )
-        }
-
-    def measure_labels(self, batch: items_lib.ItemBatch) -> dict[str, losses.Sums]:
-        means = item_means(self.encode_ranges(batch), batch)
-        return {
-            name: head.measure(
-                head.predict(means, batch.sizes),
-                batch.targets[:, i],
-                batch.weights[:, i],
-            )
-            for i, (name, head) in enumerate(self.objective.labelled.items())
-        }
-
-    def _inputs(self, instructions: batch_lib.Instructions) -> encoder.Inputs:
-        tokens = _readable(instructions.tokens, self.encoder, self._vocab_size)
-        return tokens, instructions.features
-
-    def _usage_codes(self, batch: batch_lib.Batch) -> tf.Tensor | None:
-        if range_heads.USAGE not in self.objective.on:
-            return None
-        return self.encoder.usage_codes(*self._inputs(batch.unmasked().instructions))
-
-    def _encode(self, batch: batch_lib.Batch) -> tuple[tf.Tensor, tf.Tensor]:
-        masked, inputs = batch.instructions, self._inputs
-        layout = layouts.Packed(
-            masked.owners, masked.positions, tf.size(masked.repeats)
-        )
-        if isinstance(self.encoder, encoder.Encoder) and self.encoder.summary:
-            unmasked = inputs(batch.unmasked().instructions)
-            return self.encoder(*inputs(masked), layout=layout, unmasked=unmasked)
-        return self.encoder(*inputs(masked), layout=layout)
+    def _encoded(self, batch: batch_lib.Batch) -> heads.Encoded:
+        vectors, by_slot = encode(self.encoder, self._vocab_size, batch)
+        encodings = by_slot[:, :, : self._read_by_heads]
+        # A compiled step prunes whichever of these no head reads.
+        context = column_head.Context.of(encodings, batch.current.legal)
+        encoded = heads.Encoded(vectors, context)
+        if batch.items:
+            means, sketch = item_means(by_slot, batch), encoder.sketch_of(self.encoder)
+            weighted = means * sketch.function_weights() if sketch else means
+            return encoded._replace(item_means=means, function_vectors=weighted)
+        if batch.next:
+            with_action = context.with_action(encodings, batch.current.action)
+            encoded = encoded._replace(context_with_action=with_action)
+        if range_heads.USAGE in self.objective.on:
+            inputs = _inputs(self.encoder, self._vocab_size, batch.unmasked())
+            encoded = encoded._replace(usage_codes=self.encoder.usage_codes(*inputs))
+        return encoded
 
 
-def _readable(tokens: tf.Tensor, layer: keras.layers.Layer, size: int) -> tf.Tensor:
-    if encoder.spells(layer):
-        return tokens
-    return tf.where(tokens < size, tokens, opcodes.UNKNOWN)
+def _inputs(
+    layer: keras.layers.Layer, vocab_size: int, batch: batch_lib.Batch
+) -> encoder.Inputs:
+    """Returns an encoder's inputs. Few encoders can read a spelled token."""
+    tokens = batch.instructions.tokens
+    if not encoder.spells(layer):
+        tokens = tf.where(tokens < vocab_size, tokens, opcodes.UNKNOWN)
+    return tokens, batch.instructions.features
 
 
-def encode_ranges(
+def encode(
     layer: keras.layers.Layer,
     vocab_size: int,
-    normalize: normalization.FeatureGroup,
-    batch: items_lib.ItemBatch,
-) -> tf.Tensor:
-    layout = layouts.Packed([batch.owners], batch.positions, batch.items.shape[0])
-    tokens = _readable(batch.tokens, layer, vocab_size)
-    return layer(tokens, normalize(batch.features), layout=layout)[1]
+    batch: batch_lib.Batch,
+    is_masked: bool = True,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns each place's vector, [P, width], and each slot's encoding, [B, C, D]."""
+    packed = batch.instructions
+    options: dict[str, encoder.Inputs] = {}
+    layout = layouts.Packed(packed.owners, packed.positions, tf.size(packed.repeats))
+    if isinstance(layer, encoder.Encoder) and is_masked and not batch.items:
+        options["unmasked"] = _inputs(layer, vocab_size, batch.unmasked())
+    inputs = _inputs(layer, vocab_size, batch)
+    vectors, distinct = layer(*inputs, layout=layout, **options)
+    return vectors, tf.gather(tf.pad(distinct, [[0, 1], [0, 0]]), packed.columns)
 
 
-def item_means(encodings: tf.Tensor, batch: items_lib.ItemBatch) -> tf.Tensor:
-    segments = batch.items.shape[0] + 1
-    return tf.math.unsorted_segment_mean(encodings, batch.items, segments)[:-1]
+def item_means(by_slot: tf.Tensor, batch: batch_lib.Batch) -> tf.Tensor:
+    """Returns the mean encoding of each of a batch's items, [I, D]."""
+    owners, count = batch.items.owners, batch.items.sizes.shape[0]
+    return tf.math.unsorted_segment_mean(by_slot[:, 0], owners, count + 1)[:-1]
+
+
+def range_encoder(
+    layer: keras.layers.Layer, vocab_size: int, spec: batch_lib.Batch
+) -> RangeEncoder:
+    """Returns a traced function from a batch of unmasked ranges to [B, D] encodings."""
+    return tf.function(
+        lambda batch: encode(layer, vocab_size, batch, is_masked=False)[1][:, 0],
+        [spec],
+        autograph=False,
+    )
 
 
 def new_encoder(
     vocabulary: vocabulary_lib.Vocabulary, normalizer: normalization.Normalizer
 ) -> keras.layers.Layer:
     """Makes the encoder that gin names, and tries it on one column."""
-    factory, width = ModelSettings().encoder, normalizer.instructions.width
+    factory, width = (
+        objective_lib.ModelSettings().encoder,
+        normalizer.instructions.width,
+    )
     with checks.trying("model.encoder", factory, "a class such as @PooledEncoder"):
         layer = factory(
             vocabulary.opcodes.size, width, vocabulary.schema.max_instructions

@@ -10,8 +10,7 @@ import tensorflow as tf
 
 from compiler_opt.base import checks
 from compiler_opt.data import batch as batch_lib
-from compiler_opt.data import items as items_lib
-from compiler_opt.model import heads, layouts, loss_functions, losses, transformer
+from compiler_opt.model import heads, layouts, losses, transformer
 from compiler_opt.schema import features, opcodes
 
 NAMES = FACTS, OPCODES, USAGE, MATCHING = "facts", "opcodes", "usage", "matching"
@@ -82,6 +81,8 @@ class FactsHead(heads.ValueHead):
     It has no weights. A fact with a value of its own is one that few labels can find.
     """
 
+    learns_from = (features.LIVE_RANGES,)
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.lists = self.meaning = tuple(features.FACTS)
@@ -134,6 +135,8 @@ class OpcodesHead(heads.Head):
 
     Masked opcodes train only the instructions' vectors, and leave the encoding alone.
     """
+
+    learns_from = (features.DECISIONS, features.LIVE_RANGES)
 
     def build(self) -> keras.layers.Layer:
         names = self.facts.vocabulary.opcodes.portable_names()[:_COMMONEST_OPCODES]
@@ -188,8 +191,10 @@ class OpcodesHead(heads.Head):
 class UsageHead(heads.Head):
     """Has each instruction's code pick out the rest of its column, by cosine.
 
-    Its rivals are the rests of other columns. The head has no weights.
+    Its negatives are the rests of other columns. The head has no weights.
     """
+
+    learns_from = (features.DECISIONS, features.LIVE_RANGES)
 
     def build(self) -> keras.layers.Layer:
         return keras.layers.Identity(name=self.name)
@@ -229,35 +234,41 @@ class UsageHead(heads.Head):
         )
 
 
+class MatchingHead(heads.Head):
+    """Has each function pick its other build out of the batch, by cosine."""
+
+    learns_from = (features.PAIRS,)
+
+    def build(self) -> keras.layers.Layer:
+        self._temperature = RangeHeads().temperature
+        return keras.layers.Identity(name=self.name)
+
+    def predict(self, encoded: heads.Encoded, batch: batch_lib.Batch) -> tf.Tensor:
+        """Returns logits [I, I], which are EXCLUDED for itself and for padding."""
+        vectors = transformer.normalize(encoded.function_vectors)
+        cosines = tf.matmul(vectors, vectors, transpose_b=True) / vectors.shape[1]
+        others = (batch.items.sizes > 0) & ~tf.eye(cosines.shape[0], dtype=tf.bool)
+        return tf.where(others, cosines / self._temperature, layouts.EXCLUDED)
+
+    def measure(self, predicted: tf.Tensor, batch: batch_lib.Batch) -> losses.Sums:
+        """Adds up the loss and the first hits. The baseline is chance."""
+        functions = batch.items.targets[:, 0]
+        same = (predicted > layouts.EXCLUDED) & (functions[:, None] == functions)
+        used = tf.reduce_any(same, axis=1)
+        partners = tf.argmax(tf.cast(same, tf.int32), 1, tf.int32)
+        negatives = tf.maximum(losses.count(batch.items.sizes > 0) - 1, 1.0)
+        return losses.Sums(
+            loss=losses.sum_where(used, self.loss(predicted, partners)),
+            weight=losses.count(used),
+            count=losses.count(used),
+            score=losses.count(used & (tf.argmax(predicted, 1, tf.int32) == partners)),
+            baseline=losses.count(used) / negatives,
+        )
+
+
 HEADS: Mapping[str, Callable[[str], heads.Head]] = {
     FACTS: FactsHead,
     OPCODES: OpcodesHead,
     USAGE: UsageHead,
+    MATCHING: MatchingHead,
 }
-
-
-def measure_matching(
-    means: tf.Tensor, batch: items_lib.ItemBatch, temperature: float
-) -> losses.Sums:
-    """Has each function pick its other build out of the batch, by cosine.
-
-    `means` are the functions' encodings. The baseline is chance.
-    """
-    most = means.shape[0] // 8  # No function has fewer ranges.
-    functions = batch.targets[:most, 0]
-    present = tf.math.is_finite(functions)
-    vectors = transformer.normalize(means[:most])
-    cosines = tf.matmul(vectors, vectors, transpose_b=True) / means.shape[1]
-    others = present[None] & ~tf.eye(most, dtype=tf.bool)
-    logits = tf.where(others, cosines / temperature, layouts.EXCLUDED)
-    same = others & (functions[:, None] == functions[None])
-    used = tf.reduce_any(same, axis=1)
-    partners = tf.argmax(tf.cast(same, tf.int32), 1, tf.int32)
-    entropies = loss_functions.cross_entropy.__wrapped__()(logits, partners)
-    return losses.Sums(
-        loss=losses.sum_where(used, entropies),
-        weight=losses.count(used),
-        count=losses.count(used),
-        score=losses.count(used & (tf.argmax(logits, 1, tf.int32) == partners)),
-        baseline=losses.count(used) / tf.maximum(losses.count(present) - 1, 1.0),
-    )

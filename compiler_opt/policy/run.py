@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import keras
 
-from compiler_opt.base import errors, files, hashing
+from compiler_opt.base import errors, files, hashing, older
 from compiler_opt.data import selection, split
 from compiler_opt.data import settings as data_settings
 from compiler_opt.export import converting
@@ -193,7 +193,7 @@ class PolicyRun:
         choice, code = self.request.encoder, self.request.code
         # The command that started a run on an earlier release's must still resume it.
         its_own = self.stored.fixed.get(stored_lib.ENCODER)
-        if pretrained.is_meant(choice) and its_own in pretrained.EARLIER_ENCODERS:
+        if pretrained.is_meant(choice) and its_own in older.PRETRAINED_ENCODERS:
             choice = str(self.folder.start_encoder)
         elif entries:
             choice = pretrained.encoder(choice, lambda: entries[0].numbering.target)

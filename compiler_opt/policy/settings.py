@@ -10,7 +10,7 @@ from compiler_opt.formats import policy_files, tuning_files
 from compiler_opt.policy import objectives
 from compiler_opt.training import settings as training_settings
 
-_ONLY_OF_PRETRAINING = ("precision", "static_shapes", "cache_dir")
+_ONLY_OF_PRETRAINING = ("precision", "static_shapes", "cache_dir", "full_run")
 
 
 @gin.configurable("policy")
@@ -38,8 +38,7 @@ class PolicySettings:
 class Improvement:
     rounds: int = 10
     max_seconds: float | None = None
-    # policy.gin has the cost. A run of release 0.2 resumes with its score.
-    measure: str = "score"
+    measure: str = "cost"
 
     functions_per_round: int = 1400
     max_function_decisions: int = 100

@@ -1,14 +1,13 @@
 """Reads and writes a policy run's description, and finds its last checkpoint."""
 
-import json
 from collections.abc import Mapping
 
 import gin
 import numpy as np
 
 from compiler_opt import __version__
-from compiler_opt.base import archives, files
-from compiler_opt.runs import config, folders, resuming
+from compiler_opt.base import archives, files, older
+from compiler_opt.runs import folders, resuming
 from compiler_opt.training import checkpoints
 from compiler_opt.training import step as step_lib
 
@@ -34,14 +33,20 @@ class Stored:
         self._version_1: dict[str, list[np.ndarray]] = {}
         if not folder.holds_run():
             return
-        with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
-            self.fixed = {WARM_START: None, "policy.acts_on": "evictions"}
-            self.fixed |= stored["fixed"]
+        version = folders.FORMAT_VERSION
+        with files.reading_json(
+            folder.description, version, older.policy_run
+        ) as stored:
+            self.fixed = stored["fixed"]
         if checkpoints.periodic(folder):
             _, self._newest = checkpoints.newest(folder)
             self.state = self._newest.state
         elif folder.version_1_checkpoint.exists():
-            self._read_version_1()
+            remedy = "Remove it to train again; the trials that were made are kept"
+            with archives.reading(folder.version_1_checkpoint, 1, remedy) as arrays:
+                batch_size = int(str(self.fixed["train.batch_size"]))
+                state, self._version_1 = older.policy_checkpoint(arrays, batch_size)
+            self.state = checkpoints.State(**state)
 
     @property
     def is_warm(self) -> bool:
@@ -55,9 +60,8 @@ class Stored:
         files.write_json(
             self.folder.description,
             {
-                "format_version": folders.VERSION_WITHOUT_RANGES,
+                "format_version": folders.FORMAT_VERSION,
                 "release": __version__,
-                "recipes": config.bundled_version(self.folder),
                 "fixed": self.fixed,
             },
         )
@@ -84,26 +88,3 @@ class Stored:
         checkpoints.save(folder, start, keep)
         folder.version_1_checkpoint.unlink(missing_ok=True)
         return start
-
-    def _read_version_1(self) -> None:
-        """That is one file, with lists of weights by purpose, and a smaller state."""
-        remedy = "Remove it to train again; the trials that were made are kept"
-        with archives.reading(self.folder.version_1_checkpoint, 1, remedy) as arrays:
-            for name in sorted(name for name in arrays if "/" in name):
-                purpose = name.partition("/")[0]
-                self._version_1.setdefault(purpose, []).append(arrays[name])
-            old = json.loads(arrays["state"].tobytes())
-            lines = [line for line in old["records"] if "epoch" in line]
-            reported = lines[-1]["step"] if lines else 0
-            losses = [line["eval"].get("loss", -i) for i, line in enumerate(lines)]
-            batch_size = int(str(self.fixed["train.batch_size"]))
-            self.state = checkpoints.State(
-                step=old["step"],
-                epoch=len(lines),
-                position=(old["step"] - reported) * batch_size,
-                lines=lines,
-                best_epoch=int(np.argmin(losses)) if lines else None,
-                reported_step=reported,
-                exported_step=old["step"] * old["imitated"],
-                rounds=[line for line in old["records"] if "round" in line],
-            )

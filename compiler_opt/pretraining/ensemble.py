@@ -33,11 +33,10 @@ class Choices:
         self._size = 0
 
     def add(self, some: batch.Batch, logits: tf.Tensor) -> None:
-        decided = ~some.of_ranges.numpy()
-        logits, legal = logits.numpy()[decided], some.current.legal.numpy()[decided]
+        legal = some.current.legal.numpy()
         chances, possible = tf.nn.softmax(logits).numpy(), np.any(legal, axis=1)
         rows = self._rows[self._size : self._size + len(chances)]
-        rows["f0"] = some.current.action.numpy()[decided]
+        rows["f0"] = some.current.action.numpy()
         rows["f1"] = np.where(possible, np.argmax(logits, axis=1), features.NO_LABEL)
         rows["f2"] = chances.max(axis=1) * possible
         self._size += len(chances)
@@ -106,7 +105,7 @@ def evaluate(
             member.run,
             member.model,
             entries,
-            items=labelling.for_evaluation(labels, rows, member.run)
+            labels=labelling.for_evaluation(labels, rows, member.run)
             if labels and rows
             else None,
         )
@@ -120,10 +119,10 @@ def evaluate(
     for outputs in zip(*(e.predictions() for e in evaluators), strict=True):
         for tally, output in zip(tallies, outputs, strict=True):
             tally.add(*output)
-        batch, predictions = outputs[0]
+        kind, batch, predictions = outputs[0]
         if together:
-            predictions = _average([output[1] for output in outputs], shared)
-            together.add(batch, predictions)
+            predictions = _average([output[2] for output in outputs], shared)
+            together.add(kind, batch, predictions)
         if "action" in predictions:
             choices.add(batch, predictions["action"])
     for tally, evaluator in zip(tallies, evaluators, strict=True):
@@ -157,7 +156,8 @@ def _average(
 ) -> pretraining.Predictions:
     """Takes the mean of predicted values, and of probabilities."""
     means = {}
-    for name, head in shared.items():
+    for name in shared.keys() & members[0].keys():
+        head = shared[name]
         stacked = tf.stack([member[name] for member in members])
         if head.predicts_values:
             means[name] = tf.reduce_mean(stacked, 0)

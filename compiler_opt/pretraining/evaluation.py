@@ -11,8 +11,7 @@ import tensorflow as tf
 
 from compiler_opt.base import workers
 from compiler_opt.data import batch as batch_lib
-from compiler_opt.data import batching, masking, pipeline
-from compiler_opt.data import items as items_lib
+from compiler_opt.data import batching, masking, pipeline, shards, sources
 from compiler_opt.data import pairs as pairs_lib
 from compiler_opt.model import losses, pretraining
 from compiler_opt.pretraining import labelling
@@ -23,18 +22,22 @@ from compiler_opt.trace import index
 # Fixed, like the masking, so that runs compare however they trained.
 _SEED = 0
 _BATCH_SIZE = 256
-# Up to this many decisions, the batches are kept for the next epoch.
-_MOST_KEPT = 8192
+# Up to this many batches of a kind, they are kept for the next epoch.
+_MOST_KEPT = 32
 _BATCHES_OF_PAIRS = 16
 
 Watcher = Callable[[batch_lib.Batch, pretraining.Predictions], None]
+# The kind of a batch, the batch, and what the model predicted.
+Predicted = tuple[str, batch_lib.Batch, pretraining.Predictions]
 
 
 class Evaluator:
     """Evaluates a model's current weights, as often as it is called.
 
     Attributes:
-        entries: The functions, in the order of `predictions`.
+        entries: The functions, in the order of `predictions` within each kind.
+        labels: Measures the heads of the user's labels, if there are any.
+        confusions: Their confusion matrices, from the last call.
     """
 
     def __init__(
@@ -42,47 +45,51 @@ class Evaluator:
         run: run_lib.Run,
         model: pretraining.PretrainingModel,
         entries: Sequence[index.Entry],
-        cache_dir: pathlib.Path | None = None,
-        items: items_lib.Items | None = None,
+        labels: sources.InMemory | None = None,
         pairs: pairs_lib.Pairs | None = None,
+        cache_dir: pathlib.Path | None = None,
         pool: workers.Pool = workers.EVERY_CORE,
     ) -> None:
-        """`items` are the user's labels among the entries, and `pairs` their builds."""
-        self._pairs = pairs
-        self.labels = labelling.WholeItems(model, items) if items else None
+        self._run, self._model, self._pairs = run, model, pairs
+        self.entries = shards.in_order(entries)
+        self.labels = labelling.LabelledModel(model, labels) if labels else None
         self.confusions: dict[str, Any] = {}
-        self._run = run
-        self._model = model
-        batcher = batching.Batcher(run.vocabulary, run.normalizer, masking.Masking())
-        self._pipeline = pipeline.Pipeline(
-            entries,
-            batcher,
-            _BATCH_SIZE,
-            run.data,
+        source = functools.partial(
+            pipeline.on_disk,
+            batcher=batching.Batcher(run.vocabulary, run.normalizer, masking.Masking()),
+            batch_size=_BATCH_SIZE,
+            settings=run.data,
             shuffle=False,
-            cache_dir=cache_dir,
             lists=model.objective.lists,
+            cache_dir=cache_dir,
             pool=pool,
         )
-        self._kept: list[batch_lib.Batch] = []
-        self.entries = self._pipeline.entries
+        self._pipelines = {
+            kind: pipeline.Pipeline({kind: source(kind, own)})
+            for kind, own in index.by_kind(entries).items()
+        }
+        self._kept: dict[str, list[batch_lib.Batch]] = {}
+        self._predictor = functools.cache(self._trace)
 
     def prepare(self) -> None:
-        self._pipeline.prepare()
+        for one in self._pipelines.values():
+            one.prepare()
 
     def __call__(
         self, watch: Watcher | None = None
     ) -> tuple[losses.Metrics, dict[str, float]]:
         """Returns the metrics that docs/evaluation.md lists, and TensorBoard's."""
         tally = Tally(self._run, self._model)
-        for batch, predictions in self.predictions():
-            tally.add(batch, predictions)
+        for predicted in self.predictions():
+            tally.add(*predicted)
             if watch:
-                watch(batch, predictions)
+                watch(*predicted[1:])
         self.add_labels(tally)
-        if self._pairs:
-            for number in range(_BATCHES_OF_PAIRS):
-                tally.totals.add(self._match(self._pairs.sample(_SEED, number)))
+        for number in range(_BATCHES_OF_PAIRS) if self._pairs else ():
+            assert self._pairs
+            batch = self._pairs.draw(_SEED, number)
+            predictions = self._predictor(features.PAIRS)(batch)
+            tally.totals.add(self._model.measure(predictions, batch))
         curves = {n: v for n, v in tally.of_labels.items() if v and "/" not in n}
         return tally.metrics(), tally.totals.scalars() | curves
 
@@ -92,27 +99,28 @@ class Evaluator:
             sums, tally.of_labels, self.confusions = self.labels.measure()
             tally.totals.add(sums)
 
-    def predictions(self) -> Iterator[tuple[batch_lib.Batch, pretraining.Predictions]]:
-        if not self._kept and self._pipeline.decisions <= _MOST_KEPT:
-            self._kept = list(self._pipeline.batches(_SEED))
-        for batch in self._kept or self._pipeline.batches(_SEED):
-            yield batch, self._predict(batch)
+    def predictions(self) -> Iterator[Predicted]:
+        """Yields the batches of decisions, and then those of live ranges."""
+        for kind, own in self._pipelines.items():
+            if kind not in self._kept and own.examples <= _MOST_KEPT * own.batch_size:
+                self._kept[kind] = list(own.batches(_SEED, kind))
+            for batch in self._kept.get(kind) or own.batches(_SEED, kind):
+                yield kind, batch, self._predictor(kind)(batch)
 
-    @functools.cached_property
-    def _predict(self) -> Callable[[batch_lib.Batch], pretraining.Predictions]:
-        signature = [self._pipeline.element_spec]
-        return tf.function(self._predict_batch, signature, autograph=False)
+    def _trace(self, kind: str) -> Callable[[batch_lib.Batch], pretraining.Predictions]:
+        def predict(batch: batch_lib.Batch) -> pretraining.Predictions:
+            # The column heads read what a compiler would give them: nothing masked.
+            predictions = self._model(batch.unmasked(), kind=kind)
+            if "mlm" in predictions:
+                predictions["mlm"] = self._model(batch, kind=kind)["mlm"]
+            return predictions
 
-    @functools.cached_property
-    def _match(self) -> Callable[[items_lib.ItemBatch], dict[str, losses.Sums]]:
-        return tf.function(self._model.measure_matching, autograph=False)
-
-    def _predict_batch(self, batch: batch_lib.Batch) -> pretraining.Predictions:
-        # The column heads read what a compiler would give them: nothing masked.
-        predictions = self._model(batch.unmasked())
-        if "mlm" in predictions:
-            predictions["mlm"] = self._model(batch)["mlm"]
-        return predictions
+        source: Any = (
+            self._pipelines[kind].stored[kind]
+            if kind in self._pipelines
+            else self._pairs
+        )
+        return tf.function(predict, [source.spec], autograph=False)
 
 
 class Tally:
@@ -120,23 +128,23 @@ class Tally:
 
     def __init__(self, run: run_lib.Run, model: pretraining.PretrainingModel) -> None:
         self._vocabulary, self._model = run.vocabulary.opcodes, model
-        self._counts: collections.Counter[str] = collections.Counter()
+        self._counts: collections.Counter[str] = collections.Counter(
+            decisions=0, labelled_decisions=0, evictions=0
+        )
         self._hits: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
         self.totals = losses.Totals(model.objective.terms)
         self.of_labels: losses.Metrics = {}
 
-    def add(self, batch: batch_lib.Batch, predictions: pretraining.Predictions) -> None:
+    def add(
+        self, kind: str, batch: batch_lib.Batch, predictions: pretraining.Predictions
+    ) -> None:
         self.totals.add(self._model.measure(predictions, batch))
         action = batch.current.action.numpy()
         labelled = action != features.NO_LABEL
         evicts = labelled & (action != batch.current.legal.shape[1] - 1)
-        of_ranges = batch.of_ranges.numpy()
-        if of_ranges.any():
-            self._counts["ranges"] += int(batch.current.legal.numpy()[of_ranges].sum())
+        self._counts[kind] += int(batch.decisions)
         self._counts.update(
-            decisions=int(batch.decisions) - int(of_ranges.sum()),
-            labelled_decisions=int(labelled.sum()),
-            evictions=int(evicts.sum()),
+            labelled_decisions=int(labelled.sum()), evictions=int(evicts.sum())
         )
         tokens = self._vocabulary.unspelled(
             batch.unmasked().instructions.tokens.numpy()
@@ -149,7 +157,9 @@ class Tally:
         }
         for name, head in self._model.objective.heads.items():
             predicted = predictions[name].numpy() if name in predictions else None
-            cases |= head.count_cases(predicted, batch)
+            cases |= (
+                head.count_cases(predicted, batch) if kind in head.learns_from else {}
+            )
         for name, (values, among) in cases.items():
             self._hits[name] += np.sum(values, where=among), np.sum(among)
 

@@ -45,8 +45,7 @@ class Findings:
             self._confusions.update(zip(true[wrong], guessed[wrong], strict=True))
             if not self.texts:
                 self.texts["masked_opcodes"] = self._masked_columns(batch, guessed)
-        has_decisions = not batch.of_ranges.numpy().all()
-        if "action" in predictions and has_decisions and not self._decision:
+        if "action" in predictions and not self._decision:
             self._decision = self._describe(batch, predictions["action"])
 
     def _masked_columns(self, batch: batch_lib.Batch, guesses: np.ndarray) -> str:
@@ -84,7 +83,7 @@ class Findings:
         legal, actions = batch.current.legal.numpy(), batch.current.action.numpy()
         evicts = (actions >= 0) & (actions < legal.shape[1] - 1)
         merits = 2 * evicts + np.isin(legal.sum(axis=1), _READABLE)
-        chosen = np.argmax(np.where(batch.of_ranges, -1, merits))
+        chosen = np.argmax(merits)
         chances = tf.nn.softmax(logits[chosen]).numpy()
         tokens = batch.unmasked().instructions.tokens.numpy()
         tokens = self._vocabulary.unspelled(tokens)

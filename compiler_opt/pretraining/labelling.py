@@ -8,8 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from compiler_opt.base import errors
-from compiler_opt.data import items as items_lib
-from compiler_opt.data import labelled
+from compiler_opt.data import labelled, sources
 from compiler_opt.formats import label_files
 from compiler_opt.model import label_metrics, losses, pretraining
 from compiler_opt.pretraining import run as run_lib
@@ -21,7 +20,7 @@ _CLASSES_SHOWN = 8
 
 def for_evaluation(
     files: label_files.LabelFiles, rows: labelled.LabelledRows, run: run_lib.Run
-) -> items_lib.Items:
+) -> sources.InMemory:
     """Returns the rows of other files than those that the run learned from."""
     ours, theirs = ({(x.name, x.level) for x in one.labels} for one in (run, files))
     if not ours & theirs:
@@ -40,7 +39,9 @@ def for_evaluation(
             "flatters it. Evaluate it on labels of other code.",
             *(run.folder.root, learned, len(rows.table.entries), files),
         )
-    return rows.items(run.labels, run.vocabulary)
+    return rows.items(
+        run.labels, sources.RangeStore(rows.table.functions, run.plain_batcher)
+    )
 
 
 def announce(
@@ -80,31 +81,30 @@ class LabelResults(NamedTuple):
     confusions: dict[str, Any]  # By head, for a report.
 
 
-class WholeItems:
-    """Runs a model on all of some items, with every range of each function."""
+class LabelledModel:
+    """Runs a model on all of some labelled rows, with every range of each function."""
 
     def __init__(
-        self, model: pretraining.PretrainingModel, some: items_lib.Items
+        self, model: pretraining.PretrainingModel, rows: sources.InMemory
     ) -> None:
-        self._model, self._items = model, some
-        self._heads = model.objective.labelled
-        self._targets = dict(zip(self._heads, some.targets.T, strict=True))
-        self._sizes = some.sizes.astype(np.float32)
+        self._model, self._rows = model, rows
+        self.heads = model.objective.labelled
+        self._targets = dict(zip(self.heads, rows.targets.T, strict=True))
+        self._sizes = rows.sizes.astype(np.float32)
 
     def _encodings(self) -> np.ndarray:
-        model = self._model
-        return self._items.means(model.encode_items, model.encoder.encoding_size)
+        return self._rows.means(self._model.range_encoder(self._rows.store.spec()))
 
     def fit(self, groups: np.ndarray, but: Collection[labels_lib.Label] = ()) -> None:
-        """Fits the heads to the encoder as it is. Items of a group are near-copies."""
+        """Fits the heads to the encoder as it is. Rows of a group are near-copies."""
         encodings = self._encodings()
-        for name, head in self._heads.items():
+        for name, head in self.heads.items():
             if head.label not in but:
                 head.fit(encodings, self._sizes, self._targets[name], groups)
 
     def _outputs(self) -> dict[str, tf.Tensor]:
         encodings = self._encodings()
-        return {n: h.predict(encodings, self._sizes) for n, h in self._heads.items()}
+        return {n: h.outputs(encodings, self._sizes) for n, h in self.heads.items()}
 
     def predictions(self) -> dict[str, np.ndarray]:
         """Returns each head's answers for the items that have its label."""
@@ -115,7 +115,7 @@ class WholeItems:
 
     def _answers(self, name: str, outputs: tf.Tensor) -> np.ndarray:
         """Returns standardised numbers, or the logarithms of probabilities."""
-        if self._heads[name].label.classes:
+        if self.heads[name].label.classes:
             # In float32, the surest answers would all tie.
             outputs = tf.nn.log_softmax(tf.cast(outputs, tf.float64))
         return outputs.numpy()[np.isfinite(self._targets[name])]
@@ -123,8 +123,8 @@ class WholeItems:
     def measure(self) -> LabelResults:
         results, scores, weights = LabelResults({}, {}, {}), [], []
         for name, outputs in self._outputs().items():
-            head, targets = self._heads[name], self._targets[name]
-            results.sums[name] = head.measure(outputs, targets)
+            head, targets = self.heads[name], self._targets[name]
+            results.sums[name] = head.sums(outputs, targets)
             own = self._answers(name, outputs), targets[np.isfinite(targets)]
             metrics = label_metrics.metrics(head.label, *own)
             results.metrics.update(metrics)
@@ -136,3 +136,27 @@ class WholeItems:
         if scores:
             results.metrics["labels_score"] = float(np.average(scores, weights=weights))
         return results
+
+
+def fit_heads(
+    training: LabelledModel,
+    rows: labelled.LabelledRows,
+    held_out: LabelledModel | None,
+    known: Collection[labels_lib.Label],
+) -> None:
+    """Fits the heads of labels to the frozen encoder.
+
+    The head that a warm start has for a `known` label stays, unless the fit beats it.
+    """
+    groups = rows.table.families[rows.functions]
+    heads = [head for head in training.heads.values() if head.label in known]
+    if not heads or not held_out:
+        training.fit(groups, but=known)
+        return
+    weights, before = [h.layer.get_weights() for h in heads], held_out.measure().metrics
+    training.fit(groups)
+    after = held_out.measure().metrics
+    for head, inherited in zip(heads, weights, strict=True):
+        name = label_metrics.main_name(head.label)
+        if (before[name] or 0) >= (after[name] or 0):
+            head.layer.set_weights(inherited)

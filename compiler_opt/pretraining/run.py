@@ -1,5 +1,6 @@
 """What a run fixes when it starts, saved so that its model can be built again."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,14 +9,15 @@ import gin
 import keras
 
 from compiler_opt import __version__
-from compiler_opt.base import errors, files
+from compiler_opt.base import errors, files, older
 from compiler_opt.data import baselines as baselines_lib
-from compiler_opt.data import masking, normalization, vocabulary_builder
+from compiler_opt.data import batching, masking, normalization, vocabulary_builder
 from compiler_opt.data import sample as sample_lib
 from compiler_opt.data import settings as data_settings
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.formats import export_files, provenance
 from compiler_opt.model import heads, pooled_encoder, pretraining
+from compiler_opt.model import objective as objective_lib
 from compiler_opt.runs import config, folders
 from compiler_opt.schema import labels as labels_lib
 from compiler_opt.training import settings as training_settings
@@ -25,14 +27,26 @@ _DECLARE_SETTINGS = masking, pooled_encoder, training_settings, vocabulary_build
 
 @dataclasses.dataclass(frozen=True)
 class Run:
+    """A run's fixed parts. The traces had nothing for its `idle_heads`."""
+
     folder: folders.RunFolder
     data: data_settings.DataSettings
     vocabulary: vocabulary_lib.Vocabulary
     normalizer: normalization.Normalizer
     baselines: baselines_lib.Baselines
     sample: sample_lib.Sample
-    labels: tuple[labels_lib.Label, ...] = ()
-    trained_on: provenance.Provenance = provenance.NOTHING
+    objective: objective_lib.Objective
+    idle_heads: tuple[str, ...]
+    trained_on: provenance.Provenance
+
+    @property
+    def labels(self) -> tuple[labels_lib.Label, ...]:
+        return tuple(head.label for head in self.objective.labelled.values())
+
+    @property
+    def plain_batcher(self) -> batching.Batcher:
+        """Packs examples without masking them."""
+        return batching.Batcher(self.vocabulary, self.normalizer, masking.NONE)
 
     def new_model(self, precision: str = "float32") -> pretraining.PretrainingModel:
         """Builds the model that gin describes at present."""
@@ -40,7 +54,7 @@ class Run:
         keras.config.set_dtype_policy(precision)
         try:
             return pretraining.PretrainingModel(
-                self.vocabulary, self.normalizer, self.baselines, self.labels
+                self.vocabulary, self.normalizer, self.baselines, self.objective
             )
         finally:
             keras.config.set_dtype_policy(before)
@@ -53,24 +67,23 @@ class Description:
     Attributes:
         split: The decisions of training and of validation: a count and hashes of each.
         settings: Those of the latest invocation.
-        recipes: Identifies the bundled gin files that it began with.
         inherited: What the weights of its warm start had been trained on.
     """
 
     split: Mapping[str, Any]
     settings: config.Settings
-    recipes: str
     inherited: provenance.Provenance
 
 
 def parse_config(
     gin_files: Sequence[str],
     bindings: Sequence[str] = (),
-    inherited: config.Inherited | None = None,
+    inherited: str = "",
+    resumes: bool = False,
 ) -> None:
     """Replaces gin's settings. This module has imported all that declare some."""
     scopes = [f"{head}/ColumnHead" for head in heads.BUILT_IN if head != "mlm"]
-    config.parse(gin_files, bindings, scopes, inherited or config.Inherited())
+    config.parse(gin_files, bindings, scopes, inherited, resumes)
 
 
 def save_data(run: Run) -> None:
@@ -90,32 +103,26 @@ def save_description(run: Run, description: Description) -> None:
             **vars(description),
             "inherited": description.inherited.to_json(),
             "baselines": dataclasses.asdict(run.baselines),
+            "idle_heads": run.idle_heads,
             "labels": [*map(dataclasses.asdict, run.labels)],
         },
     )
 
 
+def _reading(
+    folder: folders.RunFolder,
+) -> contextlib.AbstractContextManager[Mapping[str, Any]]:
+    return files.reading_json(folder.description, folders.FORMAT_VERSION, older.run)
+
+
 def load_description(folder: folders.RunFolder) -> Description:
-    with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
-        # Release 0.1 had no streaks.
-        settings = {"data.streak": 1, **stored["settings"]}
-        # Release 0.4 did not note whether a run had a warm start.
-        inherited = provenance.Provenance(has_gaps=True)
-        if "inherited" in stored:
-            inherited = provenance.Provenance.from_json(stored["inherited"])
-        return Description(
-            dict(stored["split"]), settings, config.bundled_version(folder), inherited
-        )
-
-
-def may_read_ranges(folder: folders.RunFolder) -> bool:
-    """A run of release 0.3 does not, though the bundled traces have since got some."""
-    stored = load_description(folder)
-    return "data.ranges" in stored.settings or "training_ranges" in stored.split
+    with _reading(folder) as stored:
+        inherited = provenance.Provenance.from_json(stored["inherited"])
+        return Description(dict(stored["split"]), dict(stored["settings"]), inherited)
 
 
 def load_baselines(folder: folders.RunFolder) -> baselines_lib.Baselines:
-    with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
+    with _reading(folder) as stored:
         return baselines_lib.Baselines(**stored["baselines"])
 
 
@@ -132,9 +139,12 @@ def load(folder: folders.RunFolder) -> Run:
             "the --root_dir that train_semisupervised was given."
         )
     baselines = load_baselines(folder)
-    with files.reading_json(folder.description, folders.FORMAT_VERSION) as stored:
-        labels = labels_lib.from_json(stored.get("labels", ()))
-    parse_config([str(folder.config)])
+    with _reading(folder) as stored:
+        labels, idle = (
+            labels_lib.from_json(stored["labels"]),
+            tuple(stored["idle_heads"]),
+        )
+    parse_config([], [], config.saved_in(folder))
     vocabulary = vocabulary_lib.load(folder.vocabulary)
     return Run(
         folder=folder,
@@ -143,6 +153,7 @@ def load(folder: folders.RunFolder) -> Run:
         normalizer=normalization.Normalizer(vocabulary),
         baselines=baselines,
         sample=sample_lib.load(folder.sample, vocabulary.schema),
-        labels=labels,
+        objective=objective_lib.configured(labels).without(idle),
+        idle_heads=idle,
         trained_on=provenance.read(folder.root, labels),
     )

@@ -1,71 +1,276 @@
-"""Pretraining as the trainer's task: its batches, its validation and its exports."""
+"""Pretraining as the trainer's task: its first checkpoint, validation and exports."""
 
 import contextlib
+import dataclasses
 import logging
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import pathlib
+from collections.abc import Iterable, Iterator
 
 import gin
-import numpy as np
 
-from compiler_opt.base import archives, errors, urls
-from compiler_opt.data import pipeline
+from compiler_opt.base import archives, errors, hashing, older
+from compiler_opt.data import labelled, pipeline
+from compiler_opt.export import exporter as exporter_lib
 from compiler_opt.formats import results
-from compiler_opt.model import label_metrics, losses
-from compiler_opt.pretraining import findings, labelling, setup, warm_start
+from compiler_opt.model import losses, objective, pretraining
+from compiler_opt.pretraining import (
+    evaluation,
+    findings,
+    labelling,
+    preparation,
+    starting,
+    warm_start,
+)
 from compiler_opt.pretraining import run as run_lib
-from compiler_opt.runs import events, folders
-from compiler_opt.schema import labels as labels_lib
-from compiler_opt.schema import metric_tables
+from compiler_opt.runs import config, events, folders
+from compiler_opt.schema import features, metric_tables
 from compiler_opt.trace import index
 from compiler_opt.training import checkpoints, loop, stopping
+from compiler_opt.training import devices as devices_lib
+from compiler_opt.training import step as step_lib
 
 _log = logging.getLogger(__name__)
+# What a user calls the examples of an epoch that has only this kind.
+_UNITS = {
+    features.DECISIONS: "decisions",
+    features.LIVE_RANGES: "live ranges",
+    features.PAIRS: "functions",
+    features.LABELLED: "labels",
+}
 
-# Exports the local model's encoder to some folders, given the epoch and the step.
-Export = Callable[[Sequence[urls.Path], int, int], None]
 
-
+@dataclasses.dataclass
 class PretrainingTask(loop.Task):
-    """Validates and exports on the run's local model."""
+    """Trains `step`'s model. It validates and exports `model`, which may be a copy."""
 
-    def __init__(self, training: setup.Training, export: Export) -> None:
-        self.step = training.step
-        self.decisions = training.pipeline.decisions
-        self.batch_size = training.pipeline.batch_size
+    run: run_lib.Run
+    settings: preparation.RunSettings
+    corpus: preparation.TrainingCorpus
+    dataset: preparation.Dataset
+    step: step_lib.Step
+    model: pretraining.PretrainingModel
+    evaluator: evaluation.Evaluator | None
+    exporter: exporter_lib.Exporter
+
+    def __post_init__(self) -> None:
+        made = self.dataset.pipeline
+        self.examples, self.batch_size = made.examples, made.batch_size
+        self.unit = " and ".join(map(_UNITS.__getitem__, made.pacing))
+        self.stops_early = self.dataset.only_labels
         self.texts = {"config": gin.operative_config_str()}
-        self._training = training
-        self._folder = training.run.folder
-        self._export = export
-        self._events = events.Writer(self._folder.validation_events)
+        self._events = events.Writer(self.run.folder.validation_events)
         self._seen: findings.Findings | None = None
         self._scalars: dict[str, float] = {}
-        self.best: checkpoints.Line | None = None
+        self._best: checkpoints.Line | None = None
 
-    def inputs(self, seeds: Sequence[int], start: int) -> Iterator[pipeline.Input]:
-        return self._training.inputs(seeds, start)
+    def train(
+        self,
+        start: starting.Start,
+        devices: devices_lib.Devices,
+        log: folders.RunLog,
+        started: float | None,
+    ) -> None:
+        """Starts or resumes the run. Only the chief reads and writes its folder."""
+        run, settings, team = self.run, self.settings.train, devices.team
+        self._description = description = self._describe(start)
+        config.announce_unused()
+        if team.differs_from_chief(ascii(self._shared_identity()).encode()):
+            raise errors.UserError(
+                "the workers in TF_CONFIG have different traces or settings. Give each "
+                "the same command, and the same files."
+            )
+        source, changes, arrays = run.folder.checkpoints, None, {}
+        if team.is_chief and run.folder.holds_run():
+            changes = starting.check_resumes(run, description, self.corpus.split)
+            source, first = checkpoints.newest(run.folder)
+            arrays = first.to_arrays()
+        elif team.is_chief:
+            arrays = self._first_checkpoint(start.donor).to_arrays()
+        received = archives.decode(team.from_chief(archives.encode(arrays)))
+        first = checkpoints.Checkpoint.from_arrays(received)
+        first.apply(self.step.model, self.step.optimizer, source)
+        self._upgrade(first.state)
 
-    def evaluate(self, weights: checkpoints.Weights, step: int) -> losses.Metrics:
-        """Returns the validation metrics, and writes nothing."""
-        training = self._training
-        if not training.evaluator:
-            return {}
-        checkpoints.set_weights(training.local_model, weights)
-        self._seen = findings.Findings(training.run.vocabulary.opcodes, step)
-        metrics, self._scalars = training.evaluator(self._seen.add)
-        self._seen.labels = training.evaluator.confusions
+        if limit := stopping.finished_by(settings, first.state, self.stops_early):
+            reason = stopping.explain(settings, limit)
+            _log.info("Nothing to do in %s: %s", run.folder.root, reason)
+            if team.is_chief:
+                self._mend_best_export()
+            return
+        trainer = loop.Loop(self, settings, first, run.folder, team, started)
+
+        def begin() -> None:
+            if team.is_chief:
+                log.start(run.folder.log)
+                self._commit(first, changes)
+            self._introduce(devices, trainer.limits.clock(first.state).total_steps)
+
+        # While a signal still interrupts at once, and so that a cluster can then go.
+        self.dataset.pipeline.prepare()
+        if team.is_chief and self.evaluator:
+            self.evaluator.prepare()
+        judge = None
+        if team.is_chief and self.corpus.labels:
+            from compiler_opt.pretraining import verdicts  # It imports scikit-learn.
+
+            judge = verdicts.Judge(run.labels, *self.corpus.labels)
+        trainer.run(begin)
+        if trainer.state.start and self._best:
+            warm_start.say_whether_it_helped(trainer.state.start, self._best)
+        if judge:
+            checkpoints.restore(run.folder.best_checkpoint, self.model)
+            held_out = self.evaluator and self.evaluator.labels
+            judge.announce(held_out.predictions() if held_out else {})
+
+    def _describe(self, start: starting.Start) -> run_lib.Description:
+        split, dataset = starting.describe_split(self.corpus.split), self.dataset
+        if dataset.labels:
+            parts = dataset.labels, dataset.held_out_labels
+            identities = [part and labelled.identity(part) for part in parts]
+            split["user_labels"] = hashing.name((self.run.labels, identities))
+        settings = config.in_force(
+            {
+                "train": vars(self.settings.train),
+                "losses": self.run.objective.loss_names,
+                "model": vars(objective.ModelSettings()),
+            }
+        )
+        for name in self.run.idle_heads:
+            names = {f"loss_weights.{name}", f"range_heads.{name}"}
+            settings |= dict.fromkeys(names & settings.keys(), 0.0)
+        return run_lib.Description(split, settings, start.inherited)
+
+    def _shared_identity(self) -> object:
+        """Returns what all the workers must have alike. Their paths may differ."""
+        settings = dict(self._description.settings)
+        del settings["train.cache_dir"], settings["vocabulary.directory"]
+        stored = sorted(entry.digest for entry in self.corpus.split.training)
+        return settings, self._description.split, stored, self.run.vocabulary.parts()
+
+    def _upgrade(self, state: checkpoints.State) -> None:
+        if state.examples is None:
+            entries = self.corpus.split.training
+            ranges = [entry.ranges for entry in entries]
+            done = older.position(
+                state.position, index.count_decisions(entries), ranges
+            )
+            state.position = done * self.examples // sum(e.examples for e in entries)
+        state.examples = self.examples
+
+    def _first_checkpoint(
+        self, donor: warm_start.Donor | None
+    ) -> checkpoints.Checkpoint:
+        """Returns a new run's start. A warm one is the best until it is beaten."""
+        state, step, best = checkpoints.State(examples=self.examples), self.step, {}
+        if donor:
+            donor.give(self.run, step.model)
+        weights = checkpoints.weights_of(step.model)
+        if self.corpus.labels and self.dataset.labels:
+            with checkpoints.holding(self.model, weights):
+                labelling.fit_heads(
+                    labelling.LabelledModel(self.model, self.dataset.labels),
+                    self.corpus.labels[0],
+                    self.evaluator.labels if self.evaluator else None,
+                    known=donor.known if donor else (),
+                )
+                weights = checkpoints.weights_of(self.model)
+            checkpoints.set_weights(step.model, weights)
+        if donor and (metrics := self._evaluate(weights, step=0)):
+            state.start = {"epoch": 0, "step": 0, "eval": metrics}
+            state.best_epoch, best = checkpoints.START, weights
+            _log.info(
+                "Before training: %s\n  validation: %s",
+                metric_tables.describe_loss(metrics),
+                metric_tables.summary(metrics),
+            )
+        elif donor:
+            _log.warning(
+                "without validation, nothing tells whether training improves on the "
+                "starting weights. Give --eval_trace."
+            )
+        return checkpoints.Checkpoint.take(state, step.model, step.optimizer, best)
+
+    def _commit(self, first: checkpoints.Checkpoint, changes: list[str] | None) -> None:
+        """Makes the run's folder, or notes in it that the run goes on."""
+        run, state = self.run, first.state
+        if changes is None:
+            with run.folder.starting():
+                run_lib.save_data(run)
+                self._write_events()  # Those of a warm start's weights.
+                checkpoints.save(run.folder, first, keep=1)
+                run_lib.save_description(run, self._description)
+        else:
+            checkpoints.set_aside(run.folder, state.step + 1, ".damaged")
+            run_lib.save_description(run, self._description)
+            _log.info("Resuming at step %d, in epoch %d.", state.step, state.epoch)
+            for change in changes:
+                _log.info("Changed: %s.", change)
+        run.folder.tidy()
+
+    def _introduce(self, devices: devices_lib.Devices, total_steps: int) -> None:
+        split = self.corpus.split
+        _log.info(
+            "Training on %s: %s with %d opcodes, %s weights, %s steps.",
+            devices.name,
+            index.amount(split.training),
+            len(self.run.vocabulary.opcodes.names),
+            f"{self.model.count_params():,}",
+            f"{total_steps:,}",
+        )
+        if split.validation:
+            held_out = index.amount(split.validation)
+            _log.info("Validating on %s (%s).", held_out, split.description)
+        else:
+            _log.info("Training without validation: %s.", split.description)
+        if self.corpus.labels:
+            labelling.announce(self.run.labels, *self.corpus.labels)
+        if self.dataset.only_labels:
+            _log.info(
+                "Fine-tuning on the labels alone, as long as the held-out ones gain. "
+                "With train.full_run = True, a new run trains all heads to the end."
+            )
+
+    def _mend_best_export(self) -> None:
+        best = self.run.folder.best_export
+        if isinstance(best, pathlib.Path) and not exporter_lib.is_whole(best):
+            _log.warning("%s is damaged or missing, so it is exported again.", best)
+            path = checkpoints.find(self.run.folder, "best")
+            moment = checkpoints.restore(path, self.model)
+            self.exporter.export([best], moment.epoch, moment.step)
+
+    # What the loop calls.
+
+    def inputs(self, seeds: Iterable[int], start: int) -> Iterator[pipeline.Input]:
+        return self.dataset.pipeline.inputs(seeds, start)
+
+    def speeds(self, done: int, seconds: float) -> dict[str, float]:
+        made = self.dataset.pipeline
+        kinds = features.DECISIONS, *made.pacing
+        return {
+            f"{kind}_per_second": made.count(kind, done) / seconds for kind in kinds
+        }
+
+    def validate(self, weights: checkpoints.Weights, step: int) -> losses.Metrics:
+        metrics = self._evaluate(weights, step)
+        self._write_events()
         return metrics
 
-    def write_events(self) -> None:
+    def _evaluate(self, weights: checkpoints.Weights, step: int) -> losses.Metrics:
+        """Returns the validation metrics, and writes nothing."""
+        if not self.evaluator:
+            return {}
+        self._seen = findings.Findings(self.run.vocabulary.opcodes, step)
+        with checkpoints.holding(self.model, weights):
+            metrics, self._scalars = self.evaluator(self._seen.add)
+        self._seen.labels = self.evaluator.confusions
+        return metrics
+
+    def _write_events(self) -> None:
         """Shows the latest evaluation in TensorBoard."""
         if self._seen and all(map(math.isfinite, self._scalars.values())):
             self._events.add(self._seen.step, self._scalars, self._seen.texts)
             self._events.flush()
-
-    def validate(self, weights: checkpoints.Weights, step: int) -> losses.Metrics:
-        metrics = self.evaluate(weights, step)
-        self.write_events()
-        return metrics
 
     def export(
         self,
@@ -74,25 +279,28 @@ class PretrainingTask(loop.Task):
         is_latest: bool,
         is_best: bool,
     ) -> None:
-        checkpoints.set_weights(self._training.local_model, weights)
-        latest, best = self._folder.export(moment.epoch), self._folder.best_export
-        self._export([latest] * is_latest + [best] * is_best, moment.epoch, moment.step)
+        folder = self.run.folder
+        wanted = [folder.export(moment.epoch)] * is_latest + [
+            folder.best_export
+        ] * is_best
+        with checkpoints.holding(self.model, weights):
+            self.exporter.export(wanted, moment.epoch, moment.step)
         if (
             is_best
             and self._seen
             and (is_latest or self._findings_step() != moment.step)
         ):
             if self._seen.step != moment.step:
-                self.evaluate(weights, moment.step)
-            results.FINDINGS.write(self._folder.findings, self._seen.to_json())
+                self._evaluate(weights, moment.step)
+            results.FINDINGS.write(folder.findings, self._seen.to_json())
 
     def _findings_step(self) -> int | None:
         with contextlib.suppress(errors.UserError):
-            return results.FINDINGS.read(self._folder.findings)["step"]
+            return results.FINDINGS.read(self.run.folder.findings)["step"]
         return None
 
     def announce(self, line: checkpoints.Line, best: checkpoints.Line) -> None:
-        self.best = best
+        self._best = best
         final = {
             f"{which}/{name}": value
             for which, one in (("final", line), ("best", best))
@@ -100,13 +308,14 @@ class PretrainingTask(loop.Task):
                 one["eval"] or one["train"]
             ).items()
         }
-        settings = self._training.description.settings
-        events.write_hparams(self._folder.hparams_events, line["step"], settings, final)
+        folder, settings = self.run.folder.hparams_events, self._description.settings
+        events.write_hparams(folder, line["step"], settings, final)
         trained, validated = line["train"], line["eval"]
-        text = (
-            f"epoch {line['epoch']}: {line['decisions_per_second']:,.0f} decisions/s, "
-            f"loss {trained['loss']:.3f}"
+        speeds = " and ".join(
+            f"{line[f'{kind}_per_second']:,.0f} {_UNITS[kind]}"
+            for kind in self.dataset.pipeline.pacing
         )
+        text = f"epoch {line['epoch']}: {speeds}/s, loss {trained['loss']:.3f}"
         if validated:
             text += f", {metric_tables.describe_loss(validated)}"
             text += " (best)" * (line is best)
@@ -114,167 +323,3 @@ class PretrainingTask(loop.Task):
         _log.info(
             "%s\n  %s: %s", text, source, metric_tables.summary(validated or trained)
         )
-
-
-def train(
-    training: setup.Training,
-    export: Export,
-    donor: warm_start.Donor | None,
-    log: folders.RunLog,
-    started: float,
-) -> bool:
-    """Starts or resumes the run, or returns False if it has finished.
-
-    Only the chief reads and writes its folder.
-    """
-    run, step, team = training.run, training.step, training.devices.team
-    if team.differs_from_chief(ascii(training.shared_identity()).encode()):
-        raise errors.UserError(
-            "the workers in TF_CONFIG have different traces or settings. Give each "
-            "the same command, and the same files."
-        )
-    task = PretrainingTask(training, export)
-    source, changes, arrays = run.folder.checkpoints, None, {}
-    if team.is_chief and run.folder.holds_run():
-        changes = training.check_resumes()
-        source, start = checkpoints.newest(run.folder)
-        arrays = start.to_arrays()
-    elif team.is_chief:
-        arrays = _first_checkpoint(training, task, donor).to_arrays()
-    received = archives.decode(team.from_chief(archives.encode(arrays)))
-    start = checkpoints.Checkpoint.from_arrays(received)
-    start.apply(step.model, step.optimizer, source)
-
-    if limit := stopping.finished_by(training.settings, start.state):
-        reason = stopping.explain(training.settings, limit)
-        _log.info("Nothing to do in %s: %s", run.folder.root, reason)
-        return False
-    trainer = loop.Loop(task, training.settings, start, run.folder, team, started)
-
-    def begin() -> None:
-        if team.is_chief:
-            log.start(run.folder.log)
-            _commit(training, task, start, changes)
-        _announce(training, trainer.limits.clock(start.state).total_steps)
-
-    # While a signal still interrupts at once, and so that a cluster can then go.
-    training.pipeline.prepare()
-    if team.is_chief and training.evaluator:
-        training.evaluator.prepare()
-    plains = None
-    if team.is_chief and training.rows:
-        from compiler_opt.pretraining import verdicts  # It imports scikit-learn.
-
-        plains = verdicts.start_plain_predictions(run.labels, *training.rows)
-    trainer.run(begin)
-    if trainer.state.start and task.best:
-        warm_start.say_whether_it_helped(trainer.state.start, task.best)
-    if plains:
-        for line in metric_tables.class_lines(task.best["eval"] if task.best else {}):
-            _log.info("Held out, %s.", line)
-        _give_verdicts(training, plains())
-    return True
-
-
-def _give_verdicts(training: setup.Training, plains: Mapping[str, np.ndarray]) -> None:
-    """Measures the best weights on the held-out labels, beside their rivals."""
-    from compiler_opt.pretraining import verdicts
-
-    run, evaluator = training.run, training.evaluator
-    checkpoints.restore(run.folder.best_checkpoint, training.local_model)
-    ours = evaluator.labels.predictions() if evaluator and evaluator.labels else {}
-    verdicts.announce(run.labels, training.rows[1], ours, plains)
-
-
-def _fit_heads(training: setup.Training, known: Collection[labels_lib.Label]) -> None:
-    """Fits the heads of labels to the local model's encoder.
-
-    A head that a warm start has for a `known` label stays if it does better.
-    """
-    assert training.items
-    model, rows = training.local_model, training.rows[0]
-    fitting = labelling.WholeItems(model, training.items)
-    groups = rows.table.families[rows.functions]
-    held_out = training.evaluator and training.evaluator.labels
-    heads = [h for h in model.objective.labelled.values() if h.label in known]
-    if not heads or not held_out:
-        fitting.fit(groups, but=known)
-        return
-    weights, before = [h.layer.get_weights() for h in heads], held_out.measure().metrics
-    fitting.fit(groups)
-    after = held_out.measure().metrics
-    for head, inherited in zip(heads, weights, strict=True):
-        name = label_metrics.main_name(head.label)
-        if (before[name] or 0) >= (after[name] or 0):
-            head.layer.set_weights(inherited)
-
-
-def _first_checkpoint(
-    training: setup.Training, task: PretrainingTask, donor: warm_start.Donor | None
-) -> checkpoints.Checkpoint:
-    """A warm start's weights are the best until an epoch beats them."""
-    state, step, best = checkpoints.State(), training.step, {}
-    if donor:
-        donor.give(training.run, step.model, training.idle)
-    weights = checkpoints.weights_of(step.model)
-    if training.items:
-        checkpoints.set_weights(model := training.local_model, weights)
-        _fit_heads(training, donor.known if donor else ())
-        checkpoints.set_weights(step.model, weights := checkpoints.weights_of(model))
-    if donor:
-        if metrics := task.evaluate(weights, step=0):
-            state.start = {"epoch": 0, "step": 0, "eval": metrics}
-            state.best_epoch, best = checkpoints.START, weights
-            _log.info(
-                "Before training: %s\n  validation: %s",
-                metric_tables.describe_loss(metrics),
-                metric_tables.summary(metrics),
-            )
-        else:
-            _log.warning(
-                "without validation, nothing tells whether training improves on the "
-                "starting weights. Give --eval_trace."
-            )
-    return checkpoints.Checkpoint.take(state, step.model, step.optimizer, best)
-
-
-def _commit(
-    training: setup.Training,
-    task: PretrainingTask,
-    start: checkpoints.Checkpoint,
-    changes: list[str] | None,
-) -> None:
-    """Makes the run's folder, or notes in it that the run goes on."""
-    run, state = training.run, start.state
-    if changes is None:
-        with run.folder.starting():
-            run_lib.save_data(run)
-            task.write_events()  # Those of a warm start's weights.
-            checkpoints.save(run.folder, start, keep=1)
-            run_lib.save_description(run, training.description)
-    else:
-        checkpoints.set_aside(run.folder, state.step + 1, ".damaged")
-        run_lib.save_description(run, training.description)
-        _log.info("Resuming at step %d, in epoch %d.", state.step, state.epoch)
-        for change in changes:
-            _log.info("Changed: %s.", change)
-    run.folder.tidy()
-
-
-def _announce(training: setup.Training, total_steps: int) -> None:
-    split = training.split
-    _log.info(
-        "Training on %s: %s with %d opcodes, %s weights, %s steps.",
-        training.devices.name,
-        index.amount(split.training),
-        len(training.run.vocabulary.opcodes.names),
-        f"{training.local_model.count_params():,}",
-        f"{total_steps:,}",
-    )
-    if split.validation:
-        held_out = index.amount(split.validation)
-        _log.info("Validating on %s (%s).", held_out, split.description)
-    else:
-        _log.info("Training without validation: %s.", split.description)
-    if training.rows:
-        labelling.announce(training.run.labels, *training.rows)

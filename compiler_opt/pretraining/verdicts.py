@@ -1,7 +1,7 @@
 """Says of each label whether its head beats a constant, and the plain features."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing import pool
 
 import numpy as np
@@ -10,6 +10,7 @@ import threadpoolctl
 from compiler_opt.data import labelled, plain, range_table
 from compiler_opt.model import label_metrics, learners, scores
 from compiler_opt.schema import labels as labels_lib
+from compiler_opt.schema import metric_tables
 
 _log = logging.getLogger(__name__)
 # Higher than usual, because the same labels have chosen the best epoch.
@@ -18,16 +19,45 @@ _CONFIDENCE = 0.99
 _FEWEST_FILES = 20
 
 
-def start_plain_predictions(
-    labels: Sequence[labels_lib.Label],
-    training: labelled.LabelledRows,
-    validation: labelled.LabelledRows,
-) -> Callable[[], dict[str, np.ndarray]]:
-    """Starts on them while TensorFlow builds its graphs. The result waits for them."""
-    threads = pool.ThreadPool(1)  # Its threads do not hold up an exit.
-    started = threads.apply_async(plain_predictions, (labels, training, validation))
-    threads.close()
-    return started.get
+class Judge:
+    """Fits the plain features in a thread, while TensorFlow builds its graphs."""
+
+    def __init__(
+        self,
+        labels: Sequence[labels_lib.Label],
+        training: labelled.LabelledRows,
+        validation: labelled.LabelledRows,
+    ) -> None:
+        self._labels, self._validation = labels, validation
+        threads = pool.ThreadPool(1)  # Its threads do not hold up an exit.
+        self._plain = threads.apply_async(
+            plain_predictions, (labels, training, validation)
+        )
+        threads.close()
+
+    def announce(self, ours: Mapping[str, np.ndarray]) -> None:
+        """Logs each class's precision and recall, and then one verdict for each label.
+
+        `ours` has each head's predictions of the held-out labels.
+        """
+        scored = {label: self._validation.examples(label) for label in self._labels}
+        for label in filter(scored.get, self._labels):
+            metrics = label_metrics.metrics(
+                label, ours[label.head], scored[label].targets
+            )
+            for line in metric_tables.class_lines(metrics):
+                _log.info("Held out, %s.", line)
+        plains = self._plain.get()
+        for label in self._labels:
+            is_better, text = False, "cannot be measured: too few labels are held out"
+            if label.head in plains:
+                is_better, text = verdict(
+                    scored[label], ours[label.head], plains[label.head]
+                )
+            if is_better:
+                _log.info("Verdict: %r %s.", label.name, text)
+            else:
+                _log.warning("the verdict is that %r %s.", label.name, text)
 
 
 def plain_predictions(
@@ -50,28 +80,6 @@ def plain_predictions(
             predict = learner.best(np.arange(len(examples)), groups)
             found[label.head] = predict(features(scored))
     return found
-
-
-def announce(
-    labels: Sequence[labels_lib.Label],
-    validation: labelled.LabelledRows,
-    ours: Mapping[str, np.ndarray],
-    plains: Mapping[str, np.ndarray],
-) -> None:
-    """Logs one verdict for each label. One that beats no constant is a warning."""
-    for label in labels:
-        is_better, text = (
-            False,
-            "cannot be measured: too few of its labels are held out",
-        )
-        if label.head in plains:
-            predictions = ours[label.head], plains[label.head]
-            is_better, text = verdict(validation.examples(label), *predictions)
-        _log.log(
-            logging.INFO if is_better else logging.WARNING,
-            "Verdict: %r %s." if is_better else "the verdict is that %r %s.",
-            *(label.name, text),
-        )
 
 
 def verdict(

@@ -5,7 +5,7 @@ Opcodes, features and heads are matched by name. What is new starts with no effe
 
 import dataclasses
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import keras
 import numpy as np
@@ -15,6 +15,7 @@ from compiler_opt.data import normalization
 from compiler_opt.data import vocabulary as vocabulary_lib
 from compiler_opt.formats import provenance
 from compiler_opt.model import heads, pretraining
+from compiler_opt.model import objective as objective_lib
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import config, folders, resuming
 from compiler_opt.schema import labels as labels_lib
@@ -40,7 +41,7 @@ _Axes = dict[str, tuple[int, Sequence[object]]]
 def _axes(
     vocabulary: vocabulary_lib.Vocabulary,
     normalizer: normalization.Normalizer,
-    trained: Mapping[str, pretraining.AnyHead],
+    trained: Mapping[str, heads.Head],
 ) -> _Axes:
     names = vocabulary.opcodes.portable_names()
     axes: _Axes = {
@@ -91,7 +92,7 @@ class Donor:
             source=folder.root,
             vocabulary=run.vocabulary,
             weights=checkpoints.weights_of(model),
-            axes=_axes(run.vocabulary, run.normalizer, model.objective.trained),
+            axes=_axes(run.vocabulary, run.normalizer, model.objective.on),
             settings=config.in_force({}),
             trained_on=run.trained_on,
             known=run.labels,
@@ -115,22 +116,17 @@ class Donor:
         return cls(source, vocabulary, weights, axes, config.in_force({}), trained_on)
 
     @property
-    def inherited(self) -> config.Inherited:
-        text = "\n".join(
+    def inherited(self) -> str:
+        """Its settings that the new run takes over, as gin text."""
+        return "\n".join(
             f"{name} = {value!r}"
             for name, value in self.settings.items()
             if config.group_of(name) in _INHERITED
         )
-        return config.Inherited(text, text)
 
-    def give(
-        self,
-        run: run_lib.Run,
-        model: pretraining.PretrainingModel,
-        idle: Collection[str] = (),
-    ) -> None:
-        """The encoder has to fit. `idle` heads are off for a cause that was told."""
-        axes = _axes(run.vocabulary, run.normalizer, model.objective.trained)
+    def give(self, run: run_lib.Run, model: pretraining.PretrainingModel) -> None:
+        """Copies its weights into the run's model. The encoder has to fit."""
+        axes = _axes(run.vocabulary, run.normalizer, model.objective.on)
         weights = checkpoints.weights_of(model)
         misfits = [
             name for name in weights if not self._copy(name, weights[name], axes)
@@ -157,7 +153,7 @@ class Donor:
                 ]
         checkpoints.set_weights(model, weights)
         self._announce(run, axes)
-        self._warn_of_heads(affected - set(idle), model.objective)
+        self._warn_of_heads(affected - set(run.idle_heads), model.objective)
 
     def _copy(self, name: str, target: np.ndarray, axes: _Axes) -> bool:
         source = self.weights.get(name)
@@ -216,7 +212,9 @@ class Donor:
                 ", ".join(lost),
             )
 
-    def _warn_of_heads(self, names: set[str], objective: pretraining.Objective) -> None:
+    def _warn_of_heads(
+        self, names: set[str], objective: objective_lib.Objective
+    ) -> None:
         theirs = {name.partition("/")[0] for name in self.weights}
         if new := sorted(names - theirs - objective.labelled.keys()):
             _log.info("These heads are new, and start untrained: %s.", ", ".join(new))
@@ -237,7 +235,7 @@ class Donor:
             remedy,
         )
 
-    def _causes(self, head: str, objective: pretraining.Objective) -> Iterator[str]:
+    def _causes(self, head: str, objective: objective_lib.Objective) -> Iterator[str]:
         if head in (label.head for label in self.known):
             yield f"--labels has no such column as {head} learned from"
         elif head not in objective.heads and head not in heads.BUILT_IN:

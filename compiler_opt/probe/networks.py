@@ -8,15 +8,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from compiler_opt.data import items as items_lib
-from compiler_opt.data import range_table
+from compiler_opt.data import batch as batch_lib
+from compiler_opt.data import batching, masking, range_table, sources
 from compiler_opt.export import origin
 from compiler_opt.model import encoder, learners, losses, pretraining
 
 Weights = list[np.ndarray]
 
-_PLACES_IN_A_STEP = 1024
-_PLACES_TO_ENCODE = 4096
 # How often a training is validated. Its best weights are kept.
 _CHECKS = 6
 _MOST_VALIDATED = 1500
@@ -33,15 +31,17 @@ class Network:
         self, found: origin.Rebuilt, table: range_table.RangeTable, outputs: int
     ) -> None:
         """Needs the encoder's gin settings. `outputs` is the most of any task."""
-        self._found, self._encoder = found, found.encoder
-        self._ranges = items_lib.StoredRanges(table.functions, found.vocabulary)
+        self._encoder, self._vocab_size = found.encoder, found.vocabulary.opcodes.size
+        batcher = batching.Batcher(found.vocabulary, found.normalizer, masking.NONE)
+        self._ranges = sources.RangeStore(table.functions, batcher)
         self.pretrained: Weights = self._encoder.get_weights()
         keras.utils.set_random_seed(0)
         new = pretraining.new_encoder(found.vocabulary, found.normalizer)
         self.untrained: Weights = new.get_weights()
         self._kernel = tf.Variable(tf.zeros([self._encoder.encoding_size, outputs]))
         self._bias = tf.Variable(tf.zeros([outputs]))
-        self._encode = tf.function(self._encode_ranges, autograph=False)
+        spec = self._ranges.spec()
+        self._encode = pretraining.range_encoder(self._encoder, self._vocab_size, spec)
         self._step = tf.function(self._take_step, autograph=False)
 
     def frozen(self, weights: Weights) -> Callable[[range_table.Examples], np.ndarray]:
@@ -90,25 +90,23 @@ class Network:
             head = learners.Linear(weighted, head.bias)
         order = np.random.default_rng(0).permutation(len(validation))
         validation = validation[order[:_MOST_VALIDATED]]
-        items, outputs = self._items(training, _PLACES_IN_A_STEP), classes or 1
+        items, outputs = self._items(training), classes or 1
         variables = [
             *(w.value for w in self._encoder.weights),
             self._kernel,
             self._bias,
         ]
 
-        def predict(
-            examples: range_table.Examples, places: int = _PLACES_TO_ENCODE
-        ) -> np.ndarray:
+        def predict(examples: range_table.Examples) -> np.ndarray:
             kernel, bias = (v.numpy()[..., :outputs] for v in variables[-2:])
-            return learners.Linear(kernel, bias)(self._means(examples, places))
+            return learners.Linear(kernel, bias)(self._means(examples))
 
         least, best = math.inf, start
         for rate in rates:
             self._begin(start, head)
             for step in range(steps + 1):
                 if step % math.ceil(steps / _CHECKS) == 0 or step == steps:
-                    predicted = predict(validation, _PLACES_IN_A_STEP)
+                    predicted = predict(validation)
                     error = learners.errors(predicted, validation.targets)
                     if error < least:
                         least, best = error, [v.numpy() for v in variables]
@@ -116,7 +114,7 @@ class Network:
                     # It rises for a tenth of the steps, and then falls to nothing.
                     share = min(10 * (step + 1) / steps, 1 - step / steps)
                     self._step(
-                        items.sample(step),
+                        items.draw(step),
                         tf.constant(classes),
                         tf.constant(rate * share),
                     )
@@ -142,14 +140,15 @@ class Network:
         return optimizer
 
     def _take_step(
-        self, batch: items_lib.ItemBatch, classes: tf.Tensor, rate: tf.Tensor
+        self, batch: batch_lib.Batch, classes: tf.Tensor, rate: tf.Tensor
     ) -> None:
         """One graph serves every task, since tracing takes as long as a training."""
         variables = [*self._encoder.trainable_variables, self._kernel, self._bias]
-        used = tf.math.is_finite(batch.targets[:, 0])
-        targets = tf.where(used, batch.targets[:, 0], 0.0)
+        used = tf.math.is_finite(batch.items.targets[:, 0])
+        targets = tf.where(used, batch.items.targets[:, 0], 0.0)
         with tf.GradientTape() as tape:
-            means = pretraining.item_means(self._encode_ranges(batch), batch)
+            _, by_slot = pretraining.encode(self._encoder, self._vocab_size, batch)
+            means = pretraining.item_means(by_slot, batch)
             outputs = means @ self._kernel + self._bias
             numbers = tf.range(self._bias.shape[0])
             logs = tf.nn.log_softmax(tf.where(numbers < classes, outputs, -1e9))
@@ -157,26 +156,20 @@ class Network:
             entropies = -tf.reduce_sum(chosen * logs, axis=1)
             each = tf.where(classes > 0, entropies, tf.square(outputs[:, 0] - targets))
             loss = losses.sum_where(used, each) / losses.count(used)
-        sources = [w.value for w in variables[:-2]] + variables[-2:]
-        gradients = tape.gradient(loss, sources, unconnected_gradients="zero")
+        watched = [w.value for w in variables[:-2]] + variables[-2:]
+        gradients = tape.gradient(loss, watched, unconnected_gradients="zero")
         gradients, _ = tf.clip_by_global_norm(
             [*map(tf.convert_to_tensor, gradients)], 1.0
         )
         self._optimizer.learning_rate.assign(rate)
         self._optimizer.apply(gradients, variables)
 
-    def _encode_ranges(self, batch: items_lib.ItemBatch) -> tf.Tensor:
-        found = self._found
-        size, normalize = found.vocabulary.opcodes.size, found.normalizer.instructions
-        return pretraining.encode_ranges(self._encoder, size, normalize, batch)
-
-    def _items(self, examples: range_table.Examples, places: int) -> items_lib.Items:
+    def _items(self, examples: range_table.Examples) -> sources.InMemory:
         targets = examples.targets.astype(np.float32)[:, None]
-        return items_lib.Items(self._ranges, *examples.ranges, targets, places)
-
-    def _means(
-        self, examples: range_table.Examples, places: int = _PLACES_TO_ENCODE
-    ) -> np.ndarray:
-        return self._items(examples, places).means(
-            self._encode, self._encoder.encoding_size
+        weights = np.ones_like(targets)
+        return sources.InMemory(
+            self._ranges, *examples.ranges, targets, weights, is_static=True
         )
+
+    def _means(self, examples: range_table.Examples) -> np.ndarray:
+        return self._items(examples).means(self._encode)

@@ -18,7 +18,7 @@ from compiler_opt.schema import metric_tables, name_parts, opcodes
 from compiler_opt.trace import records
 
 # The newest checkpoints that are known to have the table under this name.
-_CHECKPOINT_VERSION = 2
+_CHECKPOINT_VERSION = 3
 _EMBEDDING = "model/encoder/opcode_embedding"
 _PARTS = "model/encoder/part_embedding"
 _VOCABULARY_VERSION = 1

@@ -10,11 +10,11 @@ import pathlib
 import re
 import tokenize
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import gin
 
-from compiler_opt.base import errors, files, hashing, urls
+from compiler_opt.base import errors, files, older, urls
 from compiler_opt.runs import folders
 
 _log = logging.getLogger(__name__)
@@ -32,15 +32,6 @@ _ONE_LINE_EACH = 10_000
 _BINDING = re.compile(r"^([\w/.]+) = (.*)$", re.MULTILINE)
 # These belong to one command, and a resume never takes them over.
 _OF_A_COMMAND = ("train.max_seconds", "train.epochs_per_invocation", "train.cache_dir")
-# A command that has settings of its own turns these off by leaving them out.
-_OFF_UNLESS_GIVEN = (
-    "train.max_steps",
-    "train.target_loss",
-    "train.patience",
-    "train.static_shapes",
-    "improvement.max_seconds",
-    "vocabulary.directory",
-)
 
 # By gin name, each as a value of JSON's. A function or a class is "@name".
 Settings = dict[str, object]
@@ -53,41 +44,21 @@ _inherited_names: set[str] = set()
 _files_read: dict[str, bool] = {}
 
 
-class Inherited(NamedTuple):
-    """What a command takes over from a run, as gin text.
-
-    Attributes:
-        first: Is read before the command's own files and bindings.
-        after_bundled: Is read after each bundled file, which it overrides.
-        reads_bundled: False if the bundled files have changed since the run began.
-    """
-
-    first: str = ""
-    after_bundled: str = ""
-    reads_bundled: bool = True
-
-
 def bundled_folder() -> pathlib.Path:
     """Returns gin_configs/: in the package once installed, else beside it."""
     installed = _PACKAGE / "gin_configs"
     return installed if installed.is_dir() else _PACKAGE.parent / "gin_configs"
 
 
-def bundled_version(run: folders.TrainingFolder | None = None) -> str:
-    """Identifies the bundled files that a run began with, or else the present ones."""
-    if run and run.holds_run():
-        with files.reading_json(run.description, folders.FORMAT_VERSION) as stored:
-            return str(stored.get("recipes", stored["release"]))
-    paths = sorted(bundled_folder().glob("*.gin"))
-    return hashing.name([(path.name, files.read_text(path)) for path in paths])
+def saved_in(run: folders.TrainingFolder) -> str:
+    """Returns the run's config.gin."""
+    with files.reading_json(run.description, folders.FORMAT_VERSION) as stored:
+        return older.config(files.read_text(run.config), stored)
 
 
-def saved_in(run: folders.TrainingFolder, has_own_settings: bool) -> Inherited:
-    """Returns what a resume starts from: the run's config.gin."""
-    is_current = bundled_version(run) == bundled_version()
-    dropped = _OF_A_COMMAND + _OFF_UNLESS_GIVEN * has_own_settings
-    text = without(files.read_text(run.config), lambda name: name in dropped)
-    return Inherited(text, "" if is_current else text, is_current)
+def to_resume(run: folders.TrainingFolder) -> str:
+    """Returns the run's config.gin, without what held for one command only."""
+    return without(saved_in(run), _OF_A_COMMAND.__contains__)
 
 
 def without(text: str, is_dropped: Callable[[str], bool]) -> str:
@@ -104,7 +75,8 @@ def parse(
     gin_files: Sequence[str],
     bindings: Sequence[str],
     scopes: Collection[str],
-    inherited: Inherited,
+    inherited: str = "",
+    resumes: bool = False,
 ) -> None:
     """Replaces gin's settings with those inherited, the files', then the bindings'.
 
@@ -112,18 +84,19 @@ def parse(
         gin_files: Paths, or the names of bundled files.
         bindings: Single settings.
         scopes: Each `scope/name` that the code opens a gin scope for.
-        inherited: From the run that is resumed, or that a warm start begins from.
+        inherited: Settings of an earlier run, which no bundled file overrides.
+        resumes: Whether those are the run's own. Then no bundled file is read at all.
     """
     gin.clear_config()
-    _parse_statements(inherited.first, _SAVED)
+    _parse_statements(inherited, _SAVED)
     exempt = set(_bindings(_SAVED))
     _inherited_names.clear()
     _files_read.clear()
     _inherited_names.update(_texts(gin.config_str(_ONE_LINE_EACH)))
     for name in gin_files:
-        _parse_file(name, inherited, including=())
+        _parse_file(name, resumes, including=())
     for binding in bindings:
-        _parse_text(binding, f"--gin_bindings={binding}", inherited, including=())
+        _parse_text(binding, f"--gin_bindings={binding}", resumes, including=())
     source = " or ".join([*gin_files, "--gin_bindings"])
     for problem in _latent_mistakes(_bindings(source), scopes, exempt):
         raise errors.UserError(f"in {source}, {problem}. {_HOW_TO_SET}")
@@ -194,29 +167,24 @@ def _find(name: str, beside: urls.Path) -> urls.Path:
     )
 
 
-def _parse_file(
-    name: str, inherited: Inherited, including: tuple[urls.Path, ...]
-) -> None:
+def _parse_file(name: str, resumes: bool, including: tuple[urls.Path, ...]) -> None:
     path = _find(name, including[-1].parent if including else pathlib.Path())
     if path.resolve() in [other.resolve() for other in including]:
         raise errors.UserError(f"{path} includes itself. Remove that include.")
-    is_bundled = path.resolve().parent == bundled_folder().resolve()
-    _files_read[name] = is_bundled
-    if is_bundled and not inherited.reads_bundled:
-        _log.info(
-            "The run is of another release, so its config.gin replaces %s.",
-            path.name,
-        )
-    else:
-        _parse_text(files.read_text(path), str(path), inherited, (*including, path))
+    _files_read[name] = is_bundled = path.resolve().parent == bundled_folder().resolve()
+    if is_bundled and resumes:
+        _log.info("The run is resumed, so its config.gin replaces %s.", path.name)
+        return
+    text = files.read_text(path)
     if is_bundled:
-        _parse_statements(inherited.after_bundled, _SAVED)
+        text = without(text, _inherited_names.__contains__)
+    _parse_text(text, str(path), resumes, (*including, path))
 
 
 def _parse_text(
-    text: str, source: str, inherited: Inherited, including: tuple[urls.Path, ...]
+    text: str, source: str, resumes: bool, including: tuple[urls.Path, ...]
 ) -> None:
-    """Follows includes itself: gin would not look beside the including file."""
+    """Parses gin text. Unlike gin, it looks for an include beside the file."""
 
     def parse_part(start: int, end: int) -> None:
         earlier_lines = "\n" * text.count("\n", 0, start)
@@ -225,7 +193,7 @@ def _parse_text(
     position = 0
     for include in _INCLUDE.finditer(text):
         parse_part(position, include.start())
-        _parse_file(include[2], inherited, including)
+        _parse_file(include[2], resumes, including)
         position = include.end()
     parse_part(position, len(text))
 

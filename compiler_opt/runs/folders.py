@@ -13,7 +13,6 @@ from compiler_opt.base import errors, files, urls
 # gave policy runs the checkpoints of pretraining. Version 3 added labels and live
 # ranges, and version 4 the record of what a run was trained on.
 FORMAT_VERSION = 4
-VERSION_WITHOUT_RANGES = 2
 
 
 class Folder(abc.ABC):

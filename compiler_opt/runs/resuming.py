@@ -19,7 +19,6 @@ _MAY_CHANGE = {
     "train.deterministic",
     "train.epochs",
     "train.epochs_per_invocation",
-    "train.full_run",
     "train.keep_checkpoints",
     "train.learning_rate",
     "train.max_seconds",

@@ -39,8 +39,10 @@ SHORT = "is_short"
 
 # The columns of LLVM's decisions.
 COLUMNS = 33
-# Training lays live ranges out in rows like a decision's, with the last column empty.
-RANGES_IN_A_ROW = COLUMNS - 1
+
+# The kinds of example that a head can learn from. The last two are made of live ranges:
+# a function as two levels of optimisation build it, and a row of the user's labels.
+DECISIONS, LIVE_RANGES, PAIRS, LABELLED = "decisions", "ranges", "pairs", "labelled"
 
 NO_LABEL = -1
 # PHI, which never reaches the register allocator.

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -132,24 +131,16 @@ class Function:
         dense[features.OPCODE] = opcode_arrays.marked(dense[features.OPCODE], origin)
         return dense
 
-    def in_rows(self) -> "Function":
-        """Lays live ranges out in rows as wide as a decision. Decisions stay."""
+    def by_example(self) -> "Function":
+        """Gives each live range a row of one column, as each decision has a row."""
         if not self.ranges:
             return self
-        rows = math.ceil(self.columns / features.RANGES_IN_A_ROW)
-        row, column = np.divmod(np.arange(self.columns), features.RANGES_IN_A_ROW)
-
-        def laid_out(values: np.ndarray, filler: float) -> np.ndarray:
-            result = np.full((rows, features.COLUMNS), filler, values.dtype)
-            result[row, column] = values[0]
-            return result
-
         return dataclasses.replace(
             self,
-            legal=laid_out(self.legal, False),
-            actions=np.full(rows, features.NO_LABEL, np.int32),
-            state={name: laid_out(v, np.nan) for name, v in self.state.items()},
-            counts=laid_out(self.counts, 0),
+            legal=self.legal.T,
+            actions=np.full(self.columns, features.NO_LABEL, np.int32),
+            state={name: values.T for name, values in self.state.items()},
+            counts=self.counts.T,
         )
 
     def fingerprint(self) -> int:

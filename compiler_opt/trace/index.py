@@ -15,7 +15,8 @@ from compiler_opt.schema import features, function, opcodes
 from compiler_opt.trace import finding, reading, records, spooling
 
 # A chunk takes a worker some hundredths of a second. Even an empty record takes some.
-_BYTES_A_CHUNK, _BYTES_A_RECORD, _ROWS_A_CHUNK = 2**21, 2**12, 512
+_BYTES_A_CHUNK, _BYTES_A_RECORD, _WEIGHT_A_CHUNK = 2**21, 2**12, 512
+_RANGES_LIKE_A_DECISION = 32
 
 _T = TypeVar("_T")
 _Loader = Callable[[], function.Function]
@@ -62,9 +63,17 @@ class Entry:
     )
 
     @property
-    def rows(self) -> int:
-        """How many places it takes in batches."""
-        return self.decisions + math.ceil(self.ranges / features.RANGES_IN_A_ROW)
+    def kind(self) -> str:
+        return features.LIVE_RANGES if self.ranges else features.DECISIONS
+
+    @property
+    def examples(self) -> int:
+        return self.decisions + self.ranges
+
+    @property
+    def weight(self) -> int:
+        """Its size for a split, in decisions. Stored splits depend on this."""
+        return self.decisions + math.ceil(self.ranges / _RANGES_LIKE_A_DECISION)
 
 
 def build(
@@ -140,8 +149,15 @@ def count_decisions(entries: Iterable[Entry]) -> int:
     return sum(entry.decisions for entry in entries)
 
 
-def count_rows(entries: Iterable[Entry]) -> int:
-    return sum(entry.rows for entry in entries)
+def weigh(entries: Iterable[Entry]) -> int:
+    return sum(entry.weight for entry in entries)
+
+
+def by_kind(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """Returns the records of decisions and those of live ranges, if there are any."""
+    kinds = features.DECISIONS, features.LIVE_RANGES
+    found = {kind: [entry for entry in entries if entry.kind == kind] for kind in kinds}
+    return {kind: own for kind, own in found.items() if own}
 
 
 def amount(entries: Sequence[Entry]) -> str:
@@ -201,7 +217,7 @@ def worked_on(
 
     def chunks() -> Iterator[list[tuple[object, _Loader]]]:
         pairs = _loaders(entries)
-        for chunk in workers.in_chunks(pairs, lambda p: p[0].rows, _ROWS_A_CHUNK):
+        for chunk in workers.in_chunks(pairs, lambda p: p[0].weight, _WEIGHT_A_CHUNK):
             sent.append((len(chunk), chunk[-1][0].place.path.name))
             yield [(note(entry), load) for entry, load in chunk]
 

@@ -4,14 +4,16 @@ All have `format_version`, `step`, `epoch` and `model/<layer>/<weight>`. Naming
 weights by layer keeps them independent of how Keras arranges objects. best.npz has
 no more. step<N>.npz is enough to resume from, with `optimizer/<variable>`,
 `random/<number>` for layers that draw, `best/<layer>/<weight>` and `state`, as JSON.
-Version 2 added fields to the state, and leaves out the heads that are off.
+Version 2 added fields to the state, and leaves out the heads that are off. Version 3
+counts each live range as an example.
 """
 
+import contextlib
 import dataclasses
 import json
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -20,7 +22,7 @@ import numpy as np
 from compiler_opt.base import archives, errors, urls
 from compiler_opt.runs import folders
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # As `State.best_epoch`: no epoch has beaten the weights of a warm start.
 START = -1
 
@@ -38,8 +40,9 @@ class State:
     Attributes:
         step: The steps done.
         epoch: The whole epochs that are done, validated and exported.
-        position: The decisions done since.
-        sums: Each head's totals over those decisions.
+        position: The examples done since.
+        examples: How many an epoch of pretraining has. Version 2 did not say.
+        sums: Each head's totals over those examples.
         seconds: The time that they took.
         lines: Each whole epoch's line of metrics.jsonl.
         best_epoch: The whole epoch with the least validation loss; else the last.
@@ -55,6 +58,7 @@ class State:
     step: int = 0
     epoch: int = 0
     position: int = 0
+    examples: int | None = None
     sums: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     seconds: float = 0.0
     lines: list[Line] = dataclasses.field(default_factory=list)
@@ -158,6 +162,17 @@ def _assign(
 
 def set_weights(model: keras.Layer, weights: Weights) -> None:
     _assign(_named("model/", weights), _variables(model), "a checkpoint")
+
+
+@contextlib.contextmanager
+def holding(model: keras.Layer, weights: Weights) -> Iterator[None]:
+    """Gives the model these weights for a while."""
+    before = weights_of(model)
+    set_weights(model, weights)
+    try:
+        yield
+    finally:
+        set_weights(model, before)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +29,6 @@ _log = logging.getLogger(__name__)
 # Reading a result makes the host wait for the device, so several are read at once.
 _STEPS_BETWEEN_READS = 16
 _QUIET_SECONDS = 10
-# A pipeline is slow to start, so one serves several epochs.
-_EPOCHS_AT_ONCE = 16
 
 
 class Task(abc.ABC):
@@ -38,25 +36,31 @@ class Task(abc.ABC):
 
     Attributes:
         step: Trains the task's model.
-        decisions: How many an epoch has.
+        examples: How many an epoch has.
+        unit: What a user calls them.
+        stops_early: Whether it ends as soon as an epoch gains little for the labels.
         batch_size: How many every step has, but for an epoch's last.
-        records_speed: Whether metrics.jsonl says how fast an epoch was.
         texts: For TensorBoard's Text tab, at the first step.
     """
 
     step: step_lib.Step
-    decisions: int
+    examples: int
+    unit = "decisions"
+    stops_early = False
     batch_size: int
-    records_speed = True
     texts: Mapping[str, str] = {}
 
     @abc.abstractmethod
-    def inputs(self, seeds: Sequence[int], start: int) -> Iterator[pipeline.Input]:
-        """Yields an epoch for each seed, the first from its `start`th decision on."""
+    def inputs(self, seeds: Iterable[int], start: int) -> Iterator[pipeline.Input]:
+        """Yields an epoch for each seed, the first from its `start`th example on."""
 
     def scalars(self, totals: losses.Totals, own: dict[str, float]) -> dict[str, float]:
         """Returns TensorBoard's values for a step, given the loop's `own`."""
         return totals.scalars() | own
+
+    def speeds(self, done: int, seconds: float) -> dict[str, float]:
+        """Returns what metrics.jsonl says of an epoch's speed."""
+        return {}
 
     def validate(self, weights: checkpoints.Weights, step: int) -> losses.Metrics:
         """Measures the present weights, or returns nothing without validation data."""
@@ -114,7 +118,12 @@ class Loop:
         self._folder = folder if team.is_chief else None
         self.state, self._best = start.state, start.best
         self.limits = stopping.Limits(
-            settings, task.decisions, task.batch_size, start.state, started
+            settings,
+            task.examples,
+            task.batch_size,
+            start.state,
+            started,
+            task.stops_early,
         )
         self._events = (
             events.Writer(self._folder.train_events) if self._folder else None
@@ -144,19 +153,16 @@ class Loop:
             )
 
     def _inputs(self) -> Generator[pipeline.Input, None, None]:
-        settings, start = self._settings, self.state.position
-        for first in range(self.state.epoch, settings.epochs, _EPOCHS_AT_ONCE):
-            seeds = [
-                int(np.random.default_rng([settings.seed, epoch]).integers(1, 2**31))
-                for epoch in range(first, min(first + _EPOCHS_AT_ONCE, settings.epochs))
-            ]
-            yield from self._task.inputs(seeds, start)
-            start = 0
+        seeds = (
+            int(np.random.default_rng([self._settings.seed, epoch]).integers(1, 2**31))
+            for epoch in range(self.state.epoch, self._settings.epochs)
+        )
+        yield from self._task.inputs(seeds, self.state.position)
 
     def _run_to_limit(self, inputs: Iterator[pipeline.Input]) -> stopping.Limit:
         while True:
             state, limit = self.state, self._check_limits()
-            if state.position == self._task.decisions or (
+            if state.position == self._task.examples or (
                 limit and state.reported_step < state.step
             ):
                 if self._team.is_chief:
@@ -195,30 +201,30 @@ class Loop:
         status, last_step_ended = "", time.perf_counter()
         with progress.Progress(
             f"epoch {state.epoch} ({state.epoch + 1} of {epochs})",
-            task.decisions,
-            "decisions",
+            task.examples,
+            task.unit,
             done=state.position,
             delay=0 if self._root else _QUIET_SECONDS,
         ) as bar:
-            for batches, decisions in inputs:
+            for batches, examples in inputs:
                 rate = settings.rate_at(self.limits.clock(state)) * state.rate_scale
                 result = task.step(batches, rate)
                 seconds = time.perf_counter() - last_step_ended
                 last_step_ended += seconds
                 unread.append(_Started(result, rate, seconds))
                 state.step += 1
-                state.position += int(decisions)
+                state.position += examples
                 saves = state.step % settings.checkpoint_every_steps == 0
                 reads = saves or not status or len(unread) == _STEPS_BETWEEN_READS
                 if reads:
                     status = self._read(unread)
-                bar.advance(int(decisions), status)
+                bar.advance(examples, status)
                 if saves:
                     self._save()
                 # To ask the other workers is to wait for the device too.
                 asks = reads or self._team.is_alone
                 if (
-                    state.position == task.decisions
+                    state.position == task.examples
                     or self.limits.reached(state, False)
                     or (asks and any(self._interruptions()))
                 ):
@@ -263,8 +269,7 @@ class Loop:
         if not all(np.isfinite(part).all() for part in (values, *weights.values())):
             raise _DivergedError
         line: checkpoints.Line = {"epoch": state.epoch, "step": state.step}
-        if task.records_speed:
-            line["decisions_per_second"] = state.position / state.seconds
+        line |= task.speeds(state.position, state.seconds)
         line["train"] = losses.Totals(task.step.terms, state.sums).metrics()
         line["eval"] = metrics
         if state.start and not state.epoch:
@@ -280,7 +285,7 @@ class Loop:
         if self._folder:
             self._folder.write_metrics(state.records())
         task.announce(line, best)
-        if state.position == task.decisions:
+        if state.position == task.examples:
             state.end_epoch(is_best=best is line)
             self._best = weights if best is line else self._best
             self._lower_rate_on_plateau()

@@ -37,15 +37,19 @@ class Limits:
     def __init__(
         self,
         settings: settings_lib.TrainSettings,
-        decisions: int,
+        examples: int,
         batch_size: int,
         first: checkpoints.State,
         started: float | None,
+        stops_early: bool = False,
     ) -> None:
-        """`first` is where it began, and `started` when, by time.monotonic."""
-        self._settings = settings
+        """`first` is where it began, and `started` when, by time.monotonic.
+
+        One that `stops_early` ends when an epoch gains little for the labels.
+        """
+        self._settings, self._stops_early = settings, stops_early
         self._batch_size = batch_size
-        self._steps_per_epoch = math.ceil(decisions / batch_size)
+        self._steps_per_epoch = math.ceil(examples / batch_size)
         self._first_step, self._first_epoch = first.step, first.epoch
         self._started = started or time.monotonic()
 
@@ -66,7 +70,7 @@ class Limits:
             # A warm start may meet the target at once, but has no export yet.
             Limit.TARGET: loss is not None and loss <= target and state.step > 0,
             Limit.PATIENCE: state.epochs_since_best >= (settings.patience or math.inf),
-            Limit.NO_GAIN: not settings.full_run and _labels_have_levelled_off(state),
+            Limit.NO_GAIN: self._stops_early and _has_levelled_off(state),
             Limit.INVOCATION: epochs_now
             >= (settings.epochs_per_invocation or math.inf),
             Limit.TIME: out_of_time,
@@ -89,7 +93,7 @@ class Limits:
         )
 
 
-def _labels_have_levelled_off(state: checkpoints.State) -> bool:
+def _has_levelled_off(state: checkpoints.State) -> bool:
     """Tells whether the last epoch after a warm start gained little for the labels."""
     if not state.start or "labels_score" not in state.start["eval"] or not state.lines:
         return False
@@ -98,20 +102,21 @@ def _labels_have_levelled_off(state: checkpoints.State) -> bool:
 
 
 def finished_by(
-    settings: settings_lib.TrainSettings, state: checkpoints.State
+    settings: settings_lib.TrainSettings,
+    state: checkpoints.State,
+    stops_early: bool = False,
 ) -> Limit | None:
     """Returns the limit that leaves a new invocation nothing to do, if any."""
     if state.reported_step < state.step:
         return None
-    return Limits(settings, 1, 1, state, None).reached(state, out_of_time=False)
+    return Limits(settings, 1, 1, state, None, stops_early).reached(
+        state, out_of_time=False
+    )
 
 
 def explain(settings: settings_lib.TrainSettings, limit: Limit) -> str:
     if limit is Limit.NO_GAIN:
-        return (
-            "the held-out labels gain no more from fine-tuning. train.full_run = True "
-            "goes on to the last epoch."
-        )
+        return "the held-out labels gain no more from fine-tuning."
     again = limit in (Limit.INVOCATION, Limit.TIME)
     remedy = "The same command goes on" if again else "Change it to go on"
     return (

@@ -10,7 +10,17 @@ from pyarrow import parquet
 
 from compiler_opt import api
 from compiler_opt.base import errors
-from compiler_opt.data import label_matching, labelled, older_splits, split, vocabulary
+from compiler_opt.data import (
+    batching,
+    label_matching,
+    labelled,
+    masking,
+    normalization,
+    older_splits,
+    sources,
+    split,
+    vocabulary,
+)
 from compiler_opt.formats import label_files
 from compiler_opt.model import label_heads
 from compiler_opt.schema import labels
@@ -112,12 +122,15 @@ def test_a_batch_holds_each_items_own_instructions(tmp_path, entries, tables, le
     file = read(tmp_path, [row | {"number": i} for i, row in enumerate(rows)])
     known = vocabulary.load(helpers.FIXTURES / "run_v3" / "vocab")
     matched = label_matching.match(file, entries)
-    items = labelled.LabelledRows.of(matched).items(file.labels, known)
+    given = labelled.LabelledRows.of(matched)
+    batcher = batching.Batcher(known, normalization.Normalizer(known), masking.NONE)
+    items = given.items(file.labels, sources.RangeStore(given.table.functions, batcher))
     items = dataclasses.replace(items, places=256)
 
-    def opcodes(batch, column):
-        tokens = batch.tokens[batch.owners.ravel() == column]
-        return json.dumps(known.opcodes.unspelled(tokens).tolist())
+    def opcodes(batch, slot):
+        packed = batch.instructions
+        tokens = packed.tokens[packed.flat_owners() == packed.columns[slot, 0]]
+        return json.dumps(known.opcodes.unspelled(tokens.numpy()).tolist())
 
     def allowed(number):
         keys = ("module", "function", "range")[: 2 + (level == "range")]
@@ -126,15 +139,16 @@ def test_a_batch_holds_each_items_own_instructions(tmp_path, entries, tables, le
         ]
         return [json.dumps([*map(known.opcodes.token, r["opcodes"])]) for r in same]
 
-    whole = [batch for batch, _ in items.in_order()]
-    assert sum((batch.items < batch.items.size).sum() for batch in whole) == 466
-    first, second = items.sample(1, 0), items.sample(1, 64)
-    np.testing.assert_equal(first, items.sample(1, 0))
-    assert (first.tokens != second.tokens).any()
-    for batch in (first, whole[-1]):
-        for column, item in enumerate(batch.items[batch.items < batch.items.size]):
-            own = allowed(int(batch.targets[item, 0]))
-            assert opcodes(batch, column) in own and batch.sizes[item] == len(own)
+    encoded = []
+    items.means(lambda batch: encoded.append(batch) or batch.current.state)
+    assert sum(int(batch.decisions) for batch in encoded) == 466
+    first, second = items.draw(1, 0), items.draw(1, 64)
+    helpers.assert_same(first, items.draw(1, 0))
+    assert not np.array_equal(first.instructions.tokens, second.instructions.tokens)
+    for batch in (first, dataclasses.replace(items, is_static=True).draw(2, 0)):
+        for slot, item in enumerate(batch.items.owners[: batch.decisions]):
+            own = allowed(int(batch.items.targets[item, 0]))
+            assert opcodes(batch, slot) in own and batch.items.sizes[item] == len(own)
 
 
 def test_any_name_becomes_that_of_a_head():
@@ -152,13 +166,11 @@ def test_a_head_starts_as_a_fit_to_the_encodings(classes):
     hidden = random.normal(size=(400, 3))
     encodings = (hidden * [1, 3, 0.5] + 7).astype(np.float32)
     targets = np.float32(hidden.argmax(axis=1) if classes else hidden[:, 2])
-    head = label_heads.LabelHead(labels.Label("x", "x", "range", classes))
-    head.build(3)
+    head = label_heads.LabelHead(labels.Label("x", "x", "range", classes), 0)
+    head.layer = head.new_layer(3)
     head.loss = head.default_loss()
     sizes, later = np.ones(400, np.float32), np.arange(400) >= 200
     head.fit(encodings, sizes, np.where(later, np.nan, targets), np.arange(400))
-    sums = head.measure(
-        head.predict(encodings, sizes), np.where(later, targets, np.nan)
-    )
+    sums = head.sums(head.outputs(encodings, sizes), np.where(later, targets, np.nan))
     assert sums.count == 200
     assert sums.score > 185 > 2 * sums.baseline if classes else sums.score < 5

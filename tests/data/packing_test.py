@@ -14,6 +14,14 @@ LENGTHS = strategies.lists(strategies.integers(0, 64), max_size=300).map(
 )
 
 
+def split_to_fit(counts, workers, shape, replicas=1):
+    def fits(part):
+        return shape.holds_all(counts[part], workers[part], replicas)
+
+    parts = packing.split_to_fit(range(len(counts)), fits)
+    return np.array([(part.start, part.stop) for part in parts])
+
+
 @pytest.mark.slow
 @hypothesis.given(LENGTHS, strategies.sampled_from([[64], [64, 48, 32, 16], [64, 5]]))
 def test_columns_neither_overlap_nor_cross_rows(lengths, row_lengths):
@@ -31,7 +39,7 @@ def test_columns_neither_overlap_nor_cross_rows(lengths, row_lengths):
 def test_splitting_keeps_every_decision_and_each_workers_part_fits(lengths):
     counts = lengths[: lengths.size // 3 * 3].reshape(-1, 3)
     workers, shape = counts[:, 0] % 2, packing.StaticShape(4, rows=3, row_length=64)
-    parts = packing.split_to_fit(counts, workers, shape)
+    parts = split_to_fit(counts, workers, shape)
     assert [i for part in parts for i in range(*part)] == list(range(len(counts)))
     for own in (counts[a:b][workers[a:b] == w] for a, b in parts for w in (0, 1)):
         assert len(own) <= 4 and packing.pack(own, [64])[1][0] <= 3
@@ -56,8 +64,8 @@ def test_the_number_of_replicas_changes_no_step(replicas):
     schema = types.SimpleNamespace(columns=33, max_instructions=64)
     shape = packing.StaticShape.holding(64, counts.sum() / 5, schema)
     workers = np.zeros(len(counts), int)
-    parts = packing.split_to_fit(counts, workers, shape)
+    parts = split_to_fit(counts, workers, shape)
     divided = shape.divided(replicas, schema)
-    found = packing.split_to_fit(counts, workers, divided, replicas)
+    found = split_to_fit(counts, workers, divided, replicas)
     assert found.tolist() == parts.tolist()
     assert len(parts) > 4

@@ -1,9 +1,11 @@
 import dataclasses
+import math
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from compiler_opt import api
 from compiler_opt.data import batching, masking, packing, pipeline, statistics
 from tests import helpers
 
@@ -13,7 +15,6 @@ def one_pass(training, seed=1):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("fresh_pipelines")
 def test_a_pass_depends_on_its_seed_alone():
     training = helpers.prepare(helpers.COMPACT)
     first, other = one_pass(training), one_pass(training, seed=2)
@@ -99,7 +100,6 @@ def test_traces_larger_than_the_buffer_are_mixed_evenly_however_they_are_stored(
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("fresh_pipelines")
 def test_threads_change_no_batch_and_only_packing_calls_python(training, monkeypatch):
     expected, called, real = one_pass(training), set(), tf.numpy_function
     monkeypatch.setattr(
@@ -110,11 +110,11 @@ def test_threads_change_no_batch_and_only_packing_calls_python(training, monkeyp
     for fresh.pipeline.threads in (1, 3):
         helpers.assert_same(one_pass(fresh), expected)
     assert called == {packing.pack}
-    assert fresh.pipeline._dataset([""], [0], 0).options().autotune.enabled is False
+    records = fresh.pipeline.stored["decisions"].records(0)
+    assert records.options().autotune.enabled is False
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("fresh_pipelines")
 def test_streaming_gives_every_decision_with_the_same_masks(training):
     streamed = helpers.prepare(helpers.COMPACT, "data.shuffle_buffer = 40")
 
@@ -138,7 +138,7 @@ def test_a_pass_goes_on_exactly_from_any_step(monkeypatch, binding):
     data = helpers.prepare(helpers.COMPACT, binding).pipeline
     whole = list(data.inputs([1]))
     for done in {1, 2, len(whole) - 1}:
-        start = sum(int(one.decisions) for one in whole[:done])
+        start = sum(one.examples for one in whole[:done])
         helpers.assert_same(list(data.inputs([1], start)), whole[done:])
 
 
@@ -149,7 +149,7 @@ def labels(batches):
 @pytest.mark.slow
 def test_another_batch_size_goes_on_with_the_same_decisions(training):
     smaller = helpers.prepare(helpers.COMPACT, "train.batch_size = 50").pipeline
-    rest = [one.batches[0] for one in smaller.inputs([1], start=64)]
+    rest = [one.batches[0]["decisions"] for one in smaller.inputs([1], start=64)]
     assert [int(batch.decisions) for batch in rest] == [36, 50, 24]
     assert labels(rest) == labels(one_pass(training))[64:]
 
@@ -175,7 +175,10 @@ def test_each_worker_stores_only_its_own_decisions_of_the_same_batches(
         settings = dataclasses.replace(run.data, shuffle_buffer=buffer)
         folder = tmp_path / str(place)
         options = {"place": pipeline.WorkerPlace(*place), "cache_dir": folder}
-        data = pipeline.Pipeline(entries, batcher, 64, settings, True, **options)
+        own = pipeline.on_disk(
+            "decisions", entries, batcher, 64, settings, True, **options
+        )
+        data = pipeline.Pipeline({"decisions": own}, place=options["place"])
         inputs = list(data.inputs([1]))
         return inputs, sum(p.stat().st_size for p in folder.rglob("*.tfrecord"))
 
@@ -184,7 +187,7 @@ def test_each_worker_stores_only_its_own_decisions_of_the_same_batches(
     assert max(sizes) < 0.65 * whole_size
 
     def content(inputs):
-        batches = [batch for one in inputs for batch in one.batches]
+        batches = [batch["decisions"] for one in inputs for batch in one.batches]
         tokens = np.concatenate([batch.instructions.tokens for batch in batches])
         return sorted(labels(batches)), np.sort(tokens[tokens > 0])
 
@@ -192,7 +195,28 @@ def test_each_worker_stores_only_its_own_decisions_of_the_same_batches(
     assert (len(steps) > len(alone)) == static  # The shape cuts each batch.
     for one in alone:
         parts = []
-        while sum(int(part.decisions) for part in parts[::2]) < one.decisions:
+        while sum(part.examples for part in parts[::2]) < one.examples:
             parts += steps.pop(0)
-            assert parts[-1].decisions == parts[-2].decisions
+            assert parts[-1].examples == parts[-2].examples
         helpers.assert_same(content(parts), content([one]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("binding", ["data.streak = 4", "train.static_shapes = True"])
+def test_an_epoch_has_each_decision_and_each_live_range_once(binding):
+    sizes = "train.batch_size = 4", "data.ranges_per_decision = 8"
+    data = helpers.prepare(helpers.RANGES, binding, *sizes).pipeline
+    whole = list(data.inputs([1]))
+    assert sum(one.examples for one in whole) == data.examples == 11 + 466
+    assert len(whole) == math.ceil(11 / 4 + 466 / 32)
+    for kind, width, total in (("decisions", 33, 11), ("ranges", 1, 466)):
+        batches = [one.batches[0][kind] for one in whole]
+        assert {batch.current.legal.shape[1] for batch in batches} == {width}
+        assert sum(int(batch.decisions) for batch in batches) == total
+    lengths = [
+        np.bincount(b.instructions.flat_owners())[b.instructions.columns[: b.decisions]]
+        for b in batches
+    ]
+    stored = [f.counts[0] for f in api.read_trace(helpers.RANGES, ranges=True)]
+    assert sorted(np.concatenate(lengths)[:, 0]) == sorted(np.concatenate(stored))
+    helpers.assert_same(list(data.inputs([1], start=3 * data.batch_size)), whole[3:])

@@ -55,7 +55,6 @@ def test_the_key_follows_the_records_the_tokens_and_the_streaks(
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("fresh_pipelines")
 def test_a_file_that_is_half_written_or_damaged_is_made_again(cached, tmp_path, caplog):
     data = cached()
     expected = list(data.batches(1))
@@ -68,7 +67,7 @@ def test_a_file_that_is_half_written_or_damaged_is_made_again(cached, tmp_path, 
             list(data.batches(1))
         path.parent.with_name(f".{path.parent.name}.0123abcd.tmp").mkdir()
         caplog.clear()
-        data._paths = []
+        del data.stored["decisions"].paths
         helpers.assert_same(list(data.batches(1)), expected)
         assert "is damaged; making it again" in caplog.text
         assert not list(tmp_path.glob("cache/.*"))

@@ -15,7 +15,7 @@ def entries(*groups):
             module=m,
             name=str(i),
             decisions=10,
-            rows=10,
+            weight=10,
             ranges=0,
             fingerprint=i,
             place=i,

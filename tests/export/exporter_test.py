@@ -9,9 +9,8 @@ from tensorflow.python.eager import context
 from compiler_opt import api
 from compiler_opt.base import errors
 from compiler_opt.clang import opcode_table
-from compiler_opt.cli import exporting
-from compiler_opt.data import batching, masking, pipeline
-from compiler_opt.export import exporter, parity
+from compiler_opt.data import batching, masking
+from compiler_opt.export import exporter, numbering, parity
 from compiler_opt.model import layouts
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import folders
@@ -43,9 +42,7 @@ def test_all_three_forms_give_the_encodings_that_training_sees(
     model = run.new_model()
     checkpoints.restore(checkpoints.find(run.folder, "best"), model)
     batcher = batching.Batcher(run.vocabulary, run.normalizer, masking.Masking(rate=0))
-    [batch] = pipeline.Pipeline(
-        index.build([str(helpers.COMPACT)])[:1], batcher, 99, run.data, shuffle=False
-    ).batches(0)
+    batch = helpers.in_order(index.build([str(helpers.COMPACT)])[:1], batcher, run.data)
     packed, legal = batch.instructions, batch.current.legal.numpy()
     layout = layouts.Packed(packed.owners, packed.positions, len(packed.repeats))
     encodings = model.encoder(packed.tokens, packed.features, layout=layout)[1]
@@ -133,7 +130,7 @@ def test_the_default_model_exports_unseen_opcodes_and_a_wrong_export_fails(
     trace = helpers.write(tmp_path / "trace", examples)
     training = helpers.prepare(trace, "include 'default.gin'")
     run, encoder = training.run, training.local_model.encoder
-    vocabulary = exporting.with_all_opcodes(run.vocabulary, encoder)
+    vocabulary = numbering.with_all_opcodes(run.vocabulary, encoder)
     writer = exporter.Exporter(encoder, vocabulary, run.normalizer, run.sample)
     writer.export([tmp_path / "good"], epoch=0, step=0)
 

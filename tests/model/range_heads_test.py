@@ -42,10 +42,10 @@ def test_pairs_are_builds_of_one_function_and_hashes_arrive_whole(two_levels):
     for builds in found:
         assert [entry.optimization for entry in builds] == ["O2", "Oz"]
         assert builds[0].name == builds[1].name
-    batch = pairs.Pairs(entries, found, vocabulary, 1024).sample(0)
+    batch = pairs.Pairs(entries, found, training.run.plain_batcher, 1024).draw(0).items
     drawn = batch.targets[np.isfinite(batch.targets)].astype(int)
     assert drawn.size > 4 and (drawn[:-1:2] == drawn[1::2]).all()
-    sizes = np.bincount(batch.items)[: drawn.size]
+    sizes = np.bincount(batch.owners)[: drawn.size]
     assert {*sizes[:2]} == {entry.ranges for entry in found[drawn[0]]}
 
     group = training.run.normalizer.instructions

@@ -56,7 +56,7 @@ def test_a_fit_finds_the_shifts_that_cost_least():
         shifts=shifts,
     )
     bindings = ["ranges.members=2", "policy.width=4", "improvement.epochs=30"]
-    run.parse_config(["ranges.gin"], bindings, None)
+    run.parse_config(["ranges.gin"], bindings)
     chosen = settings.load()
     model = fitting.RangeModel(None, chosen)
     task = fitting.RangeFit(model, chosen)

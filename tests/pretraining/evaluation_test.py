@@ -3,7 +3,7 @@ import collections
 import numpy as np
 import pytest
 
-from compiler_opt.data import batching, masking, pipeline
+from compiler_opt.data import batching, masking
 from compiler_opt.pretraining import evaluation
 from compiler_opt.schema import opcodes
 from compiler_opt.trace import index
@@ -50,9 +50,7 @@ def test_accuracy_on_evictions(figures, training):
 def test_the_lookup_and_mean_baselines(figures, training):
     run = training.run
     batcher = batching.Batcher(run.vocabulary, run.normalizer, masking.Masking())
-    [batch] = pipeline.Pipeline(
-        training.split.training, batcher, 999, run.data, shuffle=False
-    ).batches(seed=0)
+    batch = helpers.in_order(training.split.training, batcher, run.data)
     state = batch.current.state[: np.sum(batch.current.legal)].numpy()
     assert figures["cur_state_mean_mse"] == pytest.approx(
         state.var(axis=0).mean(), rel=1e-4

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 from compiler_opt.base import errors
-from compiler_opt.data import split
 from compiler_opt.formats import pretrained
-from compiler_opt.pretraining import ensemble, evaluation, run, setup, warm_start
+from compiler_opt.pretraining import ensemble, evaluation, warm_start
 from compiler_opt.runs import folders
 from compiler_opt.schema import opcodes
 from compiler_opt.trace import index
-from compiler_opt.training import checkpoints, devices
+from compiler_opt.training import checkpoints
 from tests import helpers
 
 
@@ -83,13 +82,10 @@ def test_the_command_starts_where_the_other_run_ended(trained, tmp_path):
     )
 
 
-def start_from(donor, gin_file, *bindings):
+def start_from(donor, gin_file):
     # With nothing held out, the vocabulary has every opcode of the traces.
-    bindings += ("data.validation_fraction = 0",)
-    run.parse_config([str(gin_file)], bindings, donor.inherited)
-    traces = split.Traces([str(helpers.RANGES), str(helpers.TRIALS)])
-    folder = folders.RunFolder(helpers.ROOT / "unused")
-    training = setup.Training(traces, folder, devices.local(), donor.vocabulary)
+    traces = [helpers.RANGES, helpers.TRIALS]
+    training = helpers.prepare(traces, gin_file=gin_file, warm_start=donor.source)
     donor.give(training.run, training.local_model)
     return training
 

@@ -84,18 +84,16 @@ def test_a_resume_reads_its_saved_config_and_names_what_cannot_apply(tmp_path, c
         "Encoder.width = 5\nSGD.momentum = 0.5\naction/ColumnHead.rounds = 1\n"
     )
 
-    def resume(began_with, *bindings):
-        stored = {"format_version": 2, "release": "0", "recipes": began_with}
-        folder.description.write_text(json.dumps(stored))
-        inherited = config.saved_in(folder, has_own_settings=bool(bindings))
-        run.parse_config(["tiny.gin"], bindings, inherited)
+    folder.description.write_text(json.dumps({"format_version": 4}))
+
+    def resume(*bindings):
+        run.parse_config(["tiny.gin"], bindings, config.to_resume(folder), resumes=True)
         return gin.query_parameter("Encoder.width"), settings.TrainSettings().max_steps
 
-    assert resume(config.bundled_version()) == (16, 7)
-    assert resume("0.2.0", "train.learning_rate = 1", "ColumnHead.rounds = 2") == (
-        5,
-        None,
-    )
+    assert resume() == (5, 7)
+    assert resume("train.max_steps = None") == (5, None)
+    # No other setting lifts a limit.
+    assert resume("train.learning_rate = 1", "ColumnHead.rounds = 2") == (5, 7)
     with caplog.at_level("INFO"), gin.config_scope("action"):
         column_head.configured(2, False, 1, "action")
         config.announce_unused()

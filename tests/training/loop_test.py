@@ -86,7 +86,7 @@ def test_patience_a_plateau_and_a_target_follow_the_validation_loss(
     assert exported_step(root, "best") == helpers.weights(root, "best.npz")["step"] == 3
 
     rig_losses([1.5, 1.0])
-    assert train(*recipe, "train.target_loss=1.2") == 0
+    assert train("train.epochs=9", "train.patience=None", "train.target_loss=1.2") == 0
     assert "train.target_loss = 1.2 is reached" in capsys.readouterr().err
     assert exported_step(root, "best") == 15
     rates = list(helpers.events(root / "train")["learning_rate"].values())
@@ -100,7 +100,7 @@ def test_a_best_in_a_cut_epoch_gives_way_when_the_epoch_goes_on(
     assert train("train.max_steps=4") == 0
     assert steps(root) == [3, 4]
     assert exported_step(root, "epoch1") == exported_step(root, "best") == 4
-    assert train("train.epochs=2") == 0
+    assert train("train.epochs=2", "train.max_steps=None") == 0
     assert exported_step(root, "best") == 3
     best = helpers.weights(root, "best.npz")
     assert best["step"] == json.loads((root / "findings.json").read_text())["step"] == 3
@@ -179,7 +179,7 @@ def test_divergence_touches_no_good_checkpoint(train, finished, capsys, rate):
     helpers.assert_same(helpers.weights(finished), good[0])
     assert helpers.contents(finished / "encoder") == good[1]
     if rate == "1e37":
-        assert train("train.epochs=4") == 0
+        assert train("train.epochs=4", "train.learning_rate=5e-3") == 0
         assert np.isfinite(helpers.metrics(finished)[3]["eval"]["loss"])
 
 
@@ -226,6 +226,7 @@ def test_a_warm_start_stays_the_best_until_an_epoch_beats_it(
     assert helpers.command("report", f"--root_dir={root}", f"--output={page}") == 0
     assert "its warm start, which no epoch beat" in page.read_text()
 
+    flags += (*helpers.bind("train.epochs=2"),)
     assert helpers.train(helpers.COMPACT, root, *flags) == 0
     said = capsys.readouterr().err
     assert "took the validation loss from 2.000 to 1.000" in said

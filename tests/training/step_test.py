@@ -43,7 +43,7 @@ def test_static_shapes_compile_once_and_train_like_free_ones():
     assert function.get_concrete_function().function_def.attr["_XlaMustCompile"].b
     # XLA compiles again for new shapes, or new values that a shape depends on.
     programs = {
-        function.experimental_get_compiler_ir([batch], 0.1)("hlo")
+        function.experimental_get_compiler_ir([{"decisions": batch}], 0.1)("hlo")
         for batch in list(static.pipeline.batches(seed=2))[-2:]
     }
     assert len(programs) == 1
@@ -90,7 +90,10 @@ def test_two_replicas_train_like_one(static):
         f"train.static_shapes = {static}",
         on=devices.local(2),
     )
-    sizes = [[int(b.decisions) for b in i.batches] for i in spread.pipeline.inputs([1])]
+    sizes = [
+        [int(b["decisions"].decisions) for b in i.batches]
+        for i in spread.pipeline.inputs([1])
+    ]
     assert sizes == [[87, 86], [1, 0]]
     assert_trains_like_plain(spread, *bindings)
 

@@ -1,7 +1,7 @@
 """A policy as the trainer's task: to imitate traces, or to fit a round's trials."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -27,8 +27,6 @@ _Input = tuple[objectives.DecisionBatch, network.Columns]
 class EvictionFit(loop.Task):
     """Lowers one loss on the examples that `use` was last given."""
 
-    records_speed = False
-
     def __init__(
         self,
         model: network.EvictionModel,
@@ -49,10 +47,10 @@ class EvictionFit(loop.Task):
 
     def use(self, view: views.View) -> None:
         self._view = view
-        self.decisions = len(view.examples)
-        self.batch_size = min(self._settings.batch_size, self.decisions)
+        self.examples = len(view.examples)
+        self.batch_size = min(self._settings.batch_size, self.examples)
 
-    def inputs(self, seeds: Sequence[int], start: int) -> Iterator[pipeline.Input]:
+    def inputs(self, seeds: Iterable[int], start: int) -> Iterator[pipeline.Input]:
         for seed in seeds:
             for chosen in shuffled(self._view, self.batch_size, seed, start):
                 yield pipeline.Input((self.input_for(self._view, chosen),), chosen.size)

@@ -5,7 +5,7 @@ from the network's own, in the ranges that matter. That is fitted to how the tri
 a function differ, so it can learn from the trials of any earlier policy.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import keras
@@ -107,8 +107,6 @@ _SPEC = _Batch(
 class RangeFit(loop.Task):
     """Learns from the examples that `use` was last given."""
 
-    records_speed = False
-
     def __init__(self, model: RangeModel, settings: settings_lib.Settings) -> None:
         assert settings.ranges
         self._model, self._train, self._own = model, settings.train, settings.ranges
@@ -143,13 +141,13 @@ class RangeFit(loop.Task):
                 for first in range(0, len(trials.features), _RANGES_AT_ONCE)
             ]
         )
-        self.decisions = len(trials.sizes)
-        self.batch_size = min(self._train.batch_size, self.decisions)
+        self.examples = len(trials.sizes)
+        self.batch_size = min(self._train.batch_size, self.examples)
 
-    def inputs(self, seeds: Sequence[int], start: int) -> Iterator[pipeline.Input]:
+    def inputs(self, seeds: Iterable[int], start: int) -> Iterator[pipeline.Input]:
         for seed in seeds:
-            order = np.random.default_rng(seed).permutation(self.decisions)
-            for first in range(start, self.decisions, self.batch_size):
+            order = np.random.default_rng(seed).permutation(self.examples)
+            for first in range(start, self.examples, self.batch_size):
                 chosen = order[first : first + self.batch_size]
                 yield pipeline.Input((self._input(chosen),), chosen.size)
             start = 0

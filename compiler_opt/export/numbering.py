@@ -1,64 +1,18 @@
-"""Joins an exporter to a compiler's opcode table, and to a run's checkpoints."""
+"""Chooses the opcode numbers that an export reads."""
 
 import dataclasses
 import logging
-import pathlib
 
 import keras
 
 from compiler_opt.base import errors
 from compiler_opt.clang import opcode_table
 from compiler_opt.data import vocabulary as vocabulary_lib
-from compiler_opt.export import exporter as exporter_lib
-from compiler_opt.export import origin
-from compiler_opt.formats import export_files
 from compiler_opt.model import encoder as encoder_lib
-from compiler_opt.pretraining import run as run_lib
-from compiler_opt.pretraining import warm_start
-from compiler_opt.runs import config, folders
 from compiler_opt.schema import opcodes
-from compiler_opt.training import checkpoints
 
 _log = logging.getLogger(__name__)
 _NAMES_SHOWN = 10
-
-
-def encoder_in(folder: folders.RunFolder, checkpoint: str) -> origin.Rebuilt:
-    """Takes a run or an export. It replaces gin's settings."""
-    if export := _export_in(folder):
-        return origin.rebuild(
-            export, lambda text: run_lib.parse_config([], [], config.Inherited(text))
-        )
-    run = run_lib.load(folder)
-    model = run.new_model()
-    moment = checkpoints.restore(checkpoints.find(folder, checkpoint), model)
-    return origin.Rebuilt(
-        encoder=model.encoder,
-        vocabulary=run.vocabulary,
-        normalizer=run.normalizer,
-        sample=run.sample,
-        heads=model.objective.labelled,
-        step=moment.step,
-        epoch=moment.epoch,
-        trained_on=run.trained_on,
-    )
-
-
-def donor(folder: folders.RunFolder) -> warm_start.Donor:
-    """Takes a run or an export. It replaces gin's settings."""
-    if not _export_in(folder):
-        return warm_start.Donor.load(folder)
-    found = encoder_in(folder, "best")
-    return warm_start.Donor.of_encoder(
-        folder.root, found.encoder, found.vocabulary, found.normalizer, found.trained_on
-    )
-
-
-def _export_in(folder: folders.RunFolder) -> export_files.Export | None:
-    root = folder.root
-    if isinstance(root, pathlib.Path) and (root / export_files.COLUMNS_MODEL).is_file():
-        return None if folder.holds_run() else export_files.find(root)
-    return None
 
 
 def with_all_opcodes(
@@ -78,17 +32,6 @@ def with_all_opcodes(
         own,
     )
     return vocabulary
-
-
-def mend_best(
-    run: folders.RunFolder, model: keras.layers.Layer, exporter: exporter_lib.Exporter
-) -> None:
-    """`exporter` is that of the model's encoder."""
-    best = run.best_export
-    if isinstance(best, pathlib.Path) and not exporter_lib.is_whole(best):
-        _log.warning("%s is damaged or missing, so it is exported again.", best)
-        moment = checkpoints.restore(checkpoints.find(run, "best"), model)
-        exporter.export([best], moment.epoch, moment.step)
 
 
 def renumbered(
