@@ -45,8 +45,8 @@ test-mlgo:
 clang:
 	@sh scripts/install_clang.sh
 
-benchmark: $(INSTALLED)
-	$(BIN)/python -m benchmarks.train_speed
+benchmark: $(INSTALLED_FOR_TESTS)
+	$(BIN)/python -m benchmarks.speed
 
 suite: $(INSTALLED_FOR_TESTS)
 	$(BIN)/python -m benchmarks.suite.measure --policy_path='$(POLICY)'

@@ -2,19 +2,35 @@
 
 It is the baseline of the speed benchmark. It shares no layer and no loss with the
 product, so the tests also use it to check the product's losses and gradients.
+
+dense    has logits over 18,000 tokens at every position. A batch of 256 needs 39 GB.
+padded   encodes every position, and has logits only where it is masked.
 """
 
+import pathlib
+import sys
+import time
 from collections.abc import Iterator, Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from benchmarks import parts
+from compiler_opt.cli import shared as commands
 from compiler_opt.data import batch as batch_lib
+from compiler_opt.data import split
 from compiler_opt.model import column_head, encoder, pretraining
+from compiler_opt.pretraining import starting
+from compiler_opt.runs import folders
 from compiler_opt.schema import opcodes
+from compiler_opt.training import devices
 
 Arrays = dict[str, np.ndarray]
+
+# The batch size of each, and the tokens that it has logits for at every position.
+_VARIANTS = {"dense": (16, 18_000), "padded": (256, None)}
+_SECONDS = 15
 
 
 def padded(batch: batch_lib.Batch) -> Arrays:
@@ -279,3 +295,41 @@ class PlainModel:
         if pooling.hidden:
             return tf.concat([pooled, self._dense(pooling.hidden, pooled)], 1)
         return pooled
+
+
+def decisions_per_second(variant: str) -> float:
+    """Times the steps of reference.gin's model, on a batch of the bundled traces."""
+    size, tokens = _VARIANTS[variant]
+    request = starting.Request(
+        folders.RunFolder(pathlib.Path("unused")),
+        split.Traces(["traces"]),
+        ["reference.gin"],
+        [f"train.batch_size = {size}", "data.ranges = False"],
+    )
+    ours = parts.of(request, devices.local())
+    # Any one batch will do: the work of a padded step does not depend on its content.
+    arrays = padded(next(ours.pipeline.batches(seed=1)))
+    model = PlainModel(ours.local_model, tokens)
+    model.losses({key: values[:1] for key, values in arrays.items()})
+    weights = [weight for weight, _ in model.paired_weights()]
+    optimizer = keras.optimizers.Adam(global_clipnorm=1.0)
+
+    @tf.function(autograph=False)
+    def step(batch: Arrays) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            means = model.losses(batch)
+            loss = sum(ours.step.terms[n].weight * v for n, v in means.items())
+        optimizer.apply(tape.gradient(loss, weights), weights)
+        return loss
+
+    step(batch := tf.nest.map_structure(tf.constant, arrays))
+    steps, started = 0, time.perf_counter()
+    while time.perf_counter() - started < _SECONDS:
+        step(batch).numpy()
+        steps += 1
+    return steps * size / (time.perf_counter() - started)
+
+
+if __name__ == "__main__":
+    commands.start_tensorflow()
+    print(decisions_per_second(sys.argv[1]))

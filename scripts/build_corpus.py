@@ -3,7 +3,7 @@
     python -m scripts.build_corpus
 
 It leaves corpus/sources/<project>/ and corpus/<split>/<project>.tfrecord.gz. The
-other builds have folders of their own, which docs/corpus.md lists. A trace that is
+other builds have folders of their own, which docs/model_card.md lists. A trace that is
 up to date is not collected again.
 """
 

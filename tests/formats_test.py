@@ -13,6 +13,7 @@ from compiler_opt.trace import index
 from tests import compiling, helpers
 
 RUN = helpers.FIXTURES / "run_v1"
+GENERAL_RUN = helpers.FIXTURES / "run_v3_general"
 
 
 @pytest.mark.slow
@@ -152,7 +153,7 @@ def test_a_version_2_run_with_a_head_of_its_own_evaluates_and_resumes(tmp_path):
     assert {name: metrics[name] for name in expected} == pytest.approx(expected, 1e-4)
     # The bundled traces have gained live ranges since it began, as these do here.
     ranges = f"--trace={helpers.FIXTURES / 'trace_v2' / 'levels.tfrecord.gz'}"
-    more = ranges, *helpers.bind("train.epochs=2")
+    more = ranges, *helpers.bind("train.epochs=2", "train.max_steps=None")
     assert helpers.command("train_semisupervised", *flags, *more) == 0
     first, last = helpers.metrics(root)
     assert first["start"]["loss"] > last["eval"]["loss"] and last["step"] == 6
@@ -162,7 +163,8 @@ def test_a_version_2_run_with_a_head_of_its_own_evaluates_and_resumes(tmp_path):
 def test_a_version_2_policy_run_resumes(tmp_path):
     root = shutil.copytree(helpers.FIXTURES / "policy_run_v2", tmp_path / "run")
     flags = f"--root_dir={root}", f"--trace={helpers.COMPACT}"
-    assert helpers.command("train_policy", *flags, *helpers.bind("train.epochs=2")) == 0
+    more = helpers.bind("train.epochs=2", "train.max_steps=None")
+    assert helpers.command("train_policy", *flags, *more) == 0
     first, last = helpers.metrics(root)
     assert first == helpers.metrics(helpers.FIXTURES / "policy_run_v2")[0]
     assert last["step"] == 10 and (root / "saved_policy" / "model.tflite").exists()
@@ -186,6 +188,57 @@ def test_a_version_3_run_with_labels_evaluates_and_resumes(tmp_path):
     assert helpers.metrics(root)[-1]["step"] == 3
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("sketched_exports")
+def test_a_version_3_run_of_general_gin_evaluates_and_resumes(tmp_path):
+    root = shutil.copytree(GENERAL_RUN, tmp_path / "run")
+    flags, output = (f"--root_dir={root}", f"--trace={helpers.LEVELS}"), root / "out"
+    flags += (f"--labels={helpers.FIXTURES / 'labels_levels.csv'}",)
+    assert helpers.command("evaluate", *flags, f"--output={output}") == 0
+    expected = {"ranges": 1333, "mlm_loss": 4.529581, "facts_mse": 0.667067}
+    expected |= {"opcodes_loss": 5.503804, "usage_loss": 4.831629}
+    expected |= {"is_copied_loss": 0.451634}
+    metrics = json.loads(output.read_text())
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, 1e-4)
+    more = "--gin_files=general.gin", *helpers.bind("train.max_steps=7")
+    assert helpers.command("train_semisupervised", *flags, *more) == 0
+    before, after = helpers.metrics(GENERAL_RUN)[-1], helpers.metrics(root)[-1]
+    assert after["step"] == 7 and after["train"]["matching_loss"] > 0
+    assert after["eval"]["ranges"] == before["eval"]["ranges"]
+    assert after["eval"]["loss"] < before["eval"]["loss"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stored", [GENERAL_RUN, GENERAL_RUN / "encoder" / "best"])
+def test_an_encoder_of_general_gin_encodes_as_it_did_and_is_exported(tmp_path, stored):
+    flags = f"--root_dir={stored}", f"--output_dir={tmp_path / 'again'}"
+    assert helpers.command("export_encoder", *flags) == 0
+    ranges = next(api.read_trace(helpers.LEVELS, ranges=True)).padded(64)
+    old, new = (
+        api.load_encoder(f).encode(ranges) for f in (stored, tmp_path / "again")
+    )
+    assert old[0, 0, [0, 26, 30]] == pytest.approx(
+        [-0.269223, 2.068487, -0.031169], abs=1e-4
+    )
+    np.testing.assert_allclose(new, old, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("sketched_exports")
+def test_a_version_4_run_evaluates_and_resumes(tmp_path, capsys):
+    root = shutil.copytree(helpers.FIXTURES / "run_v4", tmp_path / "run")
+    flags, output = (f"--root_dir={root}", f"--trace={helpers.RANGES}"), root / "out"
+    flags += (f"--labels={helpers.FIXTURES / 'labels.csv'}",)
+    assert helpers.command("evaluate", *flags, f"--output={output}") == 0
+    assert "was trained on the labels of" in capsys.readouterr().err
+    expected = {"mlm_loss": 3.810714, "bank_auc": 0.822794, "accesses_mse": 0.991404}
+    metrics = json.loads(output.read_text())
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, 1e-4)
+    more = helpers.bind("train.max_steps=2")
+    assert helpers.command("train_semisupervised", *flags, *more) == 0
+    assert helpers.metrics(root)[-1]["step"] == 2
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_table_is_replaced_and_its_predictions_hold(tmp_path, version):
     path = shutil.copy(helpers.FIXTURES / f"table_v{version}.parquet", tmp_path)
@@ -203,7 +256,8 @@ def test_a_stored_table_is_replaced_and_its_predictions_hold(tmp_path, version):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("version", "export"), [(1, "run_v3"), (2, "policy_v3/encoder")]
+    ("version", "export"),
+    [(1, "run_v3"), ("1_general", "run_v3_general"), (2, "policy_v3/encoder")],
 )
 def test_a_keras_file_loads_in_a_program_that_only_imports_the_api(version, export):
     code = """
@@ -231,9 +285,10 @@ def test_an_export_with_a_version_2_origin_is_exported_again(tmp_path):
     np.testing.assert_allclose(*both, atol=1e-5)
 
 
-def test_a_version_1_file_of_probe_is_reported(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_file_of_probe_is_reported(tmp_path, version):
     flags = (
-        f"--scores={helpers.FIXTURES / 'probe_v1.json'}",
+        f"--scores={helpers.FIXTURES / f'probe_v{version}.json'}",
         f"--output={tmp_path / 'a'}",
     )
     assert helpers.command("report", *flags) == 0

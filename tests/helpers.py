@@ -9,13 +9,14 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.backend.event_processing import plugin_event_accumulator
 
-from benchmarks import parts, resume_soak
+from benchmarks import parts
 from compiler_opt.cli import main
 from compiler_opt.data import pipeline, split
 from compiler_opt.pretraining import starting
 from compiler_opt.runs import folders
 from compiler_opt.schema import features
 from compiler_opt.training import devices
+from tests import resume_soak
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -157,6 +158,11 @@ def assert_same(first, second):
 def command(*arguments):
     """Runs a command in this process, and returns its exit status."""
     return main.main([str(argument) for argument in arguments])
+
+
+def replacing(*flags):
+    """Keeps the last flag of each name."""
+    return {flag.partition("=")[0]: flag for flag in flags}.values()
 
 
 def train(trace, root, *arguments):

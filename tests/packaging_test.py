@@ -17,7 +17,7 @@ LAYERS = {
     "schema": set(),
     "runs": {"trace"},
     "trace": {"schema"},
-    "formats": {"schema", "runs"},
+    "formats": {"schema", "trace", "runs"},
     "embed": {"schema", "trace", "formats", "runtime", "clang", "collect"},
     "runtime": {"schema", "formats"},
     "clang": {"schema", "runs", "formats", "runtime"},

@@ -1,4 +1,4 @@
-"""Spares a test the work that it does not look at. docs/testing.md says when."""
+"""Spares a test the work that it does not look at."""
 
 import hashlib
 

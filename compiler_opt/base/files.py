@@ -265,8 +265,8 @@ def write_json_rows(
     write_text(path, f"{start}{lines}\n  ]\n}}\n")
 
 
-def quick_checksum(path: str | pathlib.Path) -> str:
-    with open(path, "rb") as file:
+def quick_checksum(path: str | urls.Path) -> str:
+    with open(path, "rb") if isinstance(path, str) else path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
 

@@ -45,6 +45,26 @@ def policy_run(stored: Json) -> Json:
     return stored | {"fixed": later | stored["fixed"]}
 
 
+def policy(stored: Json) -> Json:
+    """Upgrades a policy's metadata.json. Version 2 had zeros for the context."""
+    return {"reads_context": False} | stored
+
+
+def policy_round(line: Json) -> Json:
+    """Upgrades a round's line of metrics.jsonl. Version 1 knew only the score."""
+    return {"measure": "score"} | line
+
+
+def tuning(stored: Json) -> Json:
+    """Upgrades the plans.json of `tune`."""
+    return {"sources": {}, "places": []} | stored
+
+
+def search(stored: Json) -> Json:
+    """Upgrades the search.json of `tune`."""
+    return {"program": "", "hot": [], "settled": []} | stored
+
+
 def config(text: str, description: Json) -> str:
     """Upgrades a run's config.gin, given its run.json or its policy_run.json."""
     if description["format_version"] >= 4:

@@ -38,6 +38,14 @@ class _File(io.RawIOBase):
         with _gfile():
             return self._file.read(size) if size else b""
 
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
     def write(self, data: Any) -> int:
         with _gfile():
             self._file.write(bytes(data))

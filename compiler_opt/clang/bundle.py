@@ -93,8 +93,8 @@ class Bundle:
 
 
 def is_loader(word: str) -> bool:
-    """Tells whether an argument names a bundle. Up to release 0.3 it ended in .so."""
-    return word.removesuffix(".so").endswith(f"/{LOADER}")
+    """Tells whether an argument names a bundle."""
+    return word.endswith(f"/{LOADER}")
 
 
 def without_flags(words: Sequence[str]) -> list[str]:

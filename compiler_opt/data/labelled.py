@@ -88,11 +88,11 @@ class LabelledRows:
         is_own = (self.ranges < 0) == (label.level == labels_lib.FUNCTION)
         return np.where(is_own, found, np.nan)
 
-    def examples(self, label: labels_lib.Label) -> range_table.Examples:
+    def examples(self, label: labels_lib.Label) -> range_table.Answered:
         """Returns the rows that have this label."""
         are_functions = label.level == labels_lib.FUNCTION
         numbers = self.functions if are_functions else self.ranges
-        every = range_table.Examples(
+        every = range_table.Answered(
             self.table, are_functions, numbers, self.targets(label)
         )
         return every[np.isfinite(every.targets)]

@@ -13,7 +13,7 @@ _COMMONEST_HASHES = 64
 
 
 def _instructions(
-    examples: range_table.Examples,
+    examples: range_table.Answered,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns their instructions, each one's example, and each range's count."""
     counts = examples.table.counts
@@ -43,7 +43,7 @@ class OpcodeHistogram:
         self._of_ranges, self._of_functions = table.opcodes
         self._ranks = _ranks(np.concatenate([self._of_ranges, *self._of_functions]))
 
-    def __call__(self, examples: range_table.Examples) -> np.ndarray:
+    def __call__(self, examples: range_table.Answered) -> np.ndarray:
         most = self._ranks.size
         if examples.are_functions:
             lists = [self._of_functions[number] for number in examples.numbers]
@@ -67,7 +67,7 @@ class FeatureSummary:
                 self._hashes.append(_ranks(hashes, features.HASHES)[hashes])
         self._values = values
 
-    def __call__(self, examples: range_table.Examples) -> np.ndarray:
+    def __call__(self, examples: range_table.Answered) -> np.ndarray:
         places, owners, counts = _instructions(examples)
         most = features.HASHES if examples.are_functions else _COMMONEST_HASHES
         hashes = [
@@ -109,7 +109,7 @@ class PlainFeatures:
         facts = [table.list_of_ranges(name) for name in features.FACTS]
         self._facts = np.nan_to_num(np.stack(facts, 1), posinf=0, neginf=0)
 
-    def __call__(self, examples: range_table.Examples) -> np.ndarray:
+    def __call__(self, examples: range_table.Answered) -> np.ndarray:
         firsts, sizes = examples.ranges
         facts = self._facts[range_table.spans(firsts, sizes)[0]]
         means = np.add.reduceat(facts, sizes.cumsum() - sizes) / sizes[:, None]

@@ -86,7 +86,7 @@ class RangeTable:
 
 
 @dataclasses.dataclass(frozen=True)
-class Examples:
+class Answered:
     """Live ranges, or else functions, by their numbers in a table.
 
     Attributes:
@@ -101,7 +101,7 @@ class Examples:
     def __len__(self) -> int:
         return self.numbers.size
 
-    def __getitem__(self, which: np.ndarray) -> "Examples":
+    def __getitem__(self, which: np.ndarray) -> "Answered":
         return dataclasses.replace(
             self, numbers=self.numbers[which], targets=self.targets[which]
         )
@@ -117,6 +117,6 @@ class Examples:
             return self.table.firsts[self.numbers], self.table.sizes[self.numbers]
         return self.numbers, np.ones_like(self.numbers)
 
-    def at_most(self, count: int) -> "Examples":
+    def at_most(self, count: int) -> "Answered":
         """Returns a fixed sample of them, in their order."""
         return self[np.sort(np.random.default_rng(0).permutation(len(self))[:count])]

@@ -1,19 +1,16 @@
 """The files of an exported policy. docs/policy.md describes them."""
 
 import dataclasses
-import hashlib
 import pathlib
 import re
 
-from compiler_opt.base import errors, files
+from compiler_opt.base import errors, files, hashing, older
 from compiler_opt.formats import export_files, pretrained, tuning_files
 from compiler_opt.runs import folders
 from compiler_opt.schema import features, numberings
 
-# Version 2 added range policies, and version 3 their `reads_context`. The others stay
-# readable by release 0.2.
+# Version 2 added range policies, and version 3 their `reads_context`.
 FORMAT_VERSION = 3
-EVICTIONS_FORMAT_VERSION = 1
 
 # What a policy acts on.
 EVICTIONS = "evictions"
@@ -53,7 +50,6 @@ class SavedPolicy:
         checksums: Of the files that its decisions depend on.
         callee_saved_costs: For a range policy, that of each of its proposals.
         reads_context: Whether a range policy's encoder is given the ranges' context.
-            One of version 2 was trained with zeros in its place.
         names_encoder: Whether its inputs have the encoder's identity in their names.
     """
 
@@ -79,9 +75,7 @@ def checksums(
     for name in (export_files.COLUMNS_MODEL, export_files.METADATA):
         paths[f"{ENCODER}/{name}"] = (encoder or folder / ENCODER) / name
     return {
-        name: hashlib.sha256(path.read_bytes()).hexdigest()
-        for name, path in paths.items()
-        if path.is_file()
+        name: hashing.of_file(path) for name, path in paths.items() if path.is_file()
     }
 
 
@@ -158,7 +152,8 @@ def find(path: pathlib.Path, given_encoder: str | None = None) -> SavedPolicy:
     outputs, found = _outputs(folder), checksums(folder)
     if not (folder / export_files.METADATA).exists() and SHIFTS not in outputs:
         return _of_mlgo(folder, outputs, given_encoder)
-    with files.reading_json(folder / export_files.METADATA, FORMAT_VERSION) as stored:
+    metadata = folder / export_files.METADATA
+    with files.reading_json(metadata, FORMAT_VERSION, older.policy) as stored:
         if changed := sorted(stored["sha256"].items() ^ found.items()):
             raise errors.UserError(
                 f"{folder / changed[0][0]} is damaged or missing: it does not match "
@@ -169,7 +164,7 @@ def find(path: pathlib.Path, given_encoder: str | None = None) -> SavedPolicy:
         costs = stored["callee_saved_costs"] if SHIFTS in outputs else ()
         if SHIFTS in outputs and not tuning_files.are_callee_saved_costs(costs):
             raise ValueError(f"callee_saved_costs is {costs!r}")
-        reads_context = bool(stored.get("reads_context"))
+        reads_context = bool(stored["reads_context"])
     if given_encoder:
         check_encoder(folder, encoder.identity if encoder else None, given_encoder)
     return SavedPolicy(

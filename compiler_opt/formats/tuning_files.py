@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-import hashlib
 import os
 import pathlib
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from compiler_opt.base import errors, files
+from compiler_opt.base import errors, files, hashing, older
 from compiler_opt.runs import folders
 
 FORMAT_VERSION = 2
@@ -130,7 +129,7 @@ class Tuning:
         run = folders.TuningFolder(self.folder.absolute())
         # `write` was stopped between its two steps.
         for path in (run.profile, run.next_profile):
-            if path.is_file() and checksum(path) == self.profile_checksum:
+            if path.is_file() and hashing.of_file(path) == self.profile_checksum:
                 return path
         raise errors.UserError(
             f"{run.profile} is missing, or is not the profile that {run.plans.name} "
@@ -159,11 +158,6 @@ def _name(stored: str) -> str:
     return os.fsdecode(os.fsencode(stored))
 
 
-def checksum(profile: pathlib.Path) -> str:
-    with profile.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def write(tuning: Tuning) -> None:
     """Makes it the folder's result, with the next profile. It is whole throughout."""
     header = {
@@ -181,9 +175,9 @@ def write(tuning: Tuning) -> None:
 
 def read(folder: pathlib.Path) -> Tuning:
     with files.reading_json(
-        folders.TuningFolder(folder).plans, FORMAT_VERSION
+        folders.TuningFolder(folder).plans, FORMAT_VERSION, older.tuning
     ) as stored:
-        sources, places = dict(stored.get("sources", {})), stored.get("places", ())
+        sources, places = dict(stored["sources"]), stored["places"]
         tuning = Tuning(
             folder=folder,
             llvm_version=str(stored["llvm_version"]),
@@ -233,7 +227,9 @@ class SearchState:
         if not run.holds_run():
             return cls(settings)
         files.remove_leftovers(run.root)
-        with files.reading_json(run.description, CHECKPOINT_VERSION) as stored:
+        with files.reading_json(
+            run.description, CHECKPOINT_VERSION, older.search
+        ) as stored:
             for name, value in settings.items():
                 if stored["settings"][name] != value:
                     raise errors.UserError(
@@ -248,7 +244,7 @@ class SearchState:
                 trials=int(stored["trials"]),
                 seconds=float(stored["seconds"]),
                 history=[(int(n), float(ratio)) for n, ratio in stored["history"]],
-                program=stored.get("program", ""),
-                hot=[(name, key) for name, key in stored.get("hot", ())],
-                settled=[(name, key) for name, key in stored.get("settled", ())],
+                program=stored["program"],
+                hot=[(name, key) for name, key in stored["hot"]],
+                settled=[(name, key) for name, key in stored["settled"]],
             )

@@ -306,9 +306,8 @@ def without_policy(flags: str) -> str:
     def word(ending: str) -> str:
         return rf"(?<!\S)('[^']*{ending}'|\S*{ending})(?!\S)"
 
-    # Release 0.3 printed neither of these marks, and its loader ended in .so.
-    start, end = (f"( {mark})?" for mark in plugin.quiet())
-    loader = word(rf"/{bundle.LOADER}(\.so)?")
+    start, end = (f" {mark}" for mark in plugin.quiet())
+    loader = word(f"/{bundle.LOADER}")
     warnings = r"( -Wno-error=(backend-plugin|profile-instr-\S+))+"
     profile = rf"{start} {word('/profile.profdata')}{warnings}{end}"
     channel = r"\S*-regalloc-evict-interactive-channel-base=\S*"

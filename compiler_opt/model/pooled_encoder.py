@@ -1,4 +1,13 @@
-"""An encoder without attention, and the example for writing your own."""
+"""An encoder without attention, and the example for writing your own.
+
+`model.encoder` names a Keras layer, which is made from the size of the vocabulary, the
+width of the features, and the most instructions in a column. Its name is `encoder`, its
+weights exist once it is made, and it has a `width` and an `encoding_size`.
+
+It is called with a flat list of instructions, and a layout, which gives each one's
+position and pools them by column. Token 0 is an empty place, and token 1 an unknown
+opcode. To be exported, it may use only TFLite's built-in ops.
+"""
 
 import gin
 import keras

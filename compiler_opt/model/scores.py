@@ -38,6 +38,7 @@ class Scorer:
         with np.errstate(invalid="ignore", divide="ignore"):  # A draw may lack a class.
             if predicted.shape[1] == 1:
                 variance = self.mean(targets**2) - self.mean(targets) ** 2
+                variance[variance < 1e-12] = np.nan  # A draw may have a single value.
                 return 1 - self.mean((predicted[:, 0] - targets) ** 2) / variance
             present = scored_classes(targets, predicted.shape[1])
             areas = np.array(

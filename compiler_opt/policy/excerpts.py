@@ -8,7 +8,6 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import logging
 import math
 import os
@@ -278,10 +277,7 @@ class _Cutter:
         return {row[0] for rows in excerpts.values() for row in rows}
 
     def _checksums(self, names: Iterable[str]) -> dict[str, str]:
-        return {
-            name: hashlib.sha256((self.folder / name).read_bytes()).hexdigest()
-            for name in names
-        }
+        return {name: hashing.of_file(self.folder / name) for name in names}
 
     def _write_index(
         self, flags: list[str], names: Iterable[str], read: inputs.Inputs | None = None

@@ -64,7 +64,11 @@ class PolicyExporter(abc.ABC):
                 "encoder": bool(self._export),
                 "sha256": policy_files.checksums(folder),
             }
-            metadata = {**self._own, **details, **common}
+            first = {
+                "format_version": policy_files.FORMAT_VERSION,
+                "reads_context": False,
+            }
+            metadata = {**first, **self._own, **details, **common}
             files.write_json(folder / export_files.METADATA, metadata)
 
     def _add_encoder(self, folder: pathlib.Path) -> list[str]:

@@ -19,7 +19,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from compiler_opt.base import errors, files, urls
+from compiler_opt.base import errors, files, older, urls
 from compiler_opt.formats import policy_files, results
 from compiler_opt.policy import code as code_lib
 from compiler_opt.policy import excerpts as excerpts_lib
@@ -65,7 +65,7 @@ class Method(abc.ABC):
 
 def measure_of(record: checkpoints.Line) -> tuple[str, float]:
     """Returns what a round is judged by, and its ratio to the default's."""
-    measure = record.get("measure", "score")
+    measure = older.policy_round(record)["measure"]
     return measure, record["eval"][f"{measure}_ratio_geomean"]
 
 

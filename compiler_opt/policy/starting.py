@@ -1,13 +1,12 @@
 """What a new policy run starts from: an encoder, and perhaps a policy's weights."""
 
-import hashlib
 import pathlib
 from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
 
-from compiler_opt.base import errors
+from compiler_opt.base import errors, hashing
 from compiler_opt.data import (
     normalization,
     sample,
@@ -58,8 +57,7 @@ def encoder(
 def identify_encoder(choice: str, export: export_files.Export | None) -> str:
     if not export or choice == policy_files.UNTRAINED_ENCODER:
         return choice
-    content = (export.folder / export_files.COLUMNS_MODEL).read_bytes()
-    return hashlib.sha256(content).hexdigest()[:32]
+    return hashing.of_file(export.folder / export_files.COLUMNS_MODEL)[:32]
 
 
 def check_warm_start(

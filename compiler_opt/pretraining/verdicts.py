@@ -83,7 +83,7 @@ def plain_predictions(
 
 
 def verdict(
-    scored: range_table.Examples, ours: np.ndarray, plains: np.ndarray
+    scored: range_table.Answered, ours: np.ndarray, plains: np.ndarray
 ) -> tuple[bool, str]:
     """Tells whether our predictions beat a constant, and says so with the evidence."""
     table, targets, outputs = scored.table, scored.targets, ours.shape[1]

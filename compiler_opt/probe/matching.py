@@ -11,8 +11,8 @@ _AT_ONCE = 1024
 
 
 def hits(
-    queries: range_table.Examples,
-    candidates: range_table.Examples,
+    queries: range_table.Answered,
+    candidates: range_table.Answered,
     vectors: tuple[np.ndarray, np.ndarray],
 ) -> np.ndarray:
     """Tells which queries find their own function first.

@@ -44,20 +44,20 @@ class Network:
         self._encode = pretraining.range_encoder(self._encoder, self._vocab_size, spec)
         self._step = tf.function(self._take_step, autograph=False)
 
-    def frozen(self, weights: Weights) -> Callable[[range_table.Examples], np.ndarray]:
+    def frozen(self, weights: Weights) -> Callable[[range_table.Answered], np.ndarray]:
         """Returns a function that encodes examples, and each range only once."""
         size = self._ranges.counts.size
         known = np.zeros((size, self._encoder.encoding_size), np.float32)
         is_known = np.zeros(size, bool)
         of_functions = self._function_weights(weights)
 
-        def encode(examples: range_table.Examples) -> np.ndarray:
+        def encode(examples: range_table.Answered) -> np.ndarray:
             firsts, sizes = examples.ranges
             ranges = range_table.spans(firsts, sizes)[0]
             if (new := np.unique(ranges[~is_known[ranges]])).size:
                 self._encoder.set_weights(weights)
                 known[new] = self._means(
-                    range_table.Examples(examples.table, False, new, new)
+                    range_table.Answered(examples.table, False, new, new)
                 )
                 is_known[new] = True
             sums = np.add.reduceat(known[ranges], sizes.cumsum() - sizes)
@@ -75,11 +75,11 @@ class Network:
         self,
         start: Weights,
         head: learners.Linear | None,
-        sides: tuple[range_table.Examples, range_table.Examples],
+        sides: tuple[range_table.Answered, range_table.Answered],
         classes: int,
         rates: Sequence[float],
         steps: int,
-    ) -> Callable[[range_table.Examples], np.ndarray]:
+    ) -> Callable[[range_table.Answered], np.ndarray]:
         """Trains on one side with each rate, and keeps what does best on the other.
 
         The function that is returned predicts with that, until the network's next use.
@@ -97,7 +97,7 @@ class Network:
             self._bias,
         ]
 
-        def predict(examples: range_table.Examples) -> np.ndarray:
+        def predict(examples: range_table.Answered) -> np.ndarray:
             kernel, bias = (v.numpy()[..., :outputs] for v in variables[-2:])
             return learners.Linear(kernel, bias)(self._means(examples))
 
@@ -164,12 +164,12 @@ class Network:
         self._optimizer.learning_rate.assign(rate)
         self._optimizer.apply(gradients, variables)
 
-    def _items(self, examples: range_table.Examples) -> sources.InMemory:
+    def _items(self, examples: range_table.Answered) -> sources.InMemory:
         targets = examples.targets.astype(np.float32)[:, None]
         weights = np.ones_like(targets)
         return sources.InMemory(
             self._ranges, *examples.ranges, targets, weights, is_static=True
         )
 
-    def _means(self, examples: range_table.Examples) -> np.ndarray:
+    def _means(self, examples: range_table.Answered) -> np.ndarray:
         return self._items(examples).means(self._encode)

@@ -27,7 +27,7 @@ _RATES = {True: (1.5e-3, 3e-4), False: (7e-3, 2e-2)}
 _CONFIDENCE = 0.95
 _VALIDATED = 5  # One label in this many.
 
-Vectors = Callable[[range_table.Examples], np.ndarray]
+Vectors = Callable[[range_table.Answered], np.ndarray]
 # By the number of labels: the score, and those of the bootstrap's draws.
 Rows = dict[str, np.ndarray]
 
@@ -160,11 +160,11 @@ class Probe:
         return {"tasks": found, "about": about}
 
 
-def _scorer(examples: range_table.Examples) -> scores.Scorer:
+def _scorer(examples: range_table.Answered) -> scores.Scorer:
     return scores.Scorer(examples.table.files[examples.functions])
 
 
-def _about(scored: range_table.Examples, labels: int) -> dict[str, object]:
+def _about(scored: range_table.Answered, labels: int) -> dict[str, object]:
     return {
         "level": "function" if scored.are_functions else "live range",
         "labels": labels,
@@ -186,7 +186,7 @@ def _metric(task: tasks.ProbeTask) -> dict[str, object]:
 
 
 def _described(
-    found: dict[str, Rows], scored: range_table.Examples, classes: int = 0
+    found: dict[str, Rows], scored: range_table.Answered, classes: int = 0
 ) -> dict[str, dict[str, dict[str, object]]]:
     """Returns a task's part of the output, with each encoder's paired leads."""
     scorer = _scorer(scored)

@@ -26,7 +26,7 @@ _BUILT_IN = {
 }
 _SMALLEST_MATCHED = 10
 
-Pairs = tuple[range_table.Examples, range_table.Examples]
+Pairs = tuple[range_table.Answered, range_table.Answered]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +35,8 @@ class ProbeTask:
 
     name: str
     classes: int
-    labelled: range_table.Examples
-    scored: range_table.Examples
+    labelled: range_table.Answered
+    scored: range_table.Answered
 
 
 def _levels(table: range_table.RangeTable) -> np.ndarray:
@@ -62,7 +62,7 @@ def built_in(
         values = table.list_of_ranges(source) - (source == features.VARIABLE_TYPE)
         valid = np.isin(values, range(classes)) if classes else np.isfinite(values)
         (numbers,) = (wanted & valid).nonzero()
-        examples = range_table.Examples(table, False, numbers, values[numbers])
+        examples = range_table.Answered(table, False, numbers, values[numbers])
         yield from _task(name, classes, examples, sides, f"Labels come with {remedy}.")
 
 
@@ -88,7 +88,7 @@ def of_labels(
 def _task(
     name: str,
     classes: int,
-    examples: range_table.Examples,
+    examples: range_table.Answered,
     masks: sides_lib.Sides,
     remedy: str,
 ) -> Iterator[ProbeTask]:
@@ -112,7 +112,7 @@ def _task(
 def matching(table: range_table.RangeTable, among: np.ndarray) -> Pairs | None:
     """Returns functions at -Oz and at -O2. Builds of one function share a target."""
     names = range_table.numbered([(e.project, e.name) for e in table.entries])
-    every = range_table.Examples(table, True, np.arange(names.size), names)
+    every = range_table.Answered(table, True, np.arange(names.size), names)
     usable = among & _first_copies(table) & (table.sizes >= _SMALLEST_MATCHED)
     candidates = every[usable & (_levels(table) == "O2")]
     queries = every[

@@ -2,18 +2,15 @@
 
 import dataclasses
 import functools
-import hashlib
 import json
 import pathlib
 from collections.abc import Sequence
 
 import numpy as np
 
-from compiler_opt.base import caching, urls, workers
+from compiler_opt.base import caching, files, urls, workers
 from compiler_opt.schema import opcodes
 from compiler_opt.trace import finding, index, reading
-
-_CHUNK_BYTES = 2**20
 
 
 def build(
@@ -28,7 +25,9 @@ def build(
     if not folder or skip_bad_records:
         return index.build(patterns, skip_bad_records, ranges, pool)
     paths = finding.find(patterns)
-    path = caching.path_for(folder, "index.npz", [*map(_digest, paths), ranges])
+    path = caching.path_for(
+        folder, "index.npz", [*map(files.quick_checksum, paths), ranges]
+    )
     fresh: list[index.Entry] = []
 
     def read() -> caching.Arrays:
@@ -39,14 +38,6 @@ def build(
     return fresh or _decode(stored, paths)
 
 
-def _digest(path: urls.Path) -> bytes:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.digest()
-
-
 def _encode(
     entries: Sequence[index.Entry], paths: Sequence[urls.Path]
 ) -> caching.Arrays:
@@ -55,11 +46,11 @@ def _encode(
         shared[id(entry.contents)] = entry.contents
         shared[id(entry.numbering)] = entry.numbering
     numbers = {key: number for number, key in enumerate(shared)}
-    files = {path: number for number, path in enumerate(paths)}
+    numbered = {path: number for number, path in enumerate(paths)}
     rows = [
         {field.name: getattr(entry, field.name) for field in dataclasses.fields(entry)}
         | {
-            "place": (files[entry.place.path], entry.place.record),
+            "place": (numbered[entry.place.path], entry.place.record),
             "digest": entry.digest.hex(),
             "packed": None,
             "contents": numbers[id(entry.contents)],

@@ -43,7 +43,7 @@ def prepare(
     # A program that prints when it was built then shows it in the next build.
     next_second = time.monotonic() + 1
     code = sorted((f.name, sorted(f.results.items())) for f in plain.functions)
-    origin = tuning_files.checksum(given) if given else space.run(plain).printed
+    origin = hashing.of_file(given) if given else space.run(plain).printed
     program = hashing.name((code, origin))
     if not path.exists() or program != done.program:
         made = given or space.folder / "new.profdata"

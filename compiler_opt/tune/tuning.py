@@ -5,7 +5,7 @@ import logging
 import pathlib
 from collections.abc import Callable, Collection, Mapping
 
-from compiler_opt.base import errors
+from compiler_opt.base import errors, hashing
 from compiler_opt.clang import module, parking, policies, toolchain
 from compiler_opt.formats import policy_files, pretrained, results, tuning_files
 from compiler_opt.measure import (
@@ -118,7 +118,7 @@ class _Tuner:
             folder=self._request.root,
             llvm_version=self._space.clang.release,
             plans=plans,
-            profile_checksum=tuning_files.checksum(profiled.profile),
+            profile_checksum=hashing.of_file(profiled.profile),
             sources=source_names.needed(profiled.sources, files),
             places=places,
         )

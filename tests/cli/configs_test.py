@@ -76,6 +76,7 @@ def test_a_step_in_bfloat16_has_nearly_the_same_losses(name):
         bindings = f"include '{name}.gin'", f"train.precision = '{precision}'"
         traces = [helpers.LEVELS, helpers.TRIALS]
         training = helpers.prepare(traces, *bindings, "train.batch_size = 8")
-        sums = helpers.step(training, next(training.inputs([1], 0)).batches, 0.1).sums
+        step, batches = training.step, next(training.pipeline.inputs([1])).batches
+        [(sums, _)] = step.read([step(batches, 0.1)])
         losses.append({head: float(one.loss) for head, one in sums.items()})
     assert losses[1] == pytest.approx(losses[0], rel=0.05) and losses[0] != losses[1]

@@ -94,6 +94,7 @@ def test_a_table_with_labels_in_it_is_not_replaced(tmp_path, capsys):
         ([], "either --data_path or --trace"),
         ([TRACE, "--cflags=-g"], "--cflags is for --data_path"),
         ([TRACE, "--output=a.json"], "End it with .parquet or .csv"),
+        ([TRACE, "--columns=lines"], "lines"),
         ([TRACE, "--encoder=nowhere"], "nowhere is not an exported encoder"),
         ([TRACE, "--encoder=pretrained-aarch64"], "is for aarch64"),
         ([f"--trace={helpers.RANGES}"], "trained with the context of live ranges"),
@@ -102,9 +103,23 @@ def test_a_table_with_labels_in_it_is_not_replaced(tmp_path, capsys):
 )
 def test_a_mistake(tmp_path, monkeypatch, capsys, flags, message):
     monkeypatch.chdir(tmp_path)
-    assert helpers.command("embed", "--output=a.csv", *flags) != 0
+    assert helpers.command("embed", *helpers.replacing("--output=a.csv", *flags)) != 0
     assert re.fullmatch(f"error: .*{message}.*\n", capsys.readouterr().err)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_columns_keeps_the_keys_and_those_that_it_names(tmp_path):
+    whole = embed(tmp_path / "a.parquet", TRACE)
+    few = embed(tmp_path / "b.parquet", TRACE, "--columns=line,opcodes")
+    keys = ["project", "module", "function", "range", "fingerprint"]
+    assert sorted(few.column_names) == sorted([*keys, "line", "opcodes"])
+    assert few.equals(whole.select(few.column_names))
+
+
+def test_a_second_input_is_never_dropped(capsys):
+    flags = "--data_path=a.c", "--data_path=b.c", "--output=a.csv"
+    assert helpers.command("embed", *flags) != 0
+    assert "--data_path is given twice, as a.c and as b.c" in capsys.readouterr().err
 
 
 def test_it_needs_no_tensorflow_even_for_predictions():
@@ -135,6 +150,13 @@ def test_the_examples(tmp_path, example):
     # The trace has each function at two levels of optimisation.
     nearest = example("similar_functions", table, "math_sin")[:3]
     assert all(re.match("(1.000|0.9..)  math_(sin|cos) ", line) for line in nearest)
+    other = tmp_path / "other.parquet"
+    embed(other, f"--trace={helpers.LEVELS}", "--level=function")
+    elsewhere = example("similar_functions", other, "luaZ_fill", table)
+    assert len(elsewhere) == 10 and re.match("(1.000|0.9..)  luaZ_fill ", elsewhere[0])
+    embed(other, trace, "--level=function", "--encoder=pretrained")
+    with pytest.raises(SystemExit, match="are of different encoders"):
+        example("similar_functions", other, "math_sin", table)
     example("projector", table, tmp_path)
     count = sum(map(any, found["encoding"].to_pylist()))
     assert np.loadtxt(tmp_path / "vectors.tsv").shape == (count, 240)

@@ -12,7 +12,7 @@ def refused(tmp_path, capsys):
     def check(message, trace, *arguments, root=tmp_path / "run"):
         assert helpers.train(trace, root, *arguments) != 0
         output = capsys.readouterr()
-        pattern = f"(Not in use.*\n)?error: .*{message}.*\n"
+        pattern = f"(The run is resumed.*\n)?(Not in use.*\n)?error: .*{message}.*\n"
         assert re.fullmatch(pattern, output.err), output.err
         assert not (tmp_path / "run").exists()
 

@@ -31,7 +31,7 @@ from tests import compiling, helpers
 def test_a_wrong_flag(tmp_path, monkeypatch, capsys, flag, message):
     monkeypatch.chdir(tmp_path)
     flags = f"--data_path={compiling.PRESSURE}", "--output_path=trace.gz", flag
-    assert helpers.command("generate_default_trace", *flags) != 0
+    assert helpers.command("generate_default_trace", *helpers.replacing(*flags)) != 0
     assert re.fullmatch(f"error: .*{re.escape(message)}.*\n", capsys.readouterr().err)
     assert list(tmp_path.iterdir()) == []
 

@@ -1,12 +1,11 @@
-"""Real processes and real signals. benchmarks/resume_soak.py is the long version."""
+"""Real processes and real signals. tests/resume_soak.py is the long version."""
 
 import signal
 import time
 
 import pytest
 
-from benchmarks import resume_soak
-from tests import forking, helpers
+from tests import forking, helpers, resume_soak
 
 RECIPE = helpers.bind(
     *helpers.LEAN,

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from compiler_opt import api
+from compiler_opt.formats import export_files
 from tests import compiling, helpers
 
 pytestmark = pytest.mark.slow
@@ -78,6 +79,7 @@ def test_labels_of_functions_on_ranges_alone_resume_exactly(tmp_path, capsys):
     labels = write(tmp_path / "labels.csv", rows)
     flags = f"--labels={labels}", f"--warm_start={helpers.LABELLED_RUN}"
     flags += (*helpers.bind("train.batch_size=16", "train.learning_rate=1e-3"),)
+    flags += (*helpers.bind("train.full_run=True"),)
     for name, steps in (("whole", 5), ("cut", 2), ("cut", 5)):
         limit = helpers.bind(f"train.max_steps={steps}")
         assert helpers.train(trace, tmp_path / name, *flags, *limit) == 0
@@ -92,3 +94,33 @@ def test_labels_of_functions_on_ranges_alone_resume_exactly(tmp_path, capsys):
     write(labels, [rows[0] | {"long": 1 - rows[0]["long"]}, *rows[1:]])
     assert helpers.train(trace, tmp_path / "cut", *flags) == 1
     assert "its --labels differ" in capsys.readouterr().err
+
+
+def test_two_files_a_rare_label_and_coin_flips_get_their_verdicts(tmp_path, capsys):
+    trace, random = (
+        helpers.ROOT / "traces" / "lua.tfrecord.gz",
+        np.random.default_rng(0),
+    )
+    rows = api.embed(trace, columns=["opcodes"]).to_pylist()[::3]
+    shifts = [
+        any(name.startswith("SHL") for name in row.pop("opcodes")) for row in rows
+    ]
+    assert 0 < np.mean(shifts) < 0.05
+    flags = [f"--root_dir={tmp_path / 'run'}", f"--trace={trace}"]
+    for name, answers in {
+        "shifted": shifts,
+        "coin": random.random(len(rows)) < 0.02,
+    }.items():
+        labelled = [row | {name: bool(a)} for row, a in zip(rows, answers, strict=True)]
+        flags.append(f"--labels={write(tmp_path / f'{name}.csv', labelled)}")
+    flags += "--warm_start=pretrained-general", *helpers.bind("train.epochs=1")
+    assert helpers.command("train_semisupervised", *flags) == 0
+    said = capsys.readouterr().err
+    assert "Fine-tuning on the labels alone" in said
+    assert "Verdict: 'shifted' is better than a constant" in said
+    assert "'coin' is no better than a constant" in said
+    [line] = helpers.metrics(tmp_path / "run")
+    assert line["start"]["shifted_recall/True"] >= 0.7
+    assert "mlm_loss" not in line["train"]
+    record = export_files.find(tmp_path / "run").trained_on
+    assert record.labels == {"shifted", "coin"} and {"lua", "zstd"} <= record.projects

@@ -7,7 +7,6 @@ import pytest
 
 from compiler_opt import api
 from compiler_opt.formats import export_files, policy_files, pretrained
-from compiler_opt.policy import starting
 from compiler_opt.runtime import tflite
 from compiler_opt.schema import features
 from tests import compiling, helpers
@@ -65,13 +64,14 @@ def test_commands_pick_by_the_target_of_their_input(collect, tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_run_on_an_earlier_pretrained_encoder_resumes_by_the_word(
-    tmp_path, monkeypatch
-):
-    root = shutil.copytree(helpers.POLICY_RUN, tmp_path / "run")
-    shutil.copytree(helpers.ENCODER, root / "start_encoder")
-    flags = f"--root_dir={root}", f"--trace={helpers.COMPACT}", "--encoder=pretrained"
-    assert helpers.command("train_policy", *flags) == 1
-    earlier = starting.identify_encoder("", export_files.find(root / "start_encoder"))
-    monkeypatch.setattr(pretrained, "EARLIER_ENCODERS", (earlier,))
-    assert helpers.command("train_policy", *flags) == 0
+def test_a_run_on_an_earlier_pretrained_encoder_resumes_by_the_word(tmp_path):
+    flags = f"--trace={helpers.COLLECTED}", "--encoder=pretrained"
+    other = shutil.copytree(helpers.POLICY_RUN, tmp_path / "other")
+    shutil.copytree(helpers.ENCODER, other / "start_encoder")
+    assert helpers.command("train_policy", f"--root_dir={other}", *flags) == 1
+    stored = helpers.FIXTURES / "policy_run_v1_pretrained"
+    root = shutil.copytree(stored, tmp_path / "run")
+    assert helpers.command("train_policy", f"--root_dir={root}", *flags) == 0
+    kept = policy_files.find(root).encoder.identity
+    assert kept == export_files.find(stored / "start_encoder").identity
+    assert kept != export_files.find(pretrained.ENCODER).identity

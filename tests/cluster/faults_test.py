@@ -11,8 +11,7 @@ import time
 import pytest
 
 from compiler_opt.cluster import client
-from scripts import local_cluster
-from tests import compiling, helpers
+from tests import compiling, helpers, local_cluster
 
 SCHEDULER = "DASK_DISTRIBUTED__SCHEDULER__"
 

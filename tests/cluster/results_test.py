@@ -24,8 +24,7 @@ from compiler_opt.formats import policy_files
 from compiler_opt.policy import excerpts, rollouts
 from compiler_opt.policy.evictions import exploration
 from compiler_opt.trace import index, parsing
-from scripts import local_cluster
-from tests import compiling, helpers
+from tests import compiling, helpers, local_cluster
 
 pytestmark = pytest.mark.slow
 
@@ -146,7 +145,7 @@ def test_prepared_traces_on_one_core_on_two_and_on_the_cluster(
         counted = statistics.Statistics(entries, schema, pool=pool)
         vocabulary = vocabulary_builder.VocabularyBuilder().build(counted)
         made = shards.Shards(
-            entries, streak_format.Format(vocabulary, 4, 1), 3, pool=pool
+            entries, streak_format.Format(vocabulary, "decisions", 4, 1), 3, pool=pool
         )
         assert "skipped 1 bad record" in caplog.text
         return (

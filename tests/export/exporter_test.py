@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -141,11 +142,26 @@ def test_the_default_model_exports_unseen_opcodes_and_a_wrong_export_fails(
     inputs["use_def_opcode"][:, 0] = [-1, *map(exported.opcode_numbers.get, unseen)]
     assert len(np.unique(exported.encode(inputs).round(3), axis=0)) == 4
 
+    # The second export converts nothing: it writes the weights into the first's files.
+    encoder.set_weights([w * 1.1 + 0.01 * (w != 0) for w in encoder.get_weights()])
+    with monkeypatch.context() as patch:
+        patch.delattr(exporter, "convert_encoder")
+        writer.export([tmp_path / "patched"], epoch=1, step=1)
+    exporter.convert_encoder(shutil.copytree(tmp_path / "patched", tmp_path / "anew"))
+    patched, anew = (api.load_encoder(tmp_path / n) for n in ("patched", "anew"))
+    np.testing.assert_allclose(patched.encode(inputs), anew.encode(inputs), atol=1e-5)
+    assert not np.allclose(patched.encode(inputs), exported.encode(inputs), atol=1e-2)
+
     # The traced signatures keep the old behaviour, so they now differ from Keras.
     monkeypatch.setattr(encoder, "blocks", [])
     with pytest.raises(errors.UserError, match="LiteRT and Keras differ"):
         writer.export([tmp_path / "bad"], epoch=0, step=0)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["good", "trace"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "anew",
+        "good",
+        "patched",
+        "trace",
+    ]
 
 
 def test_an_export_passes_where_the_default_device_multiplies_in_tf32(

@@ -82,6 +82,6 @@ def test_long_cells_are_cut_and_their_rows_still_match(collect, tmp_path, capsys
     assert json.loads(rows[0][header.index("opcodes")])[-1] == "..."
     header[header.index("fingerprint")] = "hot"  # So the opcodes are compared.
     write(tmp_path / "a.csv", [header, *rows])
-    labels = label_files.read(tmp_path / "a.csv")
+    labels = label_files.read([tmp_path / "a.csv"])
     matched = label_matching.match(labels, index.build([str(collect.path)]))
     assert sorted(one.entry.name[-1] for one in matched) == ["1", "2"]

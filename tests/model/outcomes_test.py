@@ -11,6 +11,7 @@ from hypothesis import strategies
 from compiler_opt.base import errors
 from compiler_opt.data import streak_format
 from compiler_opt.pretraining import evaluation
+from compiler_opt.schema import features
 from tests import helpers
 
 ON = "loss_weights.reward = 1"
@@ -34,7 +35,7 @@ def test_the_reward_head_learns_and_its_regret_stands_beside_the_baselines():
 
     def metrics(predictions):
         tally = evaluation.Tally(training.run, model)
-        tally.add(batch, predictions)
+        tally.add(features.DECISIONS, batch, predictions)
         return tally.metrics()
 
     learned, best = metrics(model(batch)), np.nanmin(outcomes, axis=1)
@@ -68,7 +69,8 @@ def test_traces_without_outcomes_or_registers_still_train(batch, caplog):
     caplog.set_level(logging.INFO)
     training = helpers.prepare(helpers.COMPACT, ON, "data.align_registers = True")
     assert "The reward head is off" in caplog.text
-    assert training.description.settings["loss_weights.reward"] == 0
+    assert training.run.idle_heads == ("reward",)
+    assert "reward" not in training.step.model.objective.on
     helpers.assert_same(next(training.pipeline.batches(seed=1)), batch)
     with pytest.raises(errors.UserError, match="only the reward head is on"):
         helpers.prepare(helpers.COMPACT, ON, *ALONE)
@@ -84,7 +86,7 @@ def test_the_next_action_is_the_column_that_has_its_register_now():
     evaluator = evaluation.Evaluator(
         training.run, training.local_model, training.split.training
     )
-    batches = [batch for batch, _ in evaluator.predictions()]
+    batches = [batch for _, batch, _ in evaluator.predictions()]
     targets = iter(np.concatenate([batch.next.action for batch in batches]))
     moved = 0
     for entry in evaluator.entries:

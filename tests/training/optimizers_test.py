@@ -21,7 +21,8 @@ def test_an_optimizer_learns_and_goes_on_exactly_from_a_checkpoint(name):
     assert type(step.optimizer).__name__ == name
 
     def train():
-        results = step.read([step([batch], RATES.get(name, 5.0)) for _ in range(10)])
+        rate = RATES.get(name, 5.0)
+        results = [helpers.step(training, [batch], rate) for _ in range(10)]
         return [float(result.sums["mlm"].loss) for result in results]
 
     first = train()

@@ -36,7 +36,7 @@ class EvictionExporter(exporting.PolicyExporter):
         if model.export:
             name, size = policy_files.ENCODING, model.export.encoding_size
             self._specs[name] = tf.TensorSpec([1, columns, size], name=name)
-        own = {"format_version": policy_files.EVICTIONS_FORMAT_VERSION}
+        own = {"acts_on": policy_files.EVICTIONS}
         super().__init__(model.network, self._specs, model.export, model.encoder, own)
 
     def _serve(self, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -33,7 +33,6 @@ class RangeExporter(exporting.PolicyExporter):
         }
         costs = itertools.cycle(settings.callee_saved_costs)
         own = {
-            "format_version": policy_files.FORMAT_VERSION,
             "acts_on": policy_files.RANGES,
             "callee_saved_costs": [*itertools.islice(costs, 1 + settings.members)],
         }
