@@ -28,8 +28,10 @@ _UNKNOWN_PARAMETER = re.compile(
 _DENIED_PARAMETER = re.compile(
     r"'(.+?)' (?:doesn't include|has denylisted) kwarg '(.+?)'"
 )
+# A warm start reads it in place of default.gin, whose steps would undo too much.
+_WARM = "adamw.gin"
 _ONE_LINE_EACH = 10_000
-_BINDING = re.compile(r"^([\w/.]+) = (.*)$", re.MULTILINE)
+_BINDING = re.compile(r"^([\w/.]+) ?= ?(.*)$", re.MULTILINE)
 # These belong to one command, and a resume never takes them over.
 _OF_A_COMMAND = ("train.max_seconds", "train.epochs_per_invocation", "train.cache_dir")
 
@@ -40,6 +42,8 @@ _Bindings = Mapping[tuple[str, str], Mapping[str, Any]]
 
 _finalized: dict[tuple[str, str], Mapping[str, Any]] = {}
 _inherited_names: set[str] = set()
+# The settings that a bundled file was the last to give.
+_bundled_names: set[str] = set()
 # Each file that was read, and whether it is a bundled one.
 _files_read: dict[str, bool] = {}
 
@@ -91,6 +95,7 @@ def parse(
     _parse_statements(inherited, _SAVED)
     exempt = set(_bindings(_SAVED))
     _inherited_names.clear()
+    _bundled_names.clear()
     _files_read.clear()
     _inherited_names.update(_texts(gin.config_str(_ONE_LINE_EACH)))
     for name in gin_files:
@@ -167,14 +172,21 @@ def _find(name: str, beside: urls.Path) -> urls.Path:
     )
 
 
+def _is_bundled(path: urls.Path) -> bool:
+    return path.resolve().parent == bundled_folder().resolve()
+
+
 def _parse_file(name: str, resumes: bool, including: tuple[urls.Path, ...]) -> None:
     path = _find(name, including[-1].parent if including else pathlib.Path())
     if path.resolve() in [other.resolve() for other in including]:
         raise errors.UserError(f"{path} includes itself. Remove that include.")
-    _files_read[name] = is_bundled = path.resolve().parent == bundled_folder().resolve()
+    _files_read[name] = is_bundled = _is_bundled(path)
     if is_bundled and resumes:
         _log.info("The run is resumed, so its config.gin replaces %s.", path.name)
         return
+    is_warm = bool(_inherited_names) and _WARM not in [one.name for one in including]
+    if is_bundled and is_warm and path.name == "default.gin":
+        path = bundled_folder() / _WARM
     text = files.read_text(path)
     if is_bundled:
         text = without(text, _inherited_names.__contains__)
@@ -189,6 +201,10 @@ def _parse_text(
     def parse_part(start: int, end: int) -> None:
         earlier_lines = "\n" * text.count("\n", 0, start)
         _parse_statements(earlier_lines + text[start:end], source)
+        names = _texts(text[start:end])
+        _bundled_names.difference_update(names)
+        if including and _is_bundled(including[-1]):
+            _bundled_names.update(names)
 
     position = 0
     for include in _INCLUDE.finditer(text):
@@ -278,14 +294,14 @@ def _value(text: str) -> object:
 
 
 def announce_unused() -> None:
-    """Names the settings that nothing chose, or that a scoped one always overrides."""
+    """Names the user's settings that nothing chose, or that scoped ones override."""
     bound = _texts(gin.config_str(_ONE_LINE_EACH))
     used = _texts(gin.operative_config_str(_ONE_LINE_EACH))
     through_scopes = {(name.rpartition("/")[2], text) for name, text in used.items()}
     unused = [
         name
         for name, _ in sorted(bound.items() - through_scopes)
-        if "." in name and name not in used and name not in _inherited_names
+        if "." in name and name not in {*used, *_inherited_names, *_bundled_names}
     ]
     if unused:
         _log.info("Not in use with these settings: %s.", ", ".join(unused))

@@ -98,3 +98,23 @@ def test_a_resume_reads_its_saved_config_and_names_what_cannot_apply(tmp_path, c
         column_head.configured(2, False, 1, "action")
         config.announce_unused()
     assert caplog.messages[-1] == "Not in use with these settings: ColumnHead.rounds."
+
+
+@pytest.mark.parametrize(
+    ("name", "inherited", "expected"),
+    [
+        ("default.gin", "", ("Muon", 1e-2)),
+        ("default.gin", "Encoder.width = 8", ("AdamW", 5e-3)),
+        ("mine.gin", "Encoder.width = 8", ("AdamW", 5e-3)),
+        ("labels.gin", "Encoder.width = 8", ("AdamW", 1.5e-3)),
+        ("corpus.gin", "", ("AdamW", 7e-3)),
+    ],
+)
+def test_a_warm_start_takes_the_gentler_optimizer(
+    name, inherited, expected, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.gin").write_text("include 'gin_configs/default.gin'")
+    run.parse_config([name], [], inherited)
+    chosen = settings.TrainSettings()
+    assert (type(chosen.new_optimizer()).__name__, chosen.learning_rate) == expected
