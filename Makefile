@@ -79,7 +79,7 @@ pretrained: traces
 	$(PRETRAIN) --gin_files=corpus.gin --trace=corpus/aarch64/train \
 	  --eval_trace=corpus/aarch64/validation --root_dir=runs/aarch64
 	$(PRETRAIN) --gin_files=general.gin --trace=corpus/ranges/O3/train --trace=corpus/ranges/Oz/train \
-	  $(foreach name,brotli lz4,--trace=corpus/train/$(name).tfrecord.gz) \
+	  $(foreach name,brotli lz4,--trace=traces/$(name).tfrecord.gz) \
 	  $(foreach name,stb lua,--eval_trace=traces/$(name).tfrecord.gz) --root_dir=runs/general
 	$(BIN)/python -m scripts.bundle_pretrained runs
 

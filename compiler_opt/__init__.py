@@ -1,3 +1,3 @@
 """Pretrains an instruction encoder for LLVM's register allocator."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"

@@ -9,7 +9,7 @@ import shutil
 from absl import flags
 
 from compiler_opt.base import errors, files
-from compiler_opt.formats import export_files, policy_files, pretrained
+from compiler_opt.formats import export_files, policy_files, pretrained, provenance
 from compiler_opt.runs import folders
 from scripts import launching
 
@@ -27,6 +27,13 @@ def _copy_run(root: pathlib.Path, destination: pathlib.Path) -> None:
         for path in kept:
             name = pathlib.Path(str(path)).relative_to(root)
             files.write_bytes(new / name, path.read_bytes())
+        provenance.write(new, _by_project(root))
+
+
+def _by_project(folder: pathlib.Path) -> provenance.Provenance:
+    """Returns what was trained on, without the list of its many functions."""
+    record = provenance.read(folder, ())
+    return provenance.Provenance(record.projects, whole_projects=record.projects)
 
 
 def main(arguments: list[str]) -> None:
@@ -36,6 +43,7 @@ def main(arguments: list[str]) -> None:
     general = export_files.find(runs / "general")
     _copy_run(runs / "general", pretrained.GENERAL_RUN)
     files.copy_folder(general.folder, pretrained.GENERAL_ENCODER)
+    provenance.write(pretrained.GENERAL_ENCODER, _by_project(general.folder))
     if not _ONLY_GENERAL.value:
         _bundle_the_others(runs)
 
@@ -57,6 +65,8 @@ def _bundle_the_others(runs: pathlib.Path) -> None:
     files.copy_folder(aarch64.folder, pretrained.AARCH64_ENCODER)
     files.copy_folder(policy.folder, pretrained.POLICY)
     files.copy_folder(stock.folder, pretrained.STOCK_POLICY)
+    for copied in (pretrained.ENCODER, pretrained.AARCH64_ENCODER):
+        provenance.write(copied, _by_project(copied))
 
 
 if __name__ == "__main__":

@@ -26,9 +26,9 @@ Eviction decisions of LLVM's default heuristic, and live ranges with the labels 
 The live ranges are those of {share:.0%} of the functions. The two validation projects
 have them at `-Oz` too.
 They are part of [the corpus](../docs/model_card.md#the-corpus), and hold opcodes,
-allocator features and the names of functions, variables and files, but no source code. `make traces`
-collects them again, as [corpus.toml](../scripts/corpus.toml) pins them, and writes
-this page.
+allocator features and the names of functions, variables and files, but no source code.
+`make traces` collects them again, as [corpus.toml](../scripts/corpus.toml) pins them,
+and writes this page.
 
 They derive from these projects, whose authors keep the credit and whose licences apply.
 

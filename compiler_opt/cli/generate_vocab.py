@@ -20,7 +20,8 @@ def define_flags(flags: options.Options) -> None:
 
 
 def run(values: options.Values) -> None:
-    shared.start_tensorflow()
+    import gin
+
     from compiler_opt.data import selection, settings, statistics, vocabulary_builder
     from compiler_opt.data import vocabulary as vocabulary_lib
     from compiler_opt.trace import finding, index
@@ -40,7 +41,13 @@ def run(values: options.Values) -> None:
     )
     folder = output.folder()
     buckets = values.num_buckets
-    shared.parse_gin(values, [f"vocabulary.num_buckets = {buckets}"] if buckets else [])
+    bindings = [f"vocabulary.num_buckets = {buckets}"] if buckets else []
+    if values["gin_files"].present or values.gin_bindings:
+        shared.start_tensorflow()  # Those may name any setting of a model.
+        shared.parse_gin(values, bindings)
+    else:
+        gin.clear_config()
+        gin.parse_config(bindings)
     builder, data = vocabulary_builder.VocabularyBuilder(), settings.DataSettings()
     entries = index.build(values.input, values.skip_bad_records)
     counted = statistics.Statistics(entries, selection.choose_schema(entries, data))

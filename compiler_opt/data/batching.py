@@ -52,7 +52,7 @@ class Batcher:
         count, decided = tf.size(group.key), group.decided
         if not decided:  # Each live range is a legal column, and has no other target.
             no_action = tf.fill([count], features.NO_LABEL)
-            own = streaks.Candidates(group.counts >= 0, tf.range(count), no_action)
+            own = streaks.Offer(group.counts >= 0, tf.range(count), no_action)
             current = self._targets(own, tf.zeros([count, 0]))
             return batch_lib.Batch(instructions, selected, current, count, lists)
         state = self.normalizer.state(decided.state)
@@ -184,9 +184,7 @@ class Batcher:
         # Rounding up adds at most one selection to each column.
         return min(places, math.ceil(places * self.masking.rate) + slots)
 
-    def _targets(
-        self, choices: streaks.Candidates, state: tf.Tensor
-    ) -> batch_lib.Targets:
+    def _targets(self, choices: streaks.Offer, state: tf.Tensor) -> batch_lib.Targets:
         legal, rows, action = choices
         slots = tf.cast(tf.where(tf.reshape(legal, [-1]))[:, 0], tf.int32)
         capacity = self._num_slots(legal) if self.static_shape else _rounded_size(slots)

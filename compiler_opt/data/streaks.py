@@ -34,7 +34,7 @@ class Unparsed(NamedTuple):
     counts: tf.Tensor  # int32 [B, C].
 
 
-class Candidates(NamedTuple):
+class Offer(NamedTuple):
     legal: tf.Tensor  # bool [B, C].
     state: tf.Tensor  # int32 [legal columns]: rows of Decided.state.
     action: tf.Tensor  # int32 [B].
@@ -44,8 +44,8 @@ class Decided(NamedTuple):
     """What decisions have beside their columns."""
 
     state: tf.Tensor  # float32 [rows, S].
-    current: Candidates
-    next: Candidates
+    current: Offer
+    next: Offer
     least_frequent: tf.Tensor  # int32 [B].
 
 
@@ -117,12 +117,12 @@ def _roll(
     legal, own = flat["legal"] > 0, firsts["key"] + row
     ranks = tf.cumsum(tf.cast(flat["legal"], tf.int32), exclusive=True)
 
-    def choices(at: tf.Tensor, valid: tf.Tensor, order: tf.Tensor) -> Candidates:
+    def choices(at: tf.Tensor, valid: tf.Tensor, order: tf.Tensor) -> Offer:
         places = at[:, None] * width + order
         mask = tf.gather(legal, places) & valid[:, None]
         action = tf.gather(flat["action"], at)
         moved = tf.argmax(tf.cast(order == action[:, None], tf.int32), 1, tf.int32)
-        return Candidates(
+        return Offer(
             legal=mask,
             state=tf.gather_nd(tf.gather(ranks, places), tf.where(mask)),
             action=tf.where(valid & (action >= 0), moved, features.NO_LABEL),

@@ -10,7 +10,7 @@ import pyarrow as pa
 from compiler_opt.base import symbols
 from compiler_opt.formats import export_files, pretrained, tables
 from compiler_opt.runtime import bulk, encoder
-from compiler_opt.schema import features, function, labels
+from compiler_opt.schema import features, function, function_sketch, labels
 
 _log = logging.getLogger(__name__)
 _RANGES_AT_ONCE = 4096
@@ -104,11 +104,12 @@ class _Rows:
         }
         if self._level == labels.FUNCTION:
             numbers = [one.opcodes for one in described]
+            size = self._export.function_sketch
+            sketches = [function_sketch.of(one, size) for one in functions]
+            weighted = means * np.array(self._export.function_weights, np.float32)
             columns = by_function | {
                 "opcodes": _names(functions, numbers, np.array([*map(len, numbers)])),
-                "encoding": _vectors(
-                    means * np.array(self._export.function_weights, np.float32)
-                ),
+                "encoding": _vectors(np.hstack([weighted, sketches])),
             }
             return pa.table(columns, self.schema)
 

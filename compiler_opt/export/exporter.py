@@ -204,6 +204,7 @@ class Exporter:
             "columns": schema.columns,
             "max_instructions": schema.max_instructions,
             "encoding_size": self._encoder.encoding_size,
+            "function_sketch": getattr(self._encoder, "function_sketch", 0),
             "inputs": schema.inputs,
             "opcode_names": opcodes.names,
             "opcode_numbers": {numbering.name(n): n for n in known},

@@ -42,6 +42,7 @@ class Export:
         inputs: Each input's type, the opcode's first.
         labels: Those that LABELS_MODEL predicts, if it was trained with --labels.
         function_weights: A function's encoding is these times its ranges' mean.
+        function_sketch: How many values of its sketch follow that.
     """
 
     folder: pathlib.Path
@@ -54,6 +55,7 @@ class Export:
     is_quantized: bool
     labels: tuple[labels_lib.Label, ...] = ()
     function_weights: tuple[float, ...] = (1.0,)
+    function_sketch: int = 0
 
     @functools.cached_property
     def identity(self) -> str:
@@ -137,4 +139,5 @@ def described(folder: pathlib.Path) -> Export:
             "quantized" in stored,
             labels_lib.from_json(stored["labels"]),
             tuple(map(float, stored["function_weights"])),
+            int(stored["function_sketch"]),
         )

@@ -40,6 +40,7 @@ class Encoder(keras.layers.Layer):
         summary_width: int = 32,
         usage_size: int = 0,
         sketch_size: int = 0,
+        function_sketch: int = 0,
     ) -> None:
         super().__init__(name="encoder")
         for name, (value, minimum) in {
@@ -53,6 +54,7 @@ class Encoder(keras.layers.Layer):
             "summary_width": (summary_width, 1),
             "usage_size": (usage_size, 0),
             "sketch_size": (sketch_size, 0),
+            "function_sketch": (function_sketch, 0),
         }.items():
             checks.size(f"Encoder.{name}", value, minimum)
         checks.require(
@@ -68,6 +70,7 @@ class Encoder(keras.layers.Layer):
         self.encoding_size = encoding_size + usage_size + sketch_size
         self.read_by_heads = encoding_size
         self.usage_size = usage_size
+        self.function_sketch = function_sketch
         self.name_parts = name_parts
         self._hash_channels: dict[str, int] = {}
 
@@ -134,9 +137,11 @@ class Encoder(keras.layers.Layer):
             with keras.name_scope(self.name):
                 self.usage = usage_lib.Usage(self.width, roles, self.usage_size)
 
-    def usage_codes(self, tokens: tf.Tensor, features: tf.Tensor | None) -> tf.Tensor:
+    def usage_codes(
+        self, tokens: tf.Tensor, features: tf.Tensor | None, layout: layouts.Layout
+    ) -> tf.Tensor:
         # Constants would tie a range's instructions together by more than its kind.
-        embedded = self._embed_all(tokens, features, without="use_def_constant")
+        embedded = self._embed_all(tokens, features, layout, without="use_def_constant")
         return self.usage(embedded, features)
 
     def _digits(self, features: tf.Tensor) -> sketch_lib.Digits:
@@ -146,9 +151,13 @@ class Encoder(keras.layers.Layer):
         }
 
     def _embed_all(
-        self, tokens: tf.Tensor, features: tf.Tensor | None, without: str = ""
+        self,
+        tokens: tf.Tensor,
+        features: tf.Tensor | None,
+        layout: layouts.Layout,
+        without: str = "",
     ) -> tf.Tensor:
-        embedded = self.embed(tokens)
+        embedded = layout.look_up(self.embed, tokens)
         for i, (name, (high, low)) in enumerate(self._digits(features).items()):
             if name != without:
                 rows = high * normalization.HASH_BASE + low
@@ -182,26 +191,27 @@ class Encoder(keras.layers.Layer):
             features: float32 [P, F], normalised; None will do if F is 0.
             layout: Which places form a column.
             unmasked: The two as they were, if they are masked. The summary reads
-                these. The vectors that are returned never depend on them.
+                these. The vectors that are returned never depend on them. The
+                encodings then have only the values that are `read_by_heads`.
 
         Returns:
             A vector a place, [P, width], and an encoding a column,
             [columns, encoding_size], which is zero if the column is empty.
         """
-        embedded = self._embed_all(tokens, features)
+        embedded = self._embed_all(tokens, features, layout)
         pooled = vectors = self._contextualize(embedded, features, layout)
         if self.summary:
             if unmasked:
-                embedded, features = self._embed_all(*unmasked), unmasked[1]
+                embedded, features = self._embed_all(*unmasked, layout), unmasked[1]
             pooled = self.summary(vectors, embedded, features, layout=layout)
         lengths = layout.sum(tf.cast(tf.expand_dims(tokens, 1) > 0, tf.float32))
         pools = self.pooling(pooled, features, lengths, layout=layout)
         encodings = tf.cast(self.projection(pools), tf.float32)
-        if self.usage_size:
-            codes = self.usage_codes(*(unmasked or (tokens, features)))
+        if self.usage_size and not unmasked:
+            codes = self.usage_codes(tokens, features, layout)
             usage = usage_lib.pool(codes, layout)
             encodings = tf.concat([encodings, usage], axis=1)
-        if self.sketch:
+        if self.sketch and not unmasked:
             digits = self._digits(features)
             sketch = self.sketch(pooled, digits, layout=layout)
             encodings = tf.concat([encodings, sketch], axis=1)
@@ -323,4 +333,6 @@ class Convolutions(keras.layers.Layer):
 
 def _neighbours(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     padded = tf.pad(values, [[1, 1], [0, 0]])  # TFLite has no tf.roll.
-    return padded[:-2], padded[2:]
+    # The gradient of tf.slice is several times as fast as that of padded[:-2].
+    size = [tf.shape(values)[0], values.shape[1]]
+    return tf.slice(padded, [0, 0], size), tf.slice(padded, [2, 0], size)

@@ -5,7 +5,7 @@ training and the exports share all their layers.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import tensorflow as tf
@@ -26,6 +26,12 @@ class Rows:
 class Layout(Protocol):
     positions: tf.Tensor  # int32 [P], each instruction's position in its column.
 
+    def look_up(
+        self, embed: Callable[[tf.Tensor], tf.Tensor], tokens: tf.Tensor
+    ) -> tf.Tensor:
+        """Returns `embed(tokens)`, [P, D], in the way that is quickest here."""
+        return embed(tokens)
+
     def split(self, values: tf.Tensor) -> list[tuple[tf.Tensor, Rows]]:
         """Cuts [P, D] into consecutive parts, [R * L, D], each of one row length."""
 
@@ -36,7 +42,7 @@ class Layout(Protocol):
         """The same for the maximum, which is any finite number for an empty column."""
 
 
-class Packed:
+class Packed(Layout):
     """Several columns to a row, as in a Batch."""
 
     def __init__(
@@ -50,6 +56,14 @@ class Packed:
         self._owners = tf.concat([tf.reshape(rows, [-1]) for rows in owners], axis=0)
         # Empty places belong to one column past the last, which is dropped.
         self._segments = columns + 1
+
+    def look_up(
+        self, embed: Callable[[tf.Tensor], tf.Tensor], tokens: tf.Tensor
+    ) -> tf.Tensor:
+        if tokens.shape[0] is not None:  # XLA needs every shape to be static.
+            return embed(tokens)
+        distinct, which = tf.unique(tokens)
+        return tf.gather(embed(distinct), which)
 
     def split(self, values: tf.Tensor) -> list[tuple[tf.Tensor, Rows]]:
         parts = tf.split(values, [tf.size(owners) for owners in self._owner_rows])
@@ -69,7 +83,7 @@ class Packed:
         return tf.maximum(maxima[:-1], EXCLUDED)
 
 
-class Padded:
+class Padded(Layout):
     """One column to a row, as in the exports."""
 
     def __init__(self, present: tf.Tensor) -> None:

@@ -114,8 +114,14 @@ class PretrainingModel(keras.Model):
             encoded = encoded._replace(context_with_action=with_action)
         if range_heads.USAGE in self.objective.on:
             inputs = _inputs(self.encoder, self._vocab_size, batch.unmasked())
-            encoded = encoded._replace(usage_codes=self.encoder.usage_codes(*inputs))
+            codes = self.encoder.usage_codes(*inputs, _layout(batch))
+            encoded = encoded._replace(usage_codes=codes)
         return encoded
+
+
+def _layout(batch: batch_lib.Batch) -> layouts.Packed:
+    packed = batch.instructions
+    return layouts.Packed(packed.owners, packed.positions, tf.size(packed.repeats))
 
 
 def _inputs(
@@ -137,11 +143,10 @@ def encode(
     """Returns each place's vector, [P, width], and each slot's encoding, [B, C, D]."""
     packed = batch.instructions
     options: dict[str, encoder.Inputs] = {}
-    layout = layouts.Packed(packed.owners, packed.positions, tf.size(packed.repeats))
     if isinstance(layer, encoder.Encoder) and is_masked and not batch.items:
         options["unmasked"] = _inputs(layer, vocab_size, batch.unmasked())
     inputs = _inputs(layer, vocab_size, batch)
-    vectors, distinct = layer(*inputs, layout=layout, **options)
+    vectors, distinct = layer(*inputs, layout=_layout(batch), **options)
     return vectors, tf.gather(tf.pad(distinct, [[0, 1], [0, 0]]), packed.columns)
 
 

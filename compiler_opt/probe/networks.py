@@ -12,6 +12,7 @@ from compiler_opt.data import batch as batch_lib
 from compiler_opt.data import batching, masking, range_table, sources
 from compiler_opt.export import origin
 from compiler_opt.model import encoder, learners, losses, pretraining
+from compiler_opt.schema import function_sketch
 
 Weights = list[np.ndarray]
 
@@ -34,6 +35,7 @@ class Network:
         self._encoder, self._vocab_size = found.encoder, found.vocabulary.opcodes.size
         batcher = batching.Batcher(found.vocabulary, found.normalizer, masking.NONE)
         self._ranges = sources.RangeStore(table.functions, batcher)
+        self.encoding_size = found.encoder.encoding_size
         self.pretrained: Weights = self._encoder.get_weights()
         keras.utils.set_random_seed(0)
         new = pretraining.new_encoder(found.vocabulary, found.normalizer)
@@ -46,6 +48,7 @@ class Network:
 
     def frozen(self, weights: Weights) -> Callable[[range_table.Answered], np.ndarray]:
         """Returns a function that encodes examples, and each range only once."""
+        sketched = getattr(self._encoder, "function_sketch", 0)
         size = self._ranges.counts.size
         known = np.zeros((size, self._encoder.encoding_size), np.float32)
         is_known = np.zeros(size, bool)
@@ -62,7 +65,11 @@ class Network:
                 is_known[new] = True
             sums = np.add.reduceat(known[ranges], sizes.cumsum() - sizes)
             means = sums / sizes[:, None].astype(np.float32)
-            return means * of_functions if examples.are_functions else means
+            if not examples.are_functions:
+                return means
+            functions = [examples.table.functions[n] for n in examples.numbers]
+            sketches = [function_sketch.of(one, sketched) for one in functions]
+            return np.hstack([means * of_functions, sketches])
 
         return encode
 

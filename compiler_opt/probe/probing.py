@@ -86,9 +86,9 @@ class _Trainer:
     def _learner(self) -> learners.Learner:
         assert self._way.vectors
         labelled = self._task.labelled
-        return learners.Learner(
-            self._way.vectors(labelled), labelled.targets, self._task.classes
-        )
+        # The network under the head has no function's sketch.
+        vectors = self._way.vectors(labelled)[:, : self._way.network.encoding_size]
+        return learners.Learner(vectors, labelled.targets, self._task.classes)
 
     def __call__(self, size: str, rows: np.ndarray) -> np.ndarray:
         task, network = self._task, self._way.network

@@ -20,7 +20,8 @@ def test_the_documented_schedule_and_loss_train_a_pooled_encoder(
     (tmp_path / "mine.gin").write_text(recipe)
     monkeypatch.syspath_prepend(tmp_path)
     root = tmp_path / "run"
-    flags = f"--gin_files={tmp_path / 'mine.gin'}", *helpers.bind("train.epochs=3")
+    bindings = helpers.bind("train.epochs=3", "Encoder.layers=3")
+    flags = f"--gin_files={tmp_path / 'mine.gin'}", *bindings
     assert helpers.train(helpers.COMPACT, root, *flags) == 0
     rates = list(helpers.events(root / "train")["learning_rate"].values())
     assert rates == pytest.approx(0.05 / np.sqrt(1 + np.arange(9) / 3))
@@ -30,7 +31,8 @@ def test_the_documented_schedule_and_loss_train_a_pooled_encoder(
     assert not any("layer0" in name for name in helpers.weights(root))
     exported = json.loads((root / "encoder/best/metadata.json").read_text())
     assert exported["difference_from_keras"] < 1e-4
-    assert re.search("Not in use .* Encoder.layers", capsys.readouterr().err)
+    # The bundled settings of that class are no concern of the user's.
+    assert re.search(r"Not in use [^,\n]* Encoder.layers\.\n", capsys.readouterr().err)
     assert (
         helpers.command("evaluate", "--root_dir", root, "--trace", helpers.DENSE) == 0
     )
@@ -74,6 +76,7 @@ def test_a_step_in_bfloat16_has_nearly_the_same_losses(name):
     losses = []
     for precision in ("float32", "mixed_bfloat16"):
         bindings = f"include '{name}.gin'", f"train.precision = '{precision}'"
+        bindings += "Encoder.sketch_size = 8", "range_heads.matching = 1"
         traces = [helpers.LEVELS, helpers.TRIALS]
         training = helpers.prepare(traces, *bindings, "train.batch_size = 8")
         step, batches = training.step, next(training.pipeline.inputs([1])).batches

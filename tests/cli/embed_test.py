@@ -10,7 +10,7 @@ from pyarrow import parquet
 
 from compiler_opt import api
 from compiler_opt.embed import rows
-from compiler_opt.formats import export_files
+from compiler_opt.schema import function_sketch
 from tests import compiling, helpers
 
 TRACE = f"--trace={helpers.LEVELS}"
@@ -31,7 +31,6 @@ def test_each_row_has_the_encoding_of_its_range_or_the_mean(tmp_path, monkeypatc
     assert table.equals(whole)
     assert parquet.read_metadata(tmp_path / "a.parquet").num_row_groups > 5
     means = embed(tmp_path / "b.parquet", TRACE, "--level=function").to_pylist()
-    weights = export_files.named("pretrained-general").function_weights
     encoder, found = api.load_encoder("pretrained-general"), iter(table.to_pylist())
     functions = api.read_trace(helpers.LEVELS, ranges=True)
     for function, mean in zip(functions, means, strict=True):
@@ -39,11 +38,9 @@ def test_each_row_has_the_encoding_of_its_range_or_the_mean(tmp_path, monkeypatc
         [expected] = encoder.encode(dense, function.numbering)
         assert mean["function"] == function.name
         assert len(mean["opcodes"]) == function.ranges.opcodes.size
-        np.testing.assert_allclose(
-            mean["encoding"],
-            expected.sum(axis=0) / max(len(expected), 1) * weights,
-            atol=1e-4,
-        )
+        average = expected.sum(axis=0) / max(len(expected), 1)
+        sketch = function_sketch.of(function, 384)
+        np.testing.assert_allclose(mean["encoding"], [*average, *sketch], atol=1e-4)
         for number, row in zip(range(function.columns), found, strict=False):
             assert (row["function"], row["range"]) == (function.name, number)
             np.testing.assert_allclose(row["encoding"], expected[number], atol=1e-4)
@@ -75,7 +72,7 @@ def test_code_gives_what_its_trace_gives_and_names_stay_text(collect, tmp_path, 
 
 def test_the_default_encoder_follows_the_target(tmp_path, compiler):
     source = compiling.put(tmp_path / "a.c", "int f(int a) { return a * a; }")
-    for target, size in (("x86_64", 240), ("aarch64", 32)):
+    for target, size in (("x86_64", 112), ("aarch64", 32)):
         table = api.embed(source, cflags=f"--target={target}-linux-gnu")
         assert len(table["encoding"][0]) == size
 
@@ -159,7 +156,7 @@ def test_the_examples(tmp_path, example):
         example("similar_functions", other, "math_sin", table)
     example("projector", table, tmp_path)
     count = sum(map(any, found["encoding"].to_pylist()))
-    assert np.loadtxt(tmp_path / "vectors.tsv").shape == (count, 240)
+    assert np.loadtxt(tmp_path / "vectors.tsv").shape == (count, 496)
     assert len((tmp_path / "points.tsv").read_text().splitlines()) == count + 1
 
 
