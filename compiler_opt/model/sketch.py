@@ -31,7 +31,7 @@ class Sketch(keras.layers.Layer):
         self.codes = self.add_weight(
             shape, keras.initializers.RandomNormal(stddev=1.0), name="codes"
         )
-        self.shares = self.add_weight((others,), "zeros", name="shares")
+        self.shares = self.add_weight((others,), "zeros", name="shares", autocast=False)
         with keras.name_scope(self.name):
             self.gates = transformer.dense(
                 inputs, 1 + len(features.HASHED), "gates", dtype="float32"

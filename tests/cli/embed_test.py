@@ -145,8 +145,10 @@ def test_the_examples(tmp_path, example):
     trace = f"--trace={helpers.ROOT / 'traces' / 'lua.tfrecord.gz'}"
     found = embed(table := tmp_path / "a.parquet", trace, "--level=function")
     # The trace has each function at two levels of optimisation.
-    nearest = example("similar_functions", table, "math_sin")[:3]
-    assert all(re.match("(1.000|0.9..)  math_(sin|cos) ", line) for line in nearest)
+    twin, *nearest = example("similar_functions", table, "math_sin")[:5]
+    assert twin.startswith("1.000  math_cos ")
+    assert {"math_sin", "math_cos"} <= {line.split()[1] for line in nearest}
+    assert example("similar_functions", table, "luaH_getn")[0].split()[1] == "luaH_getn"
     other = tmp_path / "other.parquet"
     embed(other, f"--trace={helpers.LEVELS}", "--level=function")
     elsewhere = example("similar_functions", other, "luaZ_fill", table)

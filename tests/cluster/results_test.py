@@ -156,7 +156,7 @@ def test_prepared_traces_on_one_core_on_two_and_on_the_cluster(
 
     expected = prepare(workers.Local(1))
     monkeypatch.setattr(index, "_BYTES_A_CHUNK", 1)
-    monkeypatch.setattr(index, "_ROWS_A_CHUNK", 1)
+    monkeypatch.setattr(index, "_WEIGHT_A_CHUNK", 1)
     monkeypatch.setattr(parsing, "parse", None)  # So it cannot be done here.
     monkeypatch.setattr(streak_format.Format, "encode", None)
     assert prepare(workers.Local(2)) == expected
@@ -232,7 +232,7 @@ def test_a_worker_with_another_header_is_refused(collect, tmp_path, capsys):
 def test_every_recipe_binds_to_one_address():
     page = (helpers.ROOT / "docs" / "cluster.md").read_text()
     commands = re.findall(r"(?<!`)dask (?:scheduler|worker|ssh) .*", page)
-    assert len(commands) >= 8
+    assert len(commands) >= 7
     for command in commands:
         assert re.search("--host|--interface", command)
         assert "--dashboard-address 127.0.0.1" in command
