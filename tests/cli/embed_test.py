@@ -151,8 +151,8 @@ def test_the_examples(tmp_path, example):
     assert example("similar_functions", table, "luaH_getn")[0].split()[1] == "luaH_getn"
     other = tmp_path / "other.parquet"
     embed(other, f"--trace={helpers.LEVELS}", "--level=function")
-    elsewhere = example("similar_functions", other, "luaZ_fill", table)
-    assert len(elsewhere) == 10 and re.match("(1.000|0.9..)  luaZ_fill ", elsewhere[0])
+    elsewhere = example("similar_functions", other, "luaE_warnerror", table)
+    assert len(elsewhere) == 10 and re.match("(1.000|0.9..)  luaE_warnerror ", elsewhere[0])
     embed(other, trace, "--level=function", "--encoder=pretrained")
     with pytest.raises(SystemExit, match="are of different encoders"):
         example("similar_functions", other, "math_sin", table)
