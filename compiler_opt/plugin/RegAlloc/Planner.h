@@ -19,7 +19,7 @@ public:
     double Size = 0;
     for (const llvm::Function &F : M)
       Size += F.getInstructionCount();
-    OfModule = 1500 + 0.4 * Size;
+    OfModule = 2500 + 0.2 * Size;
     // The number of counters stands for the size of the whole program.
     if (llvm::Metadata *Node = M.getProfileSummary(/*IsCS=*/false))
       if (std::unique_ptr<llvm::ProfileSummary> Summary{
@@ -43,16 +43,14 @@ public:
       // To round up is worth it for what is hot, however large.
       return Trials >= 2 ? Trials - 1 : Trials >= 1 || Share >= VeryHot;
     }
-    // The last function may overdraw, as its first trial is all that must fit.
-    if (State.Loops.empty() || Trial > OfModule)
+    // Guessed frequencies are worth one plan, and the heuristic's own trial.
+    if (State.Loops.empty() || 2 * Trial > OfModule)
       return 0;
     Span Whole = Pressure(State).whole();
     if (Whole.Crowded < LeastCrowded * Whole.Frequency)
       return 0;
-    const unsigned Plans =
-        Whole.Crowded < VeryCrowded * Whole.Frequency ? 1 : 2;
-    OfModule -= (1 + Plans) * Trial;
-    return Plans;
+    OfModule -= 2 * Trial;
+    return 1;
   }
 
 private:
@@ -61,7 +59,7 @@ private:
   /// A share of the profile's counts.
   static constexpr double VeryHot = 0.1;
   /// Of what a function executes, the share that lacks registers.
-  static constexpr double LeastCrowded = 0.3, VeryCrowded = 0.95;
+  static constexpr double LeastCrowded = 0.3;
 
   double OfModule, OfProgram = 0, TotalCount = 0;
 };
