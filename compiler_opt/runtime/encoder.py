@@ -1,17 +1,17 @@
-"""Runs an exported encoder on single columns, and remembers the results.
+"""Runs an exported encoder on columns, and remembers the results.
 
 An export expects a float32 row an instruction, with a value for each of its inputs.
 In that form, a column's bytes identify it.
 """
 
 import copy
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from compiler_opt.base import errors
 from compiler_opt.formats import export_files
-from compiler_opt.runtime import tflite
+from compiler_opt.runtime import bulk
 from compiler_opt.schema import features, function, opcode_arrays, opcodes
 
 CONTEXT_REMEDY = (
@@ -20,7 +20,8 @@ CONTEXT_REMEDY = (
 )
 
 _REMEMBERED = 2**16
-_SHORTEST = 8
+# The instructions in one call of the model. Most callers have only one function.
+_PLACES = 64
 # Exports read any number that is out of range as an unknown opcode.
 _UNKNOWN = -1
 
@@ -198,13 +199,12 @@ class ExportedEncoder:
         self.inputs = tuple(export.inputs)
         self.opcode_numbers = dict(export.opcode_numbers)
         self._export = export
-        self._content = tflite.read(export.folder / export_files.COLUMNS_MODEL)
-        self._runners: dict[int, Callable[[np.ndarray], np.ndarray]] = {}
+        self._bulk = bulk.BulkEncoder(export, _PLACES)
         self._known: dict[bytes, np.ndarray] = {}
 
     def copy(self) -> "ExportedEncoder":
         other = copy.copy(self)
-        other._runners, other._known = {}, {}
+        other._bulk, other._known = self._bulk.copy(), {}
         return other
 
     def encode(
@@ -228,10 +228,8 @@ class ExportedEncoder:
         given = instructions.keys() & set(self.inputs)
         rows = translator.rows({n: np.asarray(instructions[n])[present] for n in given})
         counts = present.sum(axis=-1)
-        encodings = [*map(self.column, translator.split(rows, counts.ravel()))]
-        return np.array(encodings, np.float32).reshape(
-            *counts.shape, self.encoding_size
-        )
+        encodings = self.columns([*translator.split(rows, counts.ravel())])
+        return encodings.reshape(*counts.shape, self.encoding_size)
 
     def renumber(
         self,
@@ -241,47 +239,14 @@ class ExportedEncoder:
         """Returns just the `inputs`, with opcodes as the export numbers them."""
         return renumber(self._export, instructions, numbering)
 
-    def column(self, column: bytes) -> np.ndarray:
-        """Encodes one column from a Translator."""
-        encoding = self._known.get(column)
-        if encoding is None:
-            if len(self._known) >= _REMEMBERED:
-                self._known.clear()
-            encoding = self._known[column] = self._compute(column)
-        return encoding
-
-    def _compute(self, column: bytes) -> np.ndarray:
-        rows = np.frombuffer(column, np.float32).reshape(-1, len(self.inputs))
-        if not len(rows):
-            return np.zeros(self.encoding_size, np.float32)
-        # Resizing costs more than running, so each of a few lengths has its own
-        # interpreter. Run alone, a column also gets the same bits in any company.
-        length = max(1 << (len(rows) - 1).bit_length(), _SHORTEST)
-        if length not in self._runners:
-            self._runners[length] = runner(self._content, self.inputs, 1, length)
-        padded = np.zeros((1, length, len(self.inputs)), np.float32)
-        padded[0, : len(rows)] = rows
-        return self._runners[length](padded)[0]
-
-
-def runner(
-    content: bytes, inputs: Iterable[str], columns: int, length: int
-) -> Callable[[np.ndarray], np.ndarray]:
-    """Returns columns.tflite as a function of float32 [columns, length, inputs]."""
-    interpreter = tflite.start(content, [columns, length])
-    # The names in a signature are the features'; raw names have a prefix.
-    details = interpreter.get_signature_runner().get_input_details()
-    places = [(details[name]["index"], details[name]["dtype"]) for name in inputs]
-    (output,) = interpreter.get_output_details()
-
-    def run(padded: np.ndarray) -> np.ndarray:
-        floats = np.ascontiguousarray(padded.transpose(2, 0, 1))
-        with np.errstate(invalid="ignore"):  # A frequency may be infinite.
-            integers = floats.astype(np.int64)
-        for channel, (index, dtype) in enumerate(places):
-            values = integers if dtype == np.int64 else floats
-            interpreter.set_tensor(index, values[channel])
-        interpreter.invoke()
-        return interpreter.get_tensor(output["index"])
-
-    return run
+    def columns(self, columns: Sequence[bytes]) -> np.ndarray:
+        """Encodes columns from a Translator, and each distinct one only once."""
+        if len(self._known) >= _REMEMBERED:
+            self._known.clear()
+        if new := [one for one in dict.fromkeys(columns) if one not in self._known]:
+            width = len(self.inputs)
+            rows = np.frombuffer(b"".join(new), np.float32).reshape(-1, width)
+            counts = np.array([*map(len, new)]) // (width * rows.itemsize)
+            self._known.update(zip(new, self._bulk.encode(rows, counts), strict=True))
+        found = np.array([*map(self._known.__getitem__, columns)], np.float32)
+        return found.reshape(-1, self.encoding_size)

@@ -152,7 +152,9 @@ def test_the_examples(tmp_path, example):
     other = tmp_path / "other.parquet"
     embed(other, f"--trace={helpers.LEVELS}", "--level=function")
     elsewhere = example("similar_functions", other, "luaE_warnerror", table)
-    assert len(elsewhere) == 10 and re.match("(1.000|0.9..)  luaE_warnerror ", elsewhere[0])
+    assert len(elsewhere) == 10 and re.match(
+        "(1.000|0.9..)  luaE_warnerror ", elsewhere[0]
+    )
     embed(other, trace, "--level=function", "--encoder=pretrained")
     with pytest.raises(SystemExit, match="are of different encoders"):
         example("similar_functions", other, "math_sin", table)

@@ -74,9 +74,9 @@ class EvictionExporter(exporting.PolicyExporter):
             encoder = encoder_lib.ExportedEncoder(
                 export_files.find(folder / policy_files.ENCODER)
             )
-            encodings = [
-                encoder.column(view.rows(i).tobytes()) for i in batch.column.flat
-            ]
+            encodings = encoder.columns(
+                [view.rows(i).tobytes() for i in batch.column.flat]
+            )
             inputs[policy_files.ENCODING] = np.reshape(
                 encodings, (*batch.legal.shape, -1)
             )
