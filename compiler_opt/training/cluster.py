@@ -44,13 +44,26 @@ def joined(
     workers: tf_config.Workers, timeout: int
 ) -> Iterator[tf.distribute.Strategy]:
     strategy = _join(workers, timeout)
+    # TensorFlow traces each eager gather anew, and would warn the user of it.
+    tf.get_logger().addFilter(lambda record: "retracing" not in record.getMessage())
     try:
         _check_devices(workers, len(strategy.extended.worker_devices), timeout)
         yield strategy
+    except errors.StoppedError:
+        _wait_for_all("end", _GRACE_SECONDS)
+        raise
     except tf.errors.ResourceExhaustedError:
         raise
     except tf.errors.OpError as error:
         raise _explained(error) from error
+    # Another worker may still be fetching this one's part of the last collective op.
+    _wait_for_all("end", _GRACE_SECONDS)
+
+
+def _wait_for_all(barrier: str, seconds: int) -> None:
+    """Waits for the other workers, unless the chief and its service have gone."""
+    with contextlib.suppress(tf.errors.OpError):
+        context.context().wait_at_barrier(barrier, seconds * 1000)
 
 
 def _explained(error: tf.errors.OpError) -> errors.UserError:
@@ -83,8 +96,7 @@ def _check_devices(workers: tf_config.Workers, count: int, timeout: int) -> None
     }
     if len(set(counts.values())) > 1:
         # The service ends with the chief, so all must have read it first.
-        with contextlib.suppress(tf.errors.OpError):
-            store.wait_at_barrier("devices", milliseconds)
+        _wait_for_all("devices", timeout)
         each = ", ".join(f"{n} on {address}" for address, n in counts.items())
         raise errors.UserError(
             f"the workers in TF_CONFIG have different numbers of devices: {each}. Give "
