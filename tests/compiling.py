@@ -26,8 +26,6 @@ from tests import helpers
 
 SOURCES = helpers.ROOT / "tests" / "sources"
 PRESSURE = SOURCES / "pressure.c"
-# Without a profile only the first proposal is tried. With these it wins in PRESSURE.
-FIRST_PLAN_WINS = ["-fwrapv"]
 VECTORS = SOURCES / "vectors.cpp"
 # Apart, as it needs headers, and SOURCES is compiled for every target.
 ROUND_TRIP = helpers.ROOT / "tests" / "programs" / "round_trip.c"

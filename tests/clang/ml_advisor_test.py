@@ -1,6 +1,5 @@
 """Only what needs the state features needs LLVM's ML advisor."""
 
-import dataclasses
 import os
 
 import pytest
@@ -35,7 +34,6 @@ def test_ranges_and_a_range_policy_need_none(compiler, other, tmp_path):
         lists = [{n: v.tobytes() for n, v in f.lists.items()} for f in done.functions()]
         return done.object_file.read_bytes(), lists
 
-    compiler = dataclasses.replace(compiler, cflags=compiling.FIRST_PLAN_WINS)
     policy = compiling.with_policy(compiler, "pretrained")
     ways = (compiler, "ranges"), (policy, None), (policy, "results")
     expected = [results(*way, {}) for way in ways]

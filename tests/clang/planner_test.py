@@ -134,7 +134,7 @@ def test_logs_remarks_and_debug_information_change_no_code(
 ):
     def code(*words):
         command = compiler.clang.path, "-O2", "-c", compiling.PRESSURE, "-o", "a.o"
-        result = run(*command, *compiling.FIRST_PLAN_WINS, *words, check=True)
+        result = run(*command, *words, check=True)
         run("objcopy", "-O", "binary", "-j", ".text*", "a.o", "code", check=True)
         return (tmp_path / "code").read_bytes(), result.stderr.decode()
 
@@ -146,8 +146,7 @@ def test_logs_remarks_and_debug_information_change_no_code(
     # The copies of the compiler must not add their own remarks.
     record = (tmp_path / "a.opt.yaml").read_text()
     assert record.count("Name:            StackSize") == 3
-    plain = dataclasses.replace(compiler, cflags=compiling.FIRST_PLAN_WINS)
-    way = compiling.with_policy(plain, "pretrained")
+    way = compiling.with_policy(compiler, "pretrained")
     logged, real = (
         compiling.build(way, tmp_path / str(log), log=log).object_file.read_bytes()
         for log in ("decisions", None)

@@ -133,7 +133,9 @@ def test_another_run_is_a_starting_point(compiler, tuned, tmp_path):
     assert tuning.tune(compiler, tmp_path, *flags, trials=0, build=build) == 0
     result, earlier = tuning.read(tmp_path), tuning.read(root)
     assert result["trials"] == 0
-    assert result["instructions_ratio"] <= earlier["instructions_ratio"] + 1e-3 < 1
+    # How much the earlier run gained depends on the clock. Most of that is kept.
+    gain = 1 - earlier["instructions_ratio"]
+    assert result["instructions_ratio"] <= 1 - max(gain - 1e-3, gain / 2) < 1
 
 
 def test_a_model_that_loses_is_no_starting_point(

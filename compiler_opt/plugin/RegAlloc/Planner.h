@@ -19,7 +19,7 @@ public:
     double Size = 0;
     for (const llvm::Function &F : M)
       Size += F.getInstructionCount();
-    OfModule = 2500 + 0.2 * Size;
+    OfModule = 3300 + 0.2 * Size;
     // The number of counters stands for the size of the whole program.
     if (llvm::Metadata *Node = M.getProfileSummary(/*IsCS=*/false))
       if (std::unique_ptr<llvm::ProfileSummary> Summary{
@@ -43,14 +43,16 @@ public:
       // To round up is worth it for what is hot, however large.
       return Trials >= 2 ? Trials - 1 : Trials >= 1 || Share >= VeryHot;
     }
-    // Guessed frequencies are worth one plan, and the heuristic's own trial.
+    // The heuristic takes a trial too.
     if (State.Loops.empty() || 2 * Trial > OfModule)
       return 0;
     Span Whole = Pressure(State).whole();
     if (Whole.Crowded < LeastCrowded * Whole.Frequency)
       return 0;
-    OfModule -= 2 * Trial;
-    return 1;
+    const bool IsVeryCrowded = Whole.Crowded >= VeryCrowded * Whole.Frequency;
+    const unsigned Plans = IsVeryCrowded && 3 * Trial <= OfModule ? 2 : 1;
+    OfModule -= (1 + Plans) * Trial;
+    return Plans;
   }
 
 private:
@@ -59,7 +61,7 @@ private:
   /// A share of the profile's counts.
   static constexpr double VeryHot = 0.1;
   /// Of what a function executes, the share that lacks registers.
-  static constexpr double LeastCrowded = 0.3;
+  static constexpr double LeastCrowded = 0.7, VeryCrowded = 0.99;
 
   double OfModule, OfProgram = 0, TotalCount = 0;
 };
