@@ -239,6 +239,17 @@ def test_a_version_4_run_evaluates_and_resumes(tmp_path, capsys):
     assert helpers.metrics(root)[-1]["step"] == 2
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("sketched_exports")
+def test_a_run_of_muon_with_a_function_sketch_embeds_and_resumes(tmp_path):
+    root = shutil.copytree(helpers.FIXTURES / "run_v4_muon", tmp_path / "run")
+    first = api.embed(helpers.LEVELS, root, "function")["encoding"][0].as_py()
+    assert first[-10:-6] == pytest.approx([3.8751, -1.0648, 0.0467, 1.7856], abs=1e-3)
+    assert helpers.train(helpers.LEVELS, root, *helpers.bind("train.max_steps=4")) == 0
+    last = helpers.metrics(root)[-1]
+    assert (last["step"], last["eval"]["loss"]) == (4, pytest.approx(46.9656, 1e-3))
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_table_is_replaced_and_its_predictions_hold(tmp_path, version):
     path = shutil.copy(helpers.FIXTURES / f"table_v{version}.parquet", tmp_path)
