@@ -105,11 +105,10 @@ class _Rows:
         if self._level == labels.FUNCTION:
             numbers = [one.opcodes for one in described]
             size = self._export.function_sketch
-            sketches = [function_sketch.of(one, size) for one in functions]
             weighted = means * np.array(self._export.function_weights, np.float32)
             columns = by_function | {
                 "opcodes": _names(functions, numbers, np.array([*map(len, numbers)])),
-                "encoding": _vectors(np.hstack([weighted, sketches])),
+                "encoding": _vectors(function_sketch.after(weighted, functions, size)),
             }
             return pa.table(columns, self.schema)
 

@@ -68,8 +68,7 @@ class Network:
             if not examples.are_functions:
                 return means
             functions = [examples.table.functions[n] for n in examples.numbers]
-            sketches = [function_sketch.of(one, sketched) for one in functions]
-            return np.hstack([means * of_functions, sketches])
+            return function_sketch.after(means * of_functions, functions, sketched)
 
         return encode
 

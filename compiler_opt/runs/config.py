@@ -298,10 +298,11 @@ def announce_unused() -> None:
     bound = _texts(gin.config_str(_ONE_LINE_EACH))
     used = _texts(gin.operative_config_str(_ONE_LINE_EACH))
     through_scopes = {(name.rpartition("/")[2], text) for name, text in used.items()}
+    passed_over = {*used, *_inherited_names, *_bundled_names}
     unused = [
         name
         for name, _ in sorted(bound.items() - through_scopes)
-        if "." in name and name not in {*used, *_inherited_names, *_bundled_names}
+        if "." in name and name not in passed_over
     ]
     if unused:
         _log.info("Not in use with these settings: %s.", ", ".join(unused))

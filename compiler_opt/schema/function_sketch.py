@@ -6,6 +6,7 @@ same ones, however their live ranges differ.
 
 import functools
 import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -34,6 +35,13 @@ def of(one: function.Function, size: int) -> np.ndarray:
         codes = [_code(f"{name}={value}", size) for value in hashes.tolist()]
         total += weight * counts**_POWER @ np.reshape(codes, [-1, size])
     return total
+
+
+def after(
+    means: np.ndarray, functions: Sequence[function.Function], size: int
+) -> np.ndarray:
+    """Returns functions' encodings: their ranges' weighted means, then the sketches."""
+    return np.hstack([means, [of(one, size) for one in functions]])
 
 
 @functools.lru_cache(maxsize=2**14)
