@@ -239,6 +239,19 @@ def test_a_version_4_run_evaluates_and_resumes(tmp_path, capsys):
     assert helpers.metrics(root)[-1]["step"] == 2
 
 
+def test_a_function_of_a_trained_sketch_is_the_weighted_mean_of_its_ranges():
+    metadata = GENERAL_RUN / "encoder" / "best" / "metadata.json"
+    weights = json.loads(metadata.read_text())["function_weights"]
+    count = next(api.read_trace(helpers.LEVELS, ranges=True)).columns
+    ranges, functions = (
+        api.embed(helpers.LEVELS, GENERAL_RUN, level)["encoding"].to_pylist()
+        for level in ("range", "function")
+    )
+    assert count > 1 and len(set(weights)) > 1
+    expected = np.mean(ranges[:count], axis=0) * weights
+    np.testing.assert_allclose(functions[0], expected, atol=1e-4)
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("sketched_exports")
 def test_a_run_of_muon_with_a_function_sketch_embeds_and_resumes(tmp_path):
