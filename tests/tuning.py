@@ -5,7 +5,7 @@ import shlex
 
 from tests import compiling, helpers
 
-INPUT = shlex.quote(str(helpers.ROOT / "docs" / "configuration.md"))
+INPUT = shlex.quote(str(helpers.ROOT / "LICENSE"))
 RUN = f"./program < {INPUT}"
 CROWDED = helpers.ROOT / "tests" / "programs" / "crowded.h"
 PRINT_HOT = 'printf("%lu\\n", hot(count, 20000L * count));'
@@ -30,8 +30,9 @@ def compare(compiler, folder, policy, *further, **commands):
 
 
 def tune(compiler, root, *further, trials=150, **commands):
+    """With a count of trials and of workers, the search is the same on any machine."""
     budget = [] if trials is None else [f"--max_trials={trials}"]
-    flags = f"--root_dir={root}", *budget, *further
+    flags = f"--root_dir={root}", "--num_workers=2", *budget, *further
     return helpers.command(*arguments("tune", compiler, *flags, **commands))
 
 

@@ -3,6 +3,8 @@
 Each function climbs by itself: a trial makes a few edits to its plan, and is kept if
 the cost falls. The workers' time goes to the functions that have gained the most of
 late, and that have the most left to gain.
+
+A search without a time limit reads no clock, so the same trials follow each time.
 """
 
 import collections
@@ -10,7 +12,6 @@ import dataclasses
 import logging
 import math
 import random
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
@@ -32,6 +33,10 @@ _HOPE = 0.1
 _PATIENCE = 3000
 # The usual loss that is accepted on the way, as a share of a function's overhead.
 _TEMPERATURE = 0.005
+# Forking for a trial takes about as long as this many of the allocator's steps.
+_FORK_STEPS = 150
+# The trials that are begun for each worker, when outcomes are taken in order.
+_QUEUE = 3
 _CHECKPOINT_SECONDS = 5
 
 
@@ -66,7 +71,7 @@ class Tried:
 class Climber:
     """One function's search. `best` never has more instructions than `default`."""
 
-    def __init__(self, function: parking.Parked, default: Tried, seconds: float):
+    def __init__(self, function: parking.Parked, default: Tried):
         self.function = function
         self.default = self.current = self.best = default
         self.trials = 0
@@ -75,7 +80,7 @@ class Climber:
         # What the function really executes, over what its profile says.
         self.scale = 1.0
         self.is_settled = False
-        self._trial_seconds = self._seconds = seconds
+        self._begun = 0
         self._gains: list[tuple[int, float]] = []
         # Edits that won on a plan which another worker has changed since.
         self._overtaken: list[list[moves.Edit]] = []
@@ -95,13 +100,17 @@ class Climber:
         return self.is_settled or is_stuck or not self.current.sites
 
     def promise(self) -> float:
-        """Returns the gain that a second more is expected to bring."""
+        """Returns the gain that one more step of the allocator is expected to bring."""
         recent = sum(gain for trial, gain in self._gains if 2 * trial > self.trials)
-        return self.scale * (_HOPE * self.best.overhead + recent) / self._seconds
+        spent = (1 + self._begun) * (_FORK_STEPS + self.default.steps)
+        return self.scale * (_HOPE * self.best.overhead + recent) / spent
 
-    def attempt(self, plan: tuning_files.Plan, allowance: float = 0) -> Tried | None:
-        """Returns None if it fails, or loses more than `allowance` of the overhead."""
-        limit = self.current.cost * (1 + _TIE) + allowance * self.best.overhead
+    def limit(self, allowance: float = 0) -> float:
+        """Returns the cost of a plan that loses that share of the overhead."""
+        return self.current.cost * (1 + _TIE) + allowance * self.best.overhead
+
+    def attempt(self, plan: tuning_files.Plan, limit: float) -> Tried | None:
+        """Tries a plan, in any thread. Returns None if it fails, or costs too much."""
         outcome = self.function.attempt(
             plan,
             cost_limit=limit / self.default.calls,
@@ -116,7 +125,7 @@ class Climber:
 
     def propose(self, draw: random.Random) -> list[moves.Edit]:
         """The policy's proposals come first, each as a whole."""
-        self._seconds += self._trial_seconds
+        self._begun += 1
         now = self.current
         if self._proposed < len(self.proposals):
             self._proposed += 1
@@ -130,12 +139,10 @@ class Climber:
         base: Tried,
         edits: list[moves.Edit],
         found: Tried | None,
-        seconds: float,
         allowance: float,
     ) -> None:
         """`allowance` is the loss to accept, as a share of the overhead."""
         self.trials += 1
-        self._trial_seconds += (seconds - self._trial_seconds) / min(self.trials, 20)
         if not found:
             return
         loss = found.cost - self.current.cost
@@ -171,24 +178,23 @@ def start(
     """
 
     def begin(function: parking.Parked) -> Climber | None:
-        empty, started = tuning_files.Plan(), time.monotonic()
+        empty = tuning_files.Plan()
         outcome = function.attempt(empty)
         if not outcome:
             _log.warning("%s is left out: a trial of it failed.", function.name)
             return None
-        seconds = time.monotonic() - started
-        climber = Climber(function, Tried.of(empty, outcome), seconds)
+        climber = Climber(function, Tried.of(empty, outcome))
         # After a small edit, most of a function's earlier plan is still good.
         keys = [key for key in plans if key[0] == function.name]
         for key in [climber.key] if climber.key in plans else keys:
-            climber.start_from(climber.attempt(plans[key]))
+            climber.start_from(climber.attempt(plans[key], climber.limit()))
         try:
             if acts_on == policy_files.RANGES:
                 climber.proposals = function.proposals()
             elif acts_on and (outcome := function.attempt(empty, policy=True)):
                 rows = {"choices": outcome["choices"]}
                 plan = tuning_files.Plan.from_json(empty.to_json() | rows)
-                climber.start_from(climber.attempt(plan))
+                climber.start_from(climber.attempt(plan, climber.limit()))
         except module.ModuleError as error:
             _log.warning("The policy failed on %s: %s", function.name, error)
         return climber
@@ -213,6 +219,17 @@ def calibrate(climbers: Sequence[Climber], counts: counting.Counts) -> None:
             climber.scale = counts[name].cost / predicted[name]
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Trial:
+    """A trial that has begun. `allowance` is as in `Climber.record`."""
+
+    climber: Climber
+    base: Tried
+    edits: list[moves.Edit]
+    allowance: float
+    found: futures.Future[Tried | None]
+
+
 class Search:
     """Adds to `done`. `total_cost` is that of the whole default build."""
 
@@ -226,8 +243,6 @@ class Search:
         self._done = done
         self._total_cost = total_cost
         self._draw = random.Random(done.trials)
-        self._lock = threading.Lock()
-        self._stop = threading.Event()
         self._note_gain()
 
     @property
@@ -243,17 +258,25 @@ class Search:
     ) -> None:
         """Goes on until `done` reaches either limit, or nothing is left."""
         done, shown = self._done, int(self._done.seconds)
-        started = time.monotonic() - done.seconds
-        saved, self._left = time.monotonic(), max_trials - done.trials
+        started, saved = time.monotonic() - done.seconds, time.monotonic()
         total = int(max_seconds) if max_seconds < math.inf else None
+        # Outcomes that are taken in order repeat. A queue then keeps the workers busy.
+        in_order = total is None
+        room = workers * (_QUEUE if in_order else 1)
         pool = futures.ThreadPoolExecutor(workers)
+        begun: list[_Trial] = []
         try:
-            running = {pool.submit(self._work) for _ in range(workers)}
             with progress.Progress("searching", total, "s", shown) as bar:
-                while running and (left := max_seconds - done.seconds) > 0:
-                    ended, running = futures.wait(running, min(left, 0.5))
-                    for worker in ended:
-                        worker.result()
+                while (left := max_seconds - done.seconds) > 0:
+                    while len(begun) < min(room, max_trials - done.trials) and (
+                        trial := self._begin(pool)
+                    ):
+                        begun.append(trial)
+                    if not begun:
+                        break
+                    for trial in _ended(begun[:1] if in_order else begun, left):
+                        begun.remove(trial)
+                        self._record(trial)
                     done.seconds = time.monotonic() - started
                     status = f"{done.trials:,} trials, cost {self.cost_ratio:.4f}"
                     bar.advance(int(done.seconds) - shown, status)
@@ -262,39 +285,42 @@ class Search:
                         self._save(save)
                         saved = time.monotonic()
         finally:
-            self._stop.set()
+            pool.shutdown(wait=False, cancel_futures=True)
             self._save(save)
-            pool.shutdown(wait=False)
 
     def _save(self, save: Callable[[], None]) -> None:
-        with self._lock:
-            for climber in self._climbers:
-                self._done.plans.pop(climber.key, None)
-                if climber.gain > 0:
-                    self._done.plans[climber.key] = climber.best.plan
-            save()
+        for climber in self._climbers:
+            self._done.plans.pop(climber.key, None)
+            if climber.gain > 0:
+                self._done.plans[climber.key] = climber.best.plan
+        save()
 
-    def _work(self) -> None:
-        while not self._stop.is_set():
-            with self._lock:
-                live = [climber for climber in self._climbers if not climber.is_spent]
-                if not live or self._left <= 0:
-                    return
-                self._left -= 1
-                climber = max(live, key=Climber.promise)
-                base, edits = climber.current, climber.propose(self._draw)
-                allowance = _TEMPERATURE * self._draw.expovariate(1)
-            started = time.monotonic()
-            found = climber.attempt(moves.applied(base.plan, edits), allowance)
-            with self._lock:
-                if self._stop.is_set():
-                    return
-                seconds = time.monotonic() - started
-                climber.record(base, edits, found, seconds, allowance)
-                self._done.trials += 1
-                self._note_gain()
+    def _begin(self, pool: futures.Executor) -> _Trial | None:
+        """Begins a trial of the most promising function, if any is left."""
+        live = [climber for climber in self._climbers if not climber.is_spent]
+        if not live:
+            return None
+        climber = max(live, key=Climber.promise)
+        base, edits = climber.current, climber.propose(self._draw)
+        allowance = _TEMPERATURE * self._draw.expovariate(1)
+        plan, limit = moves.applied(base.plan, edits), climber.limit(allowance)
+        found = pool.submit(climber.attempt, plan, limit)
+        return _Trial(climber, base, edits, allowance, found)
+
+    def _record(self, trial: _Trial) -> None:
+        found = trial.found.result()
+        trial.climber.record(trial.base, trial.edits, found, trial.allowance)
+        self._done.trials += 1
+        self._note_gain()
 
     def _note_gain(self) -> None:
         history, ratio = self._done.history, self.cost_ratio
         if self._done.trials and (not history or ratio < history[-1][1] - 2e-5):
             history.append((self._done.trials, ratio))
+
+
+def _ended(trials: Sequence[_Trial], seconds: float) -> list[_Trial]:
+    """Returns the trials that have ended, after a short wait for the first of them."""
+    awaited = [trial.found for trial in trials]
+    futures.wait(awaited, min(seconds, 0.5), futures.FIRST_COMPLETED)
+    return [trial for trial in trials if trial.found.done()]

@@ -1,3 +1,4 @@
+import itertools
 import re
 import shlex
 import shutil
@@ -13,6 +14,8 @@ from tests import compiling, helpers, tuning
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("valgrind")]
 
+# Enough that the gain is well above the least that `tune` keeps, whatever it draws.
+TRIALS = 2000
 SAVING_OFTEN = """
 from compiler_opt.cli import main
 from compiler_opt.tune import search
@@ -28,7 +31,7 @@ def tuned(compiler, tmp_path_factory):
     source = compiling.put(folder / "src" / "a.c", compiling.ROUND_TRIP.read_text())
     before = compiling.snapshot(source.parent)
     root = folder / "my rün"
-    assert tuning.tune(compiler, root, trials=300, build=tuning.build(source)) == 0
+    assert tuning.tune(compiler, root, trials=TRIALS, build=tuning.build(source)) == 0
     assert compiling.snapshot(source.parent) == before
     return root, source
 
@@ -40,14 +43,14 @@ def evaluate(root, source, folder):
 
 
 def a_planned_function(root):
-    """Which of the two hot ones gain depends on the compiler, and on the clock."""
+    """Which of the two hot ones gain depends on the compiler."""
     return min({"digest", "pack"} & set(tuning.read(root)["planned_functions"]))
 
 
 def test_the_cost_falls_and_so_do_the_instructions(tuned, tmp_path):
     root, source = tuned
     result = tuning.read(root)
-    assert result["trials"] == 300
+    assert result["trials"] == TRIALS
     assert result["predicted_cost_ratio"] < 1 and result["instructions_ratio"] < 1
     assert result["tuned_functions"] == len(result["planned_functions"]) > 0
     scores = evaluate(root, source, tmp_path)
@@ -133,9 +136,24 @@ def test_another_run_is_a_starting_point(compiler, tuned, tmp_path):
     assert tuning.tune(compiler, tmp_path, *flags, trials=0, build=build) == 0
     result, earlier = tuning.read(tmp_path), tuning.read(root)
     assert result["trials"] == 0
-    # How much the earlier run gained depends on the clock. Most of that is kept.
-    gain = 1 - earlier["instructions_ratio"]
-    assert result["instructions_ratio"] <= 1 - max(gain - 1e-3, gain / 2) < 1
+    assert result["instructions_ratio"] <= earlier["instructions_ratio"] + 1e-3 < 1
+
+
+def test_a_count_of_trials_gives_the_same_plans_at_any_pace(
+    compiler, tuned, tmp_path, monkeypatch
+):
+    root, source = tuned
+    real, delays = search.Climber.attempt, itertools.cycle([0] * 10 + [0.02])
+
+    def uneven(self, plan, limit):
+        time.sleep(next(delays))
+        return real(self, plan, limit)
+
+    monkeypatch.setattr(search.Climber, "attempt", uneven)
+    build = tuning.build(source)
+    assert tuning.tune(compiler, tmp_path, trials=TRIALS, build=build) == 0
+    assert tuning.read(tmp_path)["history"] == tuning.read(root)["history"]
+    assert tuning.read(tmp_path, "tuning.json") == tuning.read(root, "tuning.json")
 
 
 def test_a_model_that_loses_is_no_starting_point(
@@ -144,10 +162,10 @@ def test_a_model_that_loses_is_no_starting_point(
     root, source = tuned
     real, ratios = search.Climber.attempt, []
 
-    def watched(self, plan):
+    def watched(self, plan, limit):
         outcome = search.Tried.of(plan, self.function.attempt(plan))
         ratios.append(outcome.cost / self.default.cost if plan.choices else 1)
-        return real(self, plan)
+        return real(self, plan, limit)
 
     monkeypatch.setattr(search.Climber, "attempt", watched)
     flags = (
