@@ -105,11 +105,12 @@ def test_a_guided_search_tries_each_proposal_first(guided, flags, run):
         assert climbers and not any(climber.gain for climber in climbers)
         for climber in climbers:
             assert len(climber.proposals) == 9
-            tried = [climber.attempt(plan, allowance=1e9) for plan in climber.proposals]
+            tried = [climber.attempt(plan, 1e300) for plan in climber.proposals]
             for proposal in climber.proposals:
                 base, edits = climber.current, climber.propose(draw)
                 assert moves.applied(base.plan, edits) == proposal
-                climber.record(base, edits, climber.attempt(proposal), 0.01, 0)
+                found = climber.attempt(proposal, climber.limit())
+                climber.record(base, edits, found, 0)
             most = climber.default.instructions * (1 + 1e-9)
             costs = [one.cost for one in tried if one and one.instructions <= most]
             assert climber.best.cost == pytest.approx(
