@@ -38,12 +38,6 @@ if any(len(row["encoding"]) != len(own["encoding"]) for row in others):
     sys.exit("error: the tables are of different encoders. Make both with one.")
 
 vectors = np.array([row["encoding"] for row in (own, *others)])
-# What all functions share tells none of them apart. A small table says little of what
-# that is, so its mean is shrunk. Otherwise nothing would be left of two twins.
-vectors -= vectors.sum(axis=0) / (len(vectors) + 1)
-# Whiten them, since common opcodes come together and would drown the rare ones.
-variances, axes = np.linalg.eigh(vectors.T @ vectors)
-vectors = vectors @ axes / np.sqrt(variances + variances.mean())
 vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
 
 cosines = vectors[1:] @ vectors[0]

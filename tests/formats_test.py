@@ -257,7 +257,7 @@ def test_a_function_of_a_trained_sketch_is_the_weighted_mean_of_its_ranges():
 def test_a_run_of_muon_with_a_function_sketch_embeds_and_resumes(tmp_path):
     root = shutil.copytree(helpers.FIXTURES / "run_v4_muon", tmp_path / "run")
     first = api.embed(helpers.LEVELS, root, "function")["encoding"][0].as_py()
-    assert first[-10:-6] == pytest.approx([3.8751, -1.0648, 0.0467, 1.7856], abs=1e-3)
+    assert first[-10:-6] == pytest.approx([3.8751, -1.0648, 0.0045, 1.7992], abs=1e-3)
     assert helpers.train(helpers.LEVELS, root, *helpers.bind("train.max_steps=4")) == 0
     last = helpers.metrics(root)[-1]
     assert (last["step"], last["eval"]["loss"]) == (4, pytest.approx(46.9656, 1e-3))

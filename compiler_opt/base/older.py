@@ -129,5 +129,5 @@ def export(stored: Json) -> Json:
         "spelled_opcode_numbers": {},
         "labels": [],
         "function_weights": [1.0],
-        "function_sketch": 0,
+        "sketch_directions": [],
     } | stored

@@ -104,11 +104,12 @@ class _Rows:
         }
         if self._level == labels.FUNCTION:
             numbers = [one.opcodes for one in described]
-            size = self._export.function_sketch
+            directions = np.array(self._export.sketch_directions, np.float32, ndmin=2)
             weighted = means * np.array(self._export.function_weights, np.float32)
+            encodings = function_sketch.after(weighted, functions, directions)
             columns = by_function | {
                 "opcodes": _names(functions, numbers, np.array([*map(len, numbers)])),
-                "encoding": _vectors(function_sketch.after(weighted, functions, size)),
+                "encoding": _vectors(encodings),
             }
             return pa.table(columns, self.schema)
 

@@ -91,6 +91,8 @@ class Exporter:
         }
         if sketch := encoder_lib.sketch_of(self._encoder):
             details["function_weights"] = sketch.function_weights().numpy().tolist()
+        if (directions := encoder_lib.sketch_directions(self._encoder)).size:
+            details["sketch_directions"] = directions.astype(float).round(6).tolist()
         if onnx:
             details |= self._add_onnx(folder, destination)
         if quantize:
@@ -204,7 +206,6 @@ class Exporter:
             "columns": schema.columns,
             "max_instructions": schema.max_instructions,
             "encoding_size": self._encoder.encoding_size,
-            "function_sketch": getattr(self._encoder, "function_sketch", 0),
             "inputs": schema.inputs,
             "opcode_names": opcodes.names,
             "opcode_numbers": {numbering.name(n): n for n in known},

@@ -42,7 +42,7 @@ class Export:
         inputs: Each input's type, the opcode's first.
         labels: Those that LABELS_MODEL predicts, if it was trained with --labels.
         function_weights: A function's encoding is these times its ranges' mean.
-        function_sketch: How many values of its sketch follow that.
+        sketch_directions: Those that whiten the sketch that follows, if one does.
     """
 
     folder: pathlib.Path
@@ -55,7 +55,7 @@ class Export:
     is_quantized: bool
     labels: tuple[labels_lib.Label, ...] = ()
     function_weights: tuple[float, ...] = (1.0,)
-    function_sketch: int = 0
+    sketch_directions: tuple[tuple[float, ...], ...] = ()
 
     @functools.cached_property
     def identity(self) -> str:
@@ -139,5 +139,5 @@ def described(folder: pathlib.Path) -> Export:
             "quantized" in stored,
             labels_lib.from_json(stored["labels"]),
             tuple(map(float, stored["function_weights"])),
-            int(stored["function_sketch"]),
+            tuple(tuple(map(float, row)) for row in stored["sketch_directions"]),
         )

@@ -14,6 +14,7 @@ from compiler_opt.model import pooling as pooling_lib
 from compiler_opt.model import sketch as sketch_lib
 from compiler_opt.model import usage as usage_lib
 from compiler_opt.schema import features as features_lib
+from compiler_opt.schema import function_sketch as function_sketch_lib
 from compiler_opt.schema import opcodes
 
 # Tokens, int32 [P], and normalised features, float32 [P, F] or None if F is 0.
@@ -70,7 +71,6 @@ class Encoder(keras.layers.Layer):
         self.encoding_size = encoding_size + usage_size + sketch_size
         self.read_by_heads = encoding_size
         self.usage_size = usage_size
-        self.function_sketch = function_sketch
         self.name_parts = name_parts
         self._hash_channels: dict[str, int] = {}
 
@@ -78,6 +78,18 @@ class Encoder(keras.layers.Layer):
             "opcode_embedding", vocab_size, 0.1 if name_parts else 0.3
         )
         self.position_embedding = self._table("position_embedding", max_instructions)
+        # As a weight, they go wherever the encoder does. A new run fits them once.
+        self.sketch_directions = (
+            self.add_weight(
+                function_sketch_lib.directions_shape(function_sketch),
+                "zeros",
+                trainable=False,
+                name="sketch_directions",
+                autocast=False,
+            )
+            if function_sketch
+            else None
+        )
         with keras.name_scope(self.name):
             self.feature_projection = (
                 transformer.dense(feature_width, width, "feature_projection")
@@ -282,6 +294,13 @@ def spells(layer: keras.layers.Layer) -> bool:
 def read_by_heads(layer: keras.layers.Layer) -> int:
     """Returns how many of an encoding's values come before its usage and sketch."""
     return layer.read_by_heads if isinstance(layer, Encoder) else layer.encoding_size
+
+
+def sketch_directions(layer: keras.layers.Layer) -> np.ndarray:
+    """Returns those that whiten its functions' sketches, [0, 0] if it makes none."""
+    if isinstance(layer, Encoder) and layer.sketch_directions is not None:
+        return layer.sketch_directions.numpy()
+    return np.zeros((0, 0), np.float32)
 
 
 def sketch_of(layer: keras.layers.Layer) -> sketch_lib.Sketch | None:

@@ -5,15 +5,16 @@ import dataclasses
 import logging
 import math
 import pathlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import gin
+import keras
 
 from compiler_opt.base import archives, errors, hashing, older
 from compiler_opt.data import labelled, pipeline
 from compiler_opt.export import exporter as exporter_lib
 from compiler_opt.formats import results
-from compiler_opt.model import losses, objective, pretraining
+from compiler_opt.model import encoder, losses, objective, pretraining
 from compiler_opt.pretraining import (
     evaluation,
     findings,
@@ -24,7 +25,7 @@ from compiler_opt.pretraining import (
 )
 from compiler_opt.pretraining import run as run_lib
 from compiler_opt.runs import config, events, folders
-from compiler_opt.schema import features, metric_tables
+from compiler_opt.schema import features, function_sketch, metric_tables
 from compiler_opt.trace import index
 from compiler_opt.training import checkpoints, loop, stopping
 from compiler_opt.training import devices as devices_lib
@@ -165,6 +166,8 @@ class PretrainingTask(loop.Task):
         state, step, best = checkpoints.State(examples=self.examples), self.step, {}
         if donor:
             donor.give(self.run, step.model)
+        else:
+            _fit_sketch(step.model.encoder, self.corpus.split.training)
         weights = checkpoints.weights_of(step.model)
         if self.corpus.labels and self.dataset.labels:
             with checkpoints.holding(self.model, weights):
@@ -323,3 +326,14 @@ class PretrainingTask(loop.Task):
         _log.info(
             "%s\n  %s: %s", text, source, metric_tables.summary(validated or trained)
         )
+
+
+def _fit_sketch(layer: keras.layers.Layer, entries: Sequence[index.Entry]) -> None:
+    """Fits the whitening of an encoder's function sketch, if it has one."""
+    if size := encoder.sketch_directions(layer).shape[1]:
+        records = [entry for entry in entries if entry.ranges]
+        # By name, so that the builds of one function are chosen together.
+        records.sort(key=lambda entry: hashing.digest((entry.project, entry.name)))
+        chosen = {entry.place for entry in records[: function_sketch.FUNCTIONS_TO_FIT]}
+        functions = index.read(entry for entry in entries if entry.place in chosen)
+        layer.sketch_directions.assign(function_sketch.fit_directions(functions, size))

@@ -48,11 +48,11 @@ class Network:
 
     def frozen(self, weights: Weights) -> Callable[[range_table.Answered], np.ndarray]:
         """Returns a function that encodes examples, and each range only once."""
-        sketched = getattr(self._encoder, "function_sketch", 0)
         size = self._ranges.counts.size
         known = np.zeros((size, self._encoder.encoding_size), np.float32)
         is_known = np.zeros(size, bool)
         of_functions = self._function_weights(weights)
+        directions = encoder.sketch_directions(self._encoder)
 
         def encode(examples: range_table.Answered) -> np.ndarray:
             firsts, sizes = examples.ranges
@@ -68,7 +68,7 @@ class Network:
             if not examples.are_functions:
                 return means
             functions = [examples.table.functions[n] for n in examples.numbers]
-            return function_sketch.after(means * of_functions, functions, sketched)
+            return function_sketch.after(means * of_functions, functions, directions)
 
         return encode
 

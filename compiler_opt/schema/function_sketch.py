@@ -1,12 +1,18 @@
-"""A vector that identifies a function by its opcodes and constants, without training.
+"""A vector that identifies a function by its opcodes and constants.
 
 It is a random projection of their counts. Two builds of one function have nearly the
 same ones, however their live ranges differ.
+
+Common opcodes come together, and would drown the rare ones in a cosine. So a sketch is
+whitened: it is shrunk along the *directions* that the training functions share, and
+along those in which the builds of one function differ.
 """
 
+import collections
 import functools
 import hashlib
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,6 +22,11 @@ from compiler_opt.schema import features, function
 _POWER = 0.15
 # Opcodes count for 1. These were chosen on the validation projects.
 _WEIGHTS = dict(zip(features.HASHED, (1.5, 0.5, 0.5), strict=True))
+# So were these. More functions, or more directions, gained little there.
+FUNCTIONS_TO_FIT = 4096
+_VALUES_PER_DIRECTION = 8
+_WEIGHT_OF_CHANGES = 10
+_WHITENING_POWER = 0.75
 
 
 def of(one: function.Function, size: int) -> np.ndarray:
@@ -37,11 +48,37 @@ def of(one: function.Function, size: int) -> np.ndarray:
     return total
 
 
+def directions_shape(size: int) -> tuple[int, int]:
+    return math.ceil(size / _VALUES_PER_DIRECTION), size
+
+
+def fit_directions(functions: Iterable[function.Function], size: int) -> np.ndarray:
+    """Returns the directions that say the least of a function, [directions, size].
+
+    A direction's squared length is the share that a sketch loses along it.
+    """
+    builds: dict[tuple[str, str, str], list[np.ndarray]] = collections.defaultdict(list)
+    for one in functions:
+        if (sketch := of(one, size)).any():
+            unit = sketch / np.linalg.norm(sketch)
+            builds[one.project, one.module, one.name].append(unit)
+    units = np.reshape([unit for own in builds.values() for unit in own], [-1, size])
+    changes = np.reshape([own[-1] - own[0] for own in builds.values()], [-1, size])
+    moments = units.T @ units + _WEIGHT_OF_CHANGES * changes.T @ changes
+    # The 1 is as if there were `size` more functions, which share nothing. Otherwise a
+    # small corpus would lose what tells its own functions apart.
+    spreads, axes = np.linalg.eigh(moments + np.eye(size))
+    count, _ = directions_shape(size)
+    kept = (spreads[max(size - count - 1, 0)] / spreads[-count:]) ** _WHITENING_POWER
+    return (axes[:, -count:] * np.sqrt(1 - kept)).T.astype(np.float32)
+
+
 def after(
-    means: np.ndarray, functions: Sequence[function.Function], size: int
+    means: np.ndarray, functions: Sequence[function.Function], directions: np.ndarray
 ) -> np.ndarray:
-    """Returns functions' encodings: their ranges' weighted means, then the sketches."""
-    return np.hstack([means, [of(one, size) for one in functions]])
+    """Returns functions' encodings: `means`, and then their whitened sketches."""
+    sketches = np.array([of(one, directions.shape[1]) for one in functions])
+    return np.hstack([means, sketches - sketches @ directions.T @ directions])
 
 
 @functools.lru_cache(maxsize=2**14)

@@ -10,6 +10,7 @@ from pyarrow import parquet
 
 from compiler_opt import api
 from compiler_opt.embed import rows
+from compiler_opt.formats import export_files
 from compiler_opt.schema import function_sketch
 from tests import compiling, helpers
 
@@ -33,6 +34,7 @@ def test_each_row_has_the_encoding_of_its_range_or_the_mean(tmp_path, monkeypatc
     means = embed(tmp_path / "b.parquet", TRACE, "--level=function").to_pylist()
     encoder, found = api.load_encoder("pretrained-general"), iter(table.to_pylist())
     functions = api.read_trace(helpers.LEVELS, ranges=True)
+    directions = np.array(export_files.named("pretrained-general").sketch_directions)
     for function, mean in zip(functions, means, strict=True):
         dense = function.padded(64)
         [expected] = encoder.encode(dense, function.numbering)
@@ -40,6 +42,7 @@ def test_each_row_has_the_encoding_of_its_range_or_the_mean(tmp_path, monkeypatc
         assert len(mean["opcodes"]) == function.ranges.opcodes.size
         average = expected.sum(axis=0) / max(len(expected), 1)
         sketch = function_sketch.of(function, 384)
+        sketch -= directions.T @ directions @ sketch
         np.testing.assert_allclose(mean["encoding"], [*average, *sketch], atol=1e-4)
         for number, row in zip(range(function.columns), found, strict=False):
             assert (row["function"], row["range"]) == (function.name, number)

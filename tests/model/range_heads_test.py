@@ -9,7 +9,7 @@ import pytest
 from compiler_opt import api
 from compiler_opt.data import normalization, pairs
 from compiler_opt.model import range_heads
-from compiler_opt.schema import features
+from compiler_opt.schema import features, function_sketch
 from compiler_opt.trace import index
 from tests import helpers
 
@@ -85,6 +85,30 @@ def test_they_learn_export_and_turn_off_where_they_have_no_labels(
     assert helpers.train(helpers.COMPACT, tmp_path / "warm", *flags) == 0
     said = capsys.readouterr().err
     assert "facts head is off" in said and "matching head is off" in said
+
+
+def test_a_run_whitens_its_function_sketch_and_a_warm_start_keeps_that(
+    two_levels, tmp_path
+):
+    first, second = tmp_path / "first", tmp_path / "second"
+    settings = *helpers.LEAN, "train.max_steps=1"
+    flags = helpers.bind(*settings, "Encoder.function_sketch=64")
+    assert helpers.train(two_levels, first, *flags) == 0
+    flags = f"--warm_start={first}", *helpers.bind(*settings)
+    assert helpers.train(helpers.COMPACT, second, *flags) == 0
+    ours, kept = (
+        np.array(api.embed(two_levels, root, "function")["encoding"].to_pylist())
+        for root in (first, second)
+    )
+    np.testing.assert_array_equal(ours[:, -64:], kept[:, -64:])
+
+    def likeness(vectors):
+        units = vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9)
+        return np.mean(units @ units.T)
+
+    functions = api.read_trace(two_levels, ranges=True)
+    raw = np.array([function_sketch.of(function, 64) for function in functions])
+    assert likeness(ours[:, -64:]) < likeness(raw) / 2
 
 
 def test_the_usage_head_needs_a_usage(two_levels, tmp_path, capsys):
