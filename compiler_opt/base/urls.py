@@ -1,7 +1,7 @@
 """Paths with a scheme, such as a bucket's, which go through tf.io.gfile.
 
 Plain paths stay with pathlib: gfile reads "[" in a name as a glob, and has neither
-locks nor links.
+locks nor links. etils.epath knows only a few of gfile's schemes, and not ram://.
 """
 
 import contextlib

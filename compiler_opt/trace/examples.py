@@ -1,7 +1,8 @@
 """Decodes a tf.train.SequenceExample with protobuf alone, without TensorFlow.
 
 The messages below read the same bytes as TensorFlow's, but leave each step encoded.
-Messages that are joined decode as one, so a whole feature list takes a single call.
+Messages that are joined decode as one, so a whole feature list takes a single call,
+with a mark after each step. A call for each step makes reading a trace twice as slow.
 """
 
 import random
