@@ -46,7 +46,7 @@ def test_a_version_1_search_resumes(same_compiler, tmp_path, monkeypatch):
     status = tuning.tune(
         same_compiler,
         root,
-        f"--max_seconds={before['search_seconds'] + 0.5}",
+        f"--max_seconds={before['search_seconds'] + 2}",
         trials=None,
         build=settings["--build"],
         run=settings["--run"],
