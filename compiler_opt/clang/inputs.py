@@ -57,17 +57,20 @@ class Inputs:
         folders: Where it may have looked for a header.
         names: What it may have looked for there.
         candidates: The files of those names in those folders.
+        is_whole: False if clang read headers and did not list them. That happens when
+            it crashes, or embeds a file whose path has a backslash.
     """
 
     checksums: Mapping[str, str | None]
     folders: Sequence[str]
     names: Sequence[str]
     candidates: Sequence[str]
+    is_whole: bool = True
 
     def are_current(self) -> bool:
         """Tells whether the compile would read the same now."""
         appeared = (p for p, own in self.checksums.items() if not own and checksum(p))
-        return not self.difference() and not any(appeared)
+        return self.is_whole and not self.difference() and not any(appeared)
 
     def difference(self) -> str | None:
         """Says how what the compile found differs from what this machine has."""
@@ -133,6 +136,7 @@ class Watch:
         # A file that was read and is gone must not pass for one that never was there.
         checksums |= {path: _UNSETTLED for path in read if not checksums[path]}
         names = set(_NOT_FOUND.findall(output))
+        is_whole = bool(read or names or not searched)
         for path in read:
             names.update(_contents(path)[1])
         for prefix in {os.path.join(folder, "") for folder in searched}:
@@ -146,6 +150,7 @@ class Watch:
             folders=[*map(at_origin, folders)],
             names=sorted(names),
             candidates=[*map(at_origin, _candidates(folders, names))],
+            is_whole=is_whole,
         )
         _witness.get([]).append(made)
         return made

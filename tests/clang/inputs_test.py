@@ -72,6 +72,17 @@ def test_an_edit_or_a_header_that_hides_another(compiler, top, name, difference)
     assert str(path) in read.difference() and difference in read.difference()
 
 
+def test_an_edit_when_clang_lists_no_files(compiler, top):
+    (top / "data.bin").rename(top / LAST / "data.bin")
+    source = SOURCE.replace('#embed "data.bin"', "#include <embeds.h>")
+    compiling.put(top / "a.c", source)
+    compiling.put(top / LAST / "embeds.h", '#embed "data.bin"\n')
+    read = read_by(compiler, top)
+    assert read.difference() is None
+    compiling.put(top / LAST / "sub" / "size.h", "#define SIZE 2")
+    assert not read.are_current()
+
+
 def test_a_header_that_is_saved_during_the_compile(compiler, top):
     compiling.put(top / "a.c", '#include <sub/size.h>\n#include "pipe"')
     os.mkfifo(top / "pipe")
