@@ -14,6 +14,14 @@ MISSING = [*{*csv.ConvertOptions().null_values, "<NA>", "NaT"} - {*DOUBTFUL}]
 
 _TRUE = ["true", "t", "yes", "y", "1", "1.0"]
 _FALSE = ["false", "f", "no", "n", "0", "0.0"]
+# A spreadsheet saves truth values in its user's language.
+_TRANSLATED = """WAHR/FALSCH VRAI/FAUX VERDADERO/FALSO VERDADEIRO/FALSO VERO/FALSO
+WAAR/ONWAAR PRAWDA/FAŁSZ PRAVDA/NEPRAVDA SANT/FALSKT SAND/FALSK SANN/USANN TOSI/EPÄTOSI
+IGAZ/HAMIS DOĞRU/YANLIŞ ИСТИНА/ЛОЖЬ ІСТИНА/БРЕХНЯ"""
+_CORRECT_IT = (
+    "Correct the cell, or leave it empty. If the column holds classes, name each by a "
+    "word"
+)
 # In any language, such as #DIV/0! and #NV. The second form is LibreOffice's.
 _FAILED_FORMULA = r"^(#\p{Lu}[^\s\p{Ll}]*|Err:\d+)$"
 
@@ -21,9 +29,15 @@ _FAILED_FORMULA = r"^(#\p{Lu}[^\s\p{Ll}]*|Err:\d+)$"
 class CellError(Exception):
     """A cell does not fit its column."""
 
-    def __init__(self, cells: pa.ChunkedArray, wrong: pa.ChunkedArray, cause: str):
+    def __init__(
+        self,
+        cells: pa.ChunkedArray,
+        wrong: pa.ChunkedArray,
+        cause: str,
+        remedy: str = _CORRECT_IT,
+    ) -> None:
         self.row = compute.index(wrong, True).as_py()
-        super().__init__(f"{cells[self.row].as_py()[:40]!r} {cause}")
+        super().__init__(f"{cells[self.row].as_py()[:40]!r} {cause}. {remedy}.")
 
 
 def is_text(cells: pa.ChunkedArray) -> bool:
@@ -60,17 +74,25 @@ def _typed(texts: pa.ChunkedArray, delimiter: str | None) -> pa.ChunkedArray:
     if compute.any(failed).as_py():
         raise CellError(texts, failed, "is a formula that failed")
     cells = without(texts, [*DOUBTFUL])
+    written = set(cells.unique().drop_null().to_pylist())
+    for true, false in (pair.split("/") for pair in _TRANSLATED.split()):
+        if written <= {true, false}:
+            return compute.equal(cells, true)
     lower = compute.utf8_lower(cells)
     spellings = set(compute.unique(lower).drop_null().to_pylist())
     # 0 and 1, or yes and no, are predicted as they were written, unless they are mixed.
-    is_mixed = len(cells.unique().drop_null()) > 2 and any(map(str.isalpha, spellings))
+    is_mixed = len(written) > 2 and any(map(str.isalpha, spellings))
     are_truths = spellings & {_TRUE[0], _FALSE[0]} or is_mixed
     if are_truths and spellings <= {*_TRUE, *_FALSE}:
         return compute.match_substring_regex(lower, f"^({'|'.join(_TRUE)})$")
     # Spreadsheets part cells by semicolons where the decimal mark is a comma.
     has_commas = compute.any(compute.match_substring(cells, ",")).as_py()
     marks = (",.", ".,") if delimiter == ";" and has_commas else (".,", ",.")
-    numbers = min((_numbers(cells, *m) for m in marks), key=lambda n: n.null_count)
+    numbers, other = sorted(
+        (_numbers(cells, *m) for m in marks), key=lambda n: n.null_count
+    )
+    if delimiter and other.null_count == cells.null_count:
+        _check_marks(cells, delimiter)
     if numbers.null_count == cells.null_count:
         return numbers if delimiter else texts
     is_truth = compute.is_in(lower, pa.array([_TRUE[0], _FALSE[0]]))
@@ -80,6 +102,21 @@ def _typed(texts: pa.ChunkedArray, delimiter: str | None) -> pa.ChunkedArray:
         if len(ours) > len(others) or len(ours.unique()) > len(others.unique()):
             raise CellError(cells, stray, f"is not {kind} like the rest")
     return texts
+
+
+def _check_marks(cells: pa.ChunkedArray, delimiter: str) -> None:
+    """Takes numbers that fit both notations, and fails unless the file tells which.
+
+    Beside whole numbers without one, a comma before three digits parts thousands.
+    """
+    doubtful = compute.match_substring(cells, "." if delimiter == ";" else ",")
+    if (compute.any if delimiter == ";" else compute.all)(doubtful).as_py():
+        raise CellError(
+            cells,
+            doubtful,
+            "may have a decimal mark or a thousands separator",
+            "Format the column without thousands separators, or with four decimals",
+        )
 
 
 def _numbers(cells: pa.ChunkedArray, point: str, group: str) -> pa.ChunkedArray:

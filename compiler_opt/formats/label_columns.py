@@ -120,8 +120,7 @@ def _values(path: pathlib.Path, sheet: sheets.Sheet, position: int) -> Column:
         values = label_cells.values(sheet.columns[position], sheet.delimiter)
     except label_cells.CellError as error:
         raise errors.UserError(
-            f"{path}, {sheet.place(error.row)}, column {name}: {error}. Correct the "
-            "cell, or leave it empty. If the column holds classes, name each by a word."
+            f"{path}, {sheet.place(error.row)}, column {name}: {error}"
         ) from error
     for row, value in enumerate(values):
         if value in (math.inf, -math.inf):

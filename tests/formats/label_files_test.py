@@ -50,6 +50,8 @@ def rows(file):
         CLEAN.replace("3,,,", "3,#N/A,,NaN"),
         CLEAN.replace("3,,,", "3,None,#N/A,<NA>").replace("false,,", "false,NA,"),
         CLEAN.replace("true", "True").replace("false", "0.0"),
+        CLEAN.replace("true", "WAHR").replace("false", "FALSCH"),
+        CLEAN.replace("true", "VERO").replace("false", "FALSO"),
         CLEAN.replace("function", "function.").replace("module", "ï..module"),
         CLEAN.replace("range", "range_x"),
         "My labels, second try\n\n" + CLEAN,
@@ -68,6 +70,22 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_as_a_clean_one(tmp_path, content
         ("kind", ("é", "two words")),
         ("cost", ()),
     ]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "numbers"),
+    [
+        (",", ["8.901", "4.501", "3"], [8.901, 4.501, 3]),
+        (",", ['"8,901"', '"4,501"', "3"], [8901, 4501, 3]),
+        (",", ['"8,901"', '"4,501"', '"0,316"'], [8.901, 4.501, 0.316]),
+        (";", ["8,901", "4,501", "3"], [8.901, 4.501, 3]),
+        (";", ["8.901", "4.5", "3"], [8.901, 4.5, 3]),
+    ],
+)
+def test_three_digits_after_a_mark(tmp_path, delimiter, cells, numbers):
+    lines = [("module", "function", "x"), *(("a.c", "f", cell) for cell in cells)]
+    file = read(tmp_path, "\n".join(map(delimiter.join, lines)))
+    assert [row.values["x"] for row in file.rows] == numbers
 
 
 def test_parquet_reads_the_same_and_embeds_columns_are_no_labels(tmp_path):
@@ -107,6 +125,8 @@ def test_columns_that_teach_nothing_are_named(tmp_path, caplog):
         ),
         ("module,function,x\na,f,0\na,g,1\na,h,?", "line 4, column x: '.' is not a"),
         ("module,function,x\na,f,TRUE\na,g,FALSE\na,h,ture", "'ture' is not true or"),
+        ('module,function,x\na,f,"8,901"\na,g,"4,501"', "line 2.*thousands separator"),
+        ("module;function;x\na;f;567\na;g;4.501", "line 3.*thousands separator"),
         ("module,function,x\na,f,hot\na,g,#NV\na,h,cold", "'#NV' is a formula"),
         ('module,function,x\na,f,"two\nlines"\na,g,#REF!', "line 4, column x"),
         ('module,function,x\na,f,"hot\na,g,cold', "line 2: a quote is not closed"),
