@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import lightgbm
 import numpy as np
 from sklearn import ensemble, exceptions, linear_model, neural_network
 
@@ -18,6 +19,19 @@ from compiler_opt.data import labelled
 
 # Up to this many labels, a forest beats boosting and all the folds are used.
 _FEW = 2000
+# Boosting grows trees for each class, so with more than this a forest takes its place.
+_MOST_BOOSTED = 8
+_BOOSTING: dict[str, object] = {
+    "n_estimators": 60,
+    "learning_rate": 0.15,
+    "num_leaves": 20,
+    "max_bin": 63,
+    "colsample_bytree": 0.3,
+    "reg_lambda": 1,
+    "force_row_wise": True,  # Else it chooses by a timing, and runs would differ.
+    "n_jobs": 1,
+    "verbose": -1,
+}
 _FOLDS = 4
 _PASSES = 12
 _MOST_FITTED = 20_000
@@ -176,21 +190,19 @@ class Learner:
         kernel = kernel * scales[:, None]
         return Linear(kernel, bias - self._mean @ kernel)
 
-    def _trees(self, boosts: bool, rows: np.ndarray) -> Predictor:
+    def _trees(self, has_many: bool, rows: np.ndarray) -> Predictor:
         vectors, targets = self.vectors[rows], self.targets[rows]
         (varied,) = (np.ptp(vectors, axis=0) > 0).nonzero()
         if not varied.size or np.ptp(targets) == 0:
             return self._linear("none", 1, rows)
-        if boosts:
-            kinds = (
-                ensemble.HistGradientBoostingRegressor,
-                ensemble.HistGradientBoostingClassifier,
-            )
-            options = {"max_iter": 60, "learning_rate": 0.15, "max_leaf_nodes": 20}
-            options |= {"max_bins": 63, "max_features": 0.3, "early_stopping": False}
+        if has_many and self._classes <= _MOST_BOOSTED:
+            # It skips zeros, which are most of the plain features.
+            kinds = lightgbm.LGBMRegressor, lightgbm.LGBMClassifier
+            options = _BOOSTING
         else:
             kinds = ensemble.ExtraTreesRegressor, ensemble.ExtraTreesClassifier
-            options = {"n_estimators": 48, "max_features": 0.3, "min_samples_leaf": 2}
+            options = {"n_estimators": 48, "min_samples_leaf": 2}
+            options["max_features"] = "sqrt" if has_many else 0.3
         model = kinds[bool(self._classes)](random_state=0, **options)
         return self._predictor(model, lambda others: others[:, varied], rows)
 
@@ -226,9 +238,9 @@ class Learner:
 
 
 def _fit(model: Any, inputs: np.ndarray, targets: np.ndarray) -> None:
-    with warnings.catch_warnings():  # The limits on steps are deliberate.
-        warnings.simplefilter("ignore", exceptions.ConvergenceWarning)
-        model.fit(inputs, targets)
+    # The limits on steps are deliberate. catch_warnings is not safe in threads.
+    warnings.simplefilter("ignore", exceptions.ConvergenceWarning)
+    model.fit(inputs, targets)
 
 
 class _Tried(NamedTuple):

@@ -7,6 +7,7 @@ from multiprocessing import pool
 import numpy as np
 import threadpoolctl
 
+from compiler_opt.base import workers
 from compiler_opt.data import labelled, plain, range_table
 from compiler_opt.model import label_metrics, learners, scores
 from compiler_opt.schema import labels as labels_lib
@@ -17,6 +18,8 @@ _log = logging.getLogger(__name__)
 _CONFIDENCE = 0.99
 # With fewer files that have held-out labels, the interval draws functions.
 _FEWEST_FILES = 20
+# Each holds a label's features, and several copies of them.
+_MOST_THREADS = 4
 
 
 class Judge:
@@ -66,20 +69,28 @@ def plain_predictions(
     validation: labelled.LabelledRows,
 ) -> dict[str, np.ndarray]:
     """Fits `probe`'s models to the plain features, and predicts the held-out labels."""
-    features, found = plain.PlainFeatures(training.table), {}
-    for label in labels:
-        examples, scored = training.examples(label), validation.examples(label)
-        if not label_metrics.is_measurable(scored.targets, label.outputs):
-            continue
+    features = plain.PlainFeatures(training.table)
+
+    def predict(label: labels_lib.Label) -> np.ndarray:
+        examples = training.examples(label)
         examples = examples[learners.thinned(examples.targets, bool(label.classes))]
         learner = learners.Learner(
             features(examples), examples.targets, len(label.classes)
         )
         groups = examples.table.families[examples.functions]
-        with threadpoolctl.threadpool_limits(1):  # More only spin on so few rows.
-            predict = learner.best(np.arange(len(examples)), groups)
-            found[label.head] = predict(features(scored))
-    return found
+        model = learner.best(np.arange(len(examples)), groups)
+        return model(features(validation.examples(label)))
+
+    measured = {
+        x.head: x
+        for x in labels
+        if label_metrics.is_measurable(validation.examples(x).targets, x.outputs)
+    }
+    # A thread for each label gains more than several for one, which only spin.
+    threads = min(workers.default_count(), _MOST_THREADS)
+    with threadpoolctl.threadpool_limits(1), pool.ThreadPool(threads) as each:
+        found = each.map(predict, measured.values(), chunksize=1)
+    return dict(zip(measured, found, strict=True))
 
 
 def verdict(

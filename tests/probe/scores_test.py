@@ -49,6 +49,17 @@ def test_a_learner_finds_one_faint_feature_among_many(classes):
     assert score > (0.8 if classes else 0.7)
 
 
+@pytest.mark.parametrize("classes", [0, 2, 5, 12])
+def test_with_many_labels_it_finds_what_no_linear_model_can(classes):
+    random = np.random.default_rng(0)
+    vectors = random.uniform(-1, 1, (3500, 10)).astype(np.float32)
+    targets = np.floor(abs(vectors[:, 3]) * (classes or 10)).astype(float)
+    rows, learner = np.arange(2500), learners.Learner(vectors, targets, classes)
+    first, again = (learner.best(rows, rows)(vectors[2500:]) for _ in range(2))
+    assert scores.Scorer(np.zeros(1000)).of(first, targets[2500:])[0] > 0.95
+    assert np.array_equal(first, again)
+
+
 def test_labels_that_are_all_alike_give_that_class():
     vectors, rows = np.random.default_rng(0).normal(size=(40, 3)), np.arange(20)
     predict = learners.Learner(vectors, np.repeat([1.0, 0.0], 20), 2).best(rows, rows)
