@@ -122,8 +122,11 @@ def read_traces(
         matched = label_matching.match(request.labels, [*entries, *given])
     counts = {one.entry.place: len(one.values) for one in matched}
     fraction = data.validation_fraction
-    split = older_splits.of_entries(entries, given, fraction, counts)
-    if start.validation_hash not in starting.hashes_of(split.validation):
+    resumes = start.validation_hash is not None
+    split = (
+        older_splits.of_entries(entries, given, fraction, counts) if resumes else None
+    )
+    if not split or start.validation_hash not in starting.hashes_of(split.validation):
         split = split_lib.of_entries(entries, given, fraction, counts, start.inherited)
     selection.check_schema(split.validation, schema)
     if not split.validation:
