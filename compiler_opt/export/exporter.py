@@ -78,6 +78,8 @@ class Exporter:
     ) -> None:
         """Writes into a folder from `converting.making`, and checks the files."""
         tf.saved_model.save(self._serving.module, str(folder), self._serving.signatures)
+        if self._heads:
+            self._serving.convert_labels(folder / export_files.LABELS_MODEL)
         difference = self._patched(folder)
         if not difference <= parity.TOLERANCE:
             self._convert(folder)
@@ -99,28 +101,21 @@ class Exporter:
             details |= self._quantize(folder, destination)
         files.write_json(folder / export_files.METADATA, self._metadata | details)
 
-    def _weights(self) -> dict[str, list[np.ndarray]]:
-        """Returns the weights that each TFLite file holds."""
-        weights = dict.fromkeys(_MODELS, self._encoder.get_weights())
-        if heads := [w for h in self._heads.values() for w in h.layer.get_weights()]:
-            weights[export_files.LABELS_MODEL] = heads
-        return weights
-
     def _convert(self, folder: pathlib.Path) -> None:
         convert_encoder(folder)
-        if self._heads:
-            self._serving.convert_labels(folder / export_files.LABELS_MODEL)
+        weights = self._encoder.get_weights()
         self._templates = {
             name: patching.Template((folder / name).read_bytes(), weights)
-            for name, weights in self._weights().items()
+            for name in _MODELS
         }
 
     def _patched(self, folder: pathlib.Path) -> float:
-        """Writes the last conversion's files with the present weights, if it can.
+        """Writes the encoder's last conversion with the present weights, if it can.
 
-        Returns how far they are from Keras, which is infinite if it cannot.
+        Returns how far the files are from Keras, which is infinite if it cannot.
         """
-        for name, weights in self._weights().items():
+        weights = self._encoder.get_weights()
+        for name in _MODELS:
             template = self._templates.get(name)
             if not (content := template and template.with_weights(weights)):
                 return math.inf
