@@ -105,12 +105,12 @@ def _typed(texts: pa.ChunkedArray, delimiter: str | None) -> pa.ChunkedArray:
 
 
 def _check_marks(cells: pa.ChunkedArray, delimiter: str) -> None:
-    """Takes numbers that fit both notations, and fails unless the file tells which.
+    """Fails if numbers that fit both notations have the mark that the file would not.
 
-    Beside whole numbers without one, a comma before three digits parts thousands.
+    The usual decimal mark is a comma between semicolons, and elsewhere a point.
     """
     doubtful = compute.match_substring(cells, "." if delimiter == ";" else ",")
-    if (compute.any if delimiter == ";" else compute.all)(doubtful).as_py():
+    if compute.any(doubtful).as_py():
         raise CellError(
             cells,
             doubtful,

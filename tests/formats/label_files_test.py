@@ -76,7 +76,7 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_as_a_clean_one(tmp_path, content
     ("delimiter", "cells", "numbers"),
     [
         (",", ["8.901", "4.501", "3"], [8.901, 4.501, 3]),
-        (",", ['"8,901"', '"4,501"', "3"], [8901, 4501, 3]),
+        (",", ['"8,901"', '"1,204,501"', "3"], [8901, 1204501, 3]),
         (",", ['"8,901"', '"4,501"', '"0,316"'], [8.901, 4.501, 0.316]),
         (";", ["8,901", "4,501", "3"], [8.901, 4.501, 3]),
         (";", ["8.901", "4.5", "3"], [8.901, 4.5, 3]),
@@ -126,6 +126,7 @@ def test_columns_that_teach_nothing_are_named(tmp_path, caplog):
         ("module,function,x\na,f,0\na,g,1\na,h,?", "line 4, column x: '.' is not a"),
         ("module,function,x\na,f,TRUE\na,g,FALSE\na,h,ture", "'ture' is not true or"),
         ('module,function,x\na,f,"8,901"\na,g,"4,501"', "line 2.*thousands separator"),
+        ('module,function,x\na,f,3\na,g,"1,125"', "line 3.*thousands separator"),
         ("module;function;x\na;f;567\na;g;4.501", "line 3.*thousands separator"),
         ("module,function,x\na,f,hot\na,g,#NV\na,h,cold", "'#NV' is a formula"),
         ('module,function,x\na,f,"two\nlines"\na,g,#REF!', "line 4, column x"),
